@@ -1,0 +1,25 @@
+PYTHON ?= python3
+VENV := .venv
+
+.PHONY: install demo test test-slow lint
+
+install: $(VENV)/installed
+
+$(VENV)/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+demo: install
+	$(VENV)/bin/distcl tune digits --preset small
+
+test: install
+	tests/isolated $(VENV)/bin/pytest
+
+test-slow: install
+	tests/isolated $(VENV)/bin/pytest -m slow
+
+lint: install
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy

@@ -1,0 +1,56 @@
+"""Tune and train continual-learning image classifiers. The names in `__all__` are the public interface."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from distcl.api.functions import train, tune
+    from distcl.api.predicting import Classifier, Prediction, load
+    from distcl.config.settings import MethodSettings
+    from distcl.errors import DistclError, InputError
+    from distcl.methods.base import Method
+    from distcl.methods.task import Batch, Task
+    from distcl.search.study import StudyResult, TrialResult
+    from distcl.training.result import RunResult
+
+__version__ = "0.1.0"
+__all__ = [
+    "Batch",
+    "Classifier",
+    "DistclError",
+    "InputError",
+    "Method",
+    "MethodSettings",
+    "Prediction",
+    "RunResult",
+    "StudyResult",
+    "Task",
+    "TrialResult",
+    "load",
+    "train",
+    "tune",
+]
+
+# Imported on first use, because torch takes seconds and `distcl --help` must not.
+_HOMES = {
+    "Batch": "methods.task",
+    "Classifier": "api.predicting",
+    "DistclError": "errors",
+    "InputError": "errors",
+    "Method": "methods.base",
+    "MethodSettings": "config.settings",
+    "Prediction": "api.predicting",
+    "RunResult": "training.result",
+    "StudyResult": "search.study",
+    "Task": "methods.task",
+    "TrialResult": "search.study",
+    "load": "api.predicting",
+    "train": "api.functions",
+    "tune": "api.functions",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'distcl' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"distcl.{_HOMES[name]}"), name)

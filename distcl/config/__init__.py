@@ -1,0 +1,1 @@
+"""Settings, presets and the files that override them."""

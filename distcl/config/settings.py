@@ -1,0 +1,157 @@
+"""Every setting that is not a method's or a network's own."""
+
+from typing import Annotated, Any, Generic, Literal, TypeVar
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
+
+T = TypeVar("T")
+ListOf = Annotated[list[T], BeforeValidator(lambda v: v if isinstance(v, list | tuple) else [v])]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Preset = Literal["paper", "small", "smoke"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+class ScenarioSettings(Section):
+    classes: PositiveInt | None = None
+    """How many classes to learn, from the front of the order. Null: all."""
+    tasks: PositiveInt | None = None
+    """How many tasks share the classes. Null: ten, or fewer so that each has two classes."""
+    first_task: PositiveInt | None = None
+    """Classes in task 1. Null: as many as in the others."""
+    images_per_class: PositiveInt | None = None
+    """The most training images of a class, before any are held out. Null: all."""
+    order: Literal["labels", "shuffled"] | ListOf[int] = "labels"
+    """The order in which classes arrive: by label, shuffled, or a list of labels."""
+    order_seed: Seed = 1993
+    """Seed of the shuffled order, which is NumPy's RandomState(seed).permutation."""
+    validation: float = Field(0.1, gt=0, lt=1)
+    """The share of each class's training images that a search holds out."""
+    split_seed: Seed = 0
+    """Seed of the held-out images and of the images_per_class sample."""
+
+
+class ImageSettings(Section):
+    size: int = Field(32, ge=8, le=1024)
+    """Side of the network's square input, in pixels."""
+    crop_fraction: float = Field(1.0, ge=0.5, le=1)
+    """The share of an image's shorter side that its centre crop keeps."""
+    mean: list[float] = Field([0.485, 0.456, 0.406], min_length=3, max_length=3)
+    """Subtracted from each channel, on a scale of 0 to 1."""
+    std: list[PositiveFloat] = Field([0.229, 0.224, 0.225], min_length=3, max_length=3)
+    """Divides each channel."""
+    resident_mb: NonNegativeInt = 4096
+    """A split that decodes to more megabytes than this streams from disk."""
+
+
+class AugmentSettings(Section):
+    crop: Literal["pad", "resized"] = "pad"
+    """pad: a random crop of the padded image. resized: a random resized crop of the original."""
+    padding: int = Field(4, ge=0, le=1024)
+    """Pixels added to each side by the pad crop."""
+    flip: bool = True
+    """Mirror half of the images."""
+    randaugment: float = Field(0, ge=0, le=10)
+    """RandAugment's magnitude. 0: off."""
+    cutout: NonNegativeInt = 0
+    """Side of Cutout's hole, in pixels. 0: off."""
+
+
+class MemorySettings(Section):
+    size: NonNegativeInt = 500
+    """The most exemplars kept, over all classes and all workers."""
+    policy: Literal["confidence", "herding", "random", "reservoir"] = "random"
+    """How exemplars are chosen. Only derpp takes reservoir."""
+
+
+class TrainSettings(Section):
+    epochs: PositiveInt = 50
+    """Passes over each task."""
+    min_steps: NonNegativeInt = 0
+    """A task with few images gets more epochs, until it has this many steps."""
+    batch_size: int = Field(32, ge=2, le=65536)
+    """Images in a step over all workers, not counting those replayed."""
+    lr: PositiveFloat = 0.1
+    """Peak learning rate."""
+    optimizer: Literal["sgd", "adamw"] = "sgd"
+    """Made anew for each task."""
+    momentum: Fraction = 0
+    """SGD's momentum."""
+    weight_decay: NonNegativeFloat = 0
+    """Not applied to biases and norms."""
+    schedule: Literal["steps", "cosine"] = "steps"
+    """steps: a tenth of the rate at each milestone. cosine: down to a hundredth."""
+    milestones: ListOf[Fraction] = []
+    """When the steps schedule drops, as shares of the epochs."""
+    warmup_epochs: NonNegativeInt = 0
+    """Epochs of linear warm-up from a thousandth of the rate."""
+    clip: NonNegativeFloat = 5
+    """The largest gradient norm. 0: no clipping."""
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    """Of the backbone's arithmetic. auto: bf16 on a GPU that has it."""
+    cpu_kernels: bool = True
+    """On a CPU, use Winograd convolutions and other faster kernels. False is plain eager torch."""
+    compile: bool = False
+    """Compile the backbone with torch.compile, for one-worker training steps."""
+    cuda_graphs: bool = False
+    """On one GPU, replay each step as a CUDA graph."""
+    save_seconds: NonNegativeFloat = 120
+    """How often an unfinished task stores its progress."""
+
+
+class MethodSettings(Section):
+    """The base of each method's own settings."""
+
+    name: str
+    """A built-in method, FILE.py or MODULE:CLASS."""
+
+
+MethodT = TypeVar("MethodT", bound=MethodSettings)
+ModelT = TypeVar("ModelT", bound=Section)
+
+
+class Settings(Section, Generic[MethodT, ModelT]):
+    dataset: str
+    """A named data set or a folder."""
+    data: str | None = None
+    """A local copy of a named data set."""
+    preset: Preset
+    """Where the settings that were not given come from."""
+    seed: Seed = 0
+    """Seed of initial weights, batches, augmentation and random exemplars."""
+    method: MethodT
+    model: ModelT
+    scenario: ScenarioSettings
+    memory: MemorySettings
+    train: TrainSettings
+    images: ImageSettings
+    augment: AugmentSettings
+
+    def flat(self) -> dict[str, Any]:
+        """All settings under their dotted keys."""
+        values = {}
+        for name, value in self.model_dump(mode="json").items():
+            if name in SECTIONS:
+                values.update({f"{name}.{key}": item for key, item in value.items()})
+            else:
+                values[name] = value
+        return values
+
+
+AnySettings = Settings[Any, Any]
+SECTIONS = ("method", "model", "scenario", "memory", "train", "images", "augment")
+
+LOGISTICS = frozenset({"dataset", "data", "preset", "images.resident_mb", "train.save_seconds"})
+"""These say where things come from or how often to save, and never change a result."""

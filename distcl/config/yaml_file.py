@@ -1,0 +1,127 @@
+"""Reads the YAML that users write, keeping the line of every key for error messages.
+
+Scalars stay text until pydantic gives them their setting's type. So `1e-3`, `"0.5"` and `010` all mean
+what they look like, which YAML 1.1's own typing would not ensure.
+"""
+
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+
+from distcl.config.settings import SECTIONS
+from distcl.errors import InputError
+
+MAX_BYTES = 256_000
+MAX_VALUES = 100_000  # aliases can expand a small file without bound
+
+
+class Entry(NamedTuple):
+    value: Any
+    source: str
+    """Where the user gave it, such as `best.yaml, line 4`."""
+
+
+Layer = dict[str, Entry]
+
+
+def read_limited(path: Path) -> bytes:
+    try:
+        with path.open("rb") as stream:
+            content = stream.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    if len(content) > MAX_BYTES:
+        raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 1000} kB.")
+    return content
+
+
+def read_layer(path: Path) -> Layer:
+    """The file's entries under dotted keys, whether it nests them or not."""
+    root = compose(read_limited(path), str(path))
+    if root is None:
+        return {}
+    if not isinstance(root, yaml.MappingNode):
+        raise InputError(f"{_where(path, root)}: expected `key: value`, with a space after the colon.")
+    layer: Layer = {}
+    counter = itertools.count()
+    for key, key_node, node in _dotted_items(root):
+        source = _where(path, key_node)
+        if key in layer:
+            raise InputError(f"{source}: {key} is repeated; it is also at {layer[key].source}.")
+        layer[key] = Entry(_plain(node, source, counter), source)
+    return layer
+
+
+def parse_assignments(assignments: list[str]) -> Layer:
+    """The entries of `--set KEY=VALUE` options."""
+    layer: Layer = {}
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not (key and equals and text):
+            raise InputError(f"--set takes KEY=VALUE, not {assignment!r}.")
+        if key in layer:
+            raise InputError(f"--set gives {key} twice.")
+        node = compose(text, f"--set {key}")
+        if node is None:
+            raise InputError(f"--set gives {key} no value.")
+        layer[key] = Entry(_plain(node, f"--set {key}", itertools.count()), "--set")
+    return layer
+
+
+def compose(content: str | bytes, source: str) -> yaml.Node | None:
+    try:
+        return yaml.compose(content, yaml.SafeLoader)
+    except yaml.reader.ReaderError as error:
+        line = len(content[: error.position + 1].splitlines())
+        raise InputError(f"{source}, line {line}: this is not UTF-8 text. Save it as UTF-8.") from error
+    except yaml.MarkedYAMLError as error:
+        mark = error.context_mark or error.problem_mark
+        cause = ", ".join(filter(None, [error.context, error.problem]))
+        advice = "Indent with spaces and not tabs, and put one ordinary space after each colon."
+        raise InputError(f"{source}, line {mark.line + 1 if mark else 1}: {cause}. {advice}") from error
+    except RecursionError as error:
+        raise InputError(f"{source} is nested too deeply.") from error
+
+
+def _where(path: Path, node: yaml.Node) -> str:
+    return f"{path}, line {node.start_mark.line + 1}"
+
+
+def _is_null(node: yaml.Node) -> bool:
+    return node.tag.endswith(":null")
+
+
+def _dotted_items(root: yaml.MappingNode) -> Iterator[tuple[str, yaml.Node, yaml.Node]]:
+    for key_node, node in root.value:
+        key = str(key_node.value)
+        if key in SECTIONS and isinstance(node, yaml.MappingNode):
+            yield from ((f"{key}.{inner.value}", inner, value) for inner, value in node.value)
+        elif key not in SECTIONS or not _is_null(node):  # a section may be left empty
+            yield "method.name" if key == "method" else key, key_node, node
+
+
+def _plain(node: yaml.Node, source: str, counter: Iterator[int], depth: int = 0) -> Any:
+    if next(counter) > MAX_VALUES or depth > 8:
+        raise InputError(f"{source}: too many values, or nested too deeply.")
+    if isinstance(node, yaml.SequenceNode):
+        _refuse_decimal_commas(node, source)
+        return [_plain(item, source, counter, depth + 1) for item in node.value]
+    if isinstance(node, yaml.MappingNode):
+        keys = [str(key.value) for key, _ in node.value]
+        if len(set(keys)) < len(keys):
+            raise InputError(f"{source}: {max(keys, key=keys.count)} is repeated.")
+        return {str(key.value): _plain(item, source, counter, depth + 1) for key, item in node.value}
+    return None if _is_null(node) else node.value
+
+
+def _refuse_decimal_commas(node: yaml.SequenceNode, source: str) -> None:
+    """To YAML, [0,5, 1] is three numbers."""
+    pairs = list(itertools.pairwise(node.value))
+    tight = [(a.value, b.value) for a, b in pairs if b.start_mark.index - a.end_mark.index == 1]
+    if len(tight) < len(pairs):
+        for whole, part in tight:
+            if f"{whole}{part}".isdigit():
+                raise InputError(f"{source}: {whole},{part} is ambiguous. Write {whole}.{part}, or {whole}, {part}.")

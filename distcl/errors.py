@@ -1,0 +1,28 @@
+"""Errors that reach the user as one message, without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class DistclError(Exception):
+    """The work failed for a reason that the message names. Exit status 1."""
+
+
+class InputError(DistclError):
+    """A setting, file or path is wrong, and nothing was trained. Exit status 2."""
+
+
+class DivergedError(DistclError):
+    """Training produced NaN or infinity. The same settings would do so again."""
+
+
+class StorageError(DistclError):
+    """The output folder cannot be written or read, as when its disk is full."""
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, or all of them if none is near."""
+    known = sorted(known)
+    nearest = [name for name in known if name.endswith(f".{word}")]
+    nearest = nearest or difflib.get_close_matches(word, known, n=1, cutoff=0.5)
+    return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(known)}."

@@ -1,0 +1,1 @@
+"""Data sources, the task stream and batched augmentation."""

@@ -1,0 +1,52 @@
+"""What a source says about one split before any image is decoded."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from distcl.data.decoding import Encoded
+from distcl.hashing import digest
+
+SplitName = Literal["train", "test"]
+TEST_SHARE = 0.2
+
+
+@dataclass
+class Listing:
+    class_names: list[str]
+    labels: np.ndarray
+    images: Callable[[], Iterable[Encoded]]
+    fingerprint: str
+    """Changes when the source does, and is cheap to compute."""
+    origin: str
+    paths: list[Path] | None = None
+    """The images' own files, if they have any."""
+    reserved: np.ndarray | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+def file_fingerprint(paths: Iterable[Path]) -> str:
+    stats = ((path, path.stat()) for path in paths)
+    return digest([(str(path), stat.st_size, stat.st_mtime_ns) for path, stat in stats])
+
+
+def share_of(count: int, share: float) -> int:
+    """How many of a class's images to hold out: at least one, and never the last."""
+    return min(count - 1, max(1, round(count * share)))
+
+
+def in_split(labels: np.ndarray, names: Iterable[object], split: SplitName) -> np.ndarray:
+    """Divides a source that has no test split, by name alone, so that a search opens no test image."""
+    rank = np.array([digest(name) for name in names])
+    is_test = np.zeros(len(labels), bool)
+    for label in np.unique(labels):
+        rows = np.flatnonzero(labels == label)
+        is_test[rows[np.argsort(rank[rows], kind="stable")[: share_of(len(rows), TEST_SHARE)]]] = True
+    return is_test if split == "test" else ~is_test
+
+
+def held_out_note(origin: object) -> str:
+    return f"{origin} has no test split, so {TEST_SHARE:.0%} of each class is held out as one."

@@ -1,0 +1,114 @@
+"""A labelled set of images, resident or streamed behind one interface."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from distcl.data.decoding import UnreadableImageError, centre_crop, open_rgb, random_resized_crop
+from distcl.errors import DistclError
+
+DECODER_THREADS = min(16, os.cpu_count() or 1)
+
+
+def upload(array: np.ndarray, device: torch.device) -> Tensor:
+    """Copy to the device without making the host wait for the work queued there."""
+    tensor = torch.from_numpy(np.ascontiguousarray(array))
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
+
+class Images(ABC):
+    """Gives batches of uint8 pixels, shaped (images, size, size, 3)."""
+
+    size: int
+    streamed: bool
+
+    @abstractmethod
+    def open(self, row: int) -> Image.Image: ...
+
+    @abstractmethod
+    def read(self, rows: np.ndarray, device: torch.device) -> Tensor:
+        """The images' centre crops."""
+
+    def read_random_crops(self, rows: np.ndarray, draws: np.ndarray, device: torch.device) -> Tensor:
+        def crop(row: int, draw: float) -> np.ndarray:
+            return random_resized_crop(self.open(row), self.size, float(draw))
+
+        return upload(_stack_in_parallel(crop, rows, draws), device)
+
+
+class DecodedImages(Images):
+    """Pixels in a cache file that processes share. `positions` maps a row to its place there."""
+
+    def __init__(self, pixels: np.ndarray, positions: np.ndarray, streamed: bool = False) -> None:
+        self.pixels, self.positions, self.streamed = pixels, positions, streamed
+        self.size = pixels.shape[1]
+        self._on_gpu: Tensor | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.streamed and isinstance(self.pixels, np.memmap):
+            return _reopen, (self.pixels.filename, self.positions)
+        return DecodedImages, (np.asarray(self.pixels), self.positions)
+
+    def open(self, row: int) -> Image.Image:
+        return Image.fromarray(self.pixels[self.positions[row]])
+
+    def read(self, rows: np.ndarray, device: torch.device) -> Tensor:
+        if device.type == "cpu" or self.streamed:
+            return upload(self.pixels[self.positions[rows]], device)
+        if self._on_gpu is None:
+            self._on_gpu = torch.tensor(self.pixels, device=device)
+        return self._on_gpu[upload(self.positions[rows], device)]
+
+
+def _reopen(path: str, positions: np.ndarray) -> DecodedImages:
+    return DecodedImages(np.load(path, mmap_mode="r"), positions, streamed=True)
+
+
+class FileImages(Images):
+    """Decodes files as they are asked for, so memory does not grow with their number."""
+
+    streamed = True
+
+    def __init__(self, paths: list[str], size: int, crop_fraction: float) -> None:
+        self.paths, self.size, self.crop_fraction = paths, size, crop_fraction
+
+    def open(self, row: int) -> Image.Image:
+        try:
+            return open_rgb(Path(self.paths[row]))
+        except UnreadableImageError as error:
+            raise DistclError(f"Cannot read {self.paths[row]}: {error}") from error
+
+    def read(self, rows: np.ndarray, device: torch.device) -> Tensor:
+        def crop(row: int) -> np.ndarray:
+            return centre_crop(self.open(row), self.size, self.crop_fraction)
+
+        return upload(_stack_in_parallel(crop, rows), device)
+
+
+def _stack_in_parallel(decode: Callable[..., np.ndarray], *columns: Iterable[Any]) -> np.ndarray:
+    with ThreadPoolExecutor(DECODER_THREADS) as pool:  # Pillow releases the GIL
+        return np.stack(list(pool.map(decode, *columns)))
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Rows are sorted by label and content, so results do not depend on how a copy orders its images."""
+
+    images: Images
+    labels: np.ndarray
+    ids: np.ndarray
+    """Each row's sample id: its position in the source."""
+    reserved: np.ndarray
+    """Which rows the source itself set aside for validation."""
+    class_names: list[str]
+    digest: str
+    notes: list[str] = field(default_factory=list)

@@ -1,0 +1,126 @@
+"""The sequence of tasks: which classes and images each has, and what it is scored on."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from distcl.config.settings import ScenarioSettings
+from distcl.data.listing import share_of
+from distcl.data.split import Split
+from distcl.errors import InputError
+from distcl.hashing import array_digest, digest, generator
+
+
+@dataclass(frozen=True, eq=False)
+class TaskData:
+    classes: range
+    """The task's classes, numbered in the order learnt."""
+    train_rows: np.ndarray
+    scored_rows: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Stream:
+    train: Split
+    scored: Split
+    """The test split, or in a search the training split again."""
+    order: list[int]
+    tasks: list[TaskData]
+
+    @property
+    def class_names(self) -> list[str]:
+        return [self.train.class_names[label] for label in self.order]
+
+    @cached_property
+    def train_labels(self) -> np.ndarray:
+        """Each training row's class, numbered in the order learnt."""
+        return self._renumber(self.train.labels)
+
+    @cached_property
+    def scored_labels(self) -> np.ndarray:
+        return self._renumber(self.scored.labels)
+
+    @cached_property
+    def task_digests(self) -> list[str]:
+        """Names for the content of each task."""
+        return [
+            digest(
+                self.train.digest,
+                self.scored.digest,
+                self.order[task.classes.start : task.classes.stop],
+                array_digest(task.train_rows, task.scored_rows),
+            )
+            for task in self.tasks
+        ]
+
+    def _renumber(self, labels: np.ndarray) -> np.ndarray:
+        position = np.full(len(self.train.class_names), -1)
+        position[self.order] = np.arange(len(self.order))
+        return position[labels]
+
+
+def build_stream(scenario: ScenarioSettings, train: Split, test: Split | None) -> Stream:
+    """Without a test split, each task is scored on training images that it then never trains on."""
+    order = class_order(scenario, len(train.class_names))
+    tasks: list[TaskData] = []
+    for size in task_sizes(scenario, len(order)):
+        start = tasks[-1].classes.stop if tasks else 0
+        labels = order[start : start + size]
+        parts = [_class_rows(scenario, train, test, label) for label in labels]
+        train_rows, scored_rows = (np.sort(np.concatenate(rows)) for rows in zip(*parts, strict=True))
+        if len(scored_rows) == 0:
+            names = ", ".join(train.class_names[label] for label in labels)
+            raise InputError(f"Task {len(tasks) + 1} ({names}) has too few images to score it on any.")
+        tasks.append(TaskData(range(start, start + size), train_rows, scored_rows))
+    return Stream(train, test or train, order, tasks)
+
+
+def _class_rows(
+    scenario: ScenarioSettings, train: Split, test: Split | None, label: int
+) -> tuple[np.ndarray, np.ndarray]:
+    rows = generator(scenario.split_seed, "split", label).permutation(np.flatnonzero(train.labels == label))
+    if len(rows) == 0:
+        raise InputError(f"The class {train.class_names[label]} has no training images.")
+    if test is not None:
+        return rows[: scenario.images_per_class], np.flatnonzero(test.labels == label)
+    if train.reserved.any():
+        return rows[~train.reserved[rows]][: scenario.images_per_class], rows[train.reserved[rows]]
+    rows = rows[: scenario.images_per_class]
+    held_out = share_of(len(rows), scenario.validation)
+    return rows[held_out:], rows[:held_out]
+
+
+def class_order(scenario: ScenarioSettings, available: int) -> list[int]:
+    if scenario.order == "labels":
+        order = list(range(available))
+    elif scenario.order == "shuffled":
+        order = np.random.RandomState(scenario.order_seed).permutation(available).tolist()
+    else:
+        order = scenario.order
+        seen = set()
+        for label in order:
+            if not 0 <= label < available:
+                raise InputError(f"scenario.order has {label}, but the labels run from 0 to {available - 1}.")
+            if label in seen:
+                raise InputError(f"scenario.order has {label} twice.")
+            seen.add(label)
+    if (scenario.classes or 1) > len(order):
+        holder = "scenario.order lists" if isinstance(scenario.order, list) else "the data has"
+        raise InputError(f"scenario.classes is {scenario.classes or 1}, but {holder} only {len(order)}.")
+    return order[: scenario.classes]
+
+
+def task_sizes(scenario: ScenarioSettings, classes: int) -> list[int]:
+    """Classes in each task. Where they do not divide evenly, the earlier tasks have one more."""
+    first = [scenario.first_task] if scenario.first_task else []
+    rest = classes - sum(first)
+    if scenario.tasks is None:
+        others = min(10 - len(first), max(rest // 2, min(rest, 1)))
+    else:
+        others = scenario.tasks - len(first)
+    if rest < max(others, 0) or (rest > 0 and others == 0):
+        with_first = f" with scenario.first_task {scenario.first_task}" if first else ""
+        tasks = f"scenario.tasks = {scenario.tasks} tasks" if scenario.tasks else "tasks"
+        raise InputError(f"{classes} classes cannot be divided into {tasks}{with_first}.")
+    return first + [rest // others + (index < rest % others) for index in range(others)]

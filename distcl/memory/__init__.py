@@ -1,0 +1,1 @@
+"""The exemplar store and its selection policies."""

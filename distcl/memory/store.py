@@ -1,0 +1,62 @@
+"""The one exemplar memory of a run. Every worker holds the same copy."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+@dataclass
+class Memory:
+    rows: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    """The exemplars' rows in the training split. Within a class, the best comes first."""
+    logits: Tensor = field(default_factory=lambda: torch.zeros(0, 0))
+    """What the classifier gave each exemplar when it was stored, padded with zeros."""
+    widths: Tensor = field(default_factory=lambda: torch.zeros(0, dtype=torch.int64))
+    """How many classes had been seen then."""
+    offered: int = 0
+    """How many images a reservoir has been offered."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def stored_logits(self, slots: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits in these slots, and a mask of those that were really stored."""
+        columns = torch.arange(self.logits.shape[1], device=slots.device)
+        return self.logits[slots], columns < self.widths[slots, None]
+
+    def widened(self, classes: int, device: torch.device) -> "Memory":
+        logits = F.pad(self.logits, (0, classes - self.logits.shape[1]))
+        return Memory(self.rows, logits.to(device, copy=True), self.widths.to(device, copy=True), self.offered)
+
+    def cut(self, labels: np.ndarray, quota: int) -> "Memory":
+        """Keep the first `quota` exemplars of each class. `labels` has an entry for every training row."""
+        held = labels[self.rows]
+        keep = np.zeros(len(self), bool)
+        for label in np.unique(held):
+            keep[np.flatnonzero(held == label)[:quota]] = True
+        mask = torch.from_numpy(keep).to(self.logits.device)
+        return Memory(self.rows[keep], self.logits[mask], self.widths[mask], self.offered)
+
+    def extended(self, rows: np.ndarray, logits: Tensor) -> "Memory":
+        widths = self.widths.new_full((len(rows),), logits.shape[1])
+        return Memory(
+            np.concatenate([self.rows, rows]),
+            torch.cat([self.logits, logits.to(self.logits)]),
+            torch.cat([self.widths, widths]),
+            self.offered,
+        )
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {
+            "rows": torch.tensor(self.rows),
+            "logits": self.logits,
+            "widths": self.widths,
+            "offered": torch.tensor(self.offered),
+        }
+
+    @classmethod
+    def from_tensors(cls, tensors: dict[str, Tensor]) -> "Memory":
+        return cls(tensors["rows"].numpy(), tensors["logits"], tensors["widths"], int(tensors["offered"]))

@@ -1,0 +1,109 @@
+"""The class that every method extends. As it stands, it is fine-tuning with an unused memory."""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar, Generic
+
+import numpy as np
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from distcl.config.settings import AnySettings, MethodSettings, MethodT, Preset, Section
+from distcl.errors import InputError
+from distcl.methods.sampling import for_task, learning_rate, shuffled, steps_per_epoch, with_replay
+from distcl.methods.task import Batch, Draw, Phase, Task
+from distcl.models.layers import Backbone, grown
+from distcl.models.resnet import ResNetSettings
+
+
+class Method(nn.Module, Generic[MethodT]):
+    """For each task, the loop calls `grow`, runs `main_phase`, calls `consolidate`, runs `closing_phase`.
+
+    Only parameters, buffers and the memory carry over to the next task.
+    """
+
+    Options: ClassVar[type[MethodSettings]] = MethodSettings
+    """The `method.*` settings."""
+    Network: ClassVar[type[Section]] = ResNetSettings
+    """The `model.*` settings, whose `build` makes the backbone."""
+    needs_teacher: ClassVar[bool] = False
+    keeps_memory: ClassVar[bool] = True
+    takes_reservoir: ClassVar[bool] = False
+    herds_augmented: ClassVar[bool] = False
+
+    def __init__(self, settings: AnySettings) -> None:
+        super().__init__()
+        self.settings = settings
+        self.options: MethodT = settings.method
+        self.backbone: Backbone = settings.model.build(settings.images.size)
+        self.head: Any = None
+
+    @classmethod
+    def preset(cls, preset: Preset, dataset: str) -> dict[str, Any]:
+        """The method's own part of a preset, under dotted keys."""
+        if preset == "paper" or cls.Network is not ResNetSettings:
+            return {}
+        return {
+            "model.width": 16 if preset == "small" else 8,
+            "model.blocks": [1, 1, 1, 1],
+            "model.stem_stride": 2,
+        }
+
+    @classmethod
+    def idle_settings(cls, settings: AnySettings, task: int) -> set[str]:
+        """Keys that cannot change what `task` does. Trials that differ only in these share it."""
+        return set()
+
+    @classmethod
+    def check(cls, settings: AnySettings, classes: int) -> None:
+        """Refuse settings that cannot work, before any training."""
+        size, policy = settings.memory.size, settings.memory.policy
+        if policy == "reservoir" and not cls.takes_reservoir:
+            raise InputError(f"memory.policy cannot be reservoir for {settings.method.name}; derpp takes it.")
+        if cls.keeps_memory and policy != "reservoir" and 0 < size < classes:
+            raise InputError(
+                f"memory.size is {size}, less than one exemplar for each of {classes} classes. "
+                f"Give at least {classes}, or 0 for no memory."
+            )
+
+    def grow(self, new_classes: int) -> None:
+        """Add what a new task needs. Also called to rebuild a stored network, so it sees no data."""
+        self.head = grown(self.head, self.backbone.width, new_classes)
+
+    def main_phase(self, task: Task) -> Phase:
+        rows = self.training_rows(task)
+        steps = steps_per_epoch(len(rows), self.settings.train.batch_size)
+        train = for_task(self.settings.train, steps)
+        draws = self.add_replay(task, shuffled(task, rows, train.epochs, train.batch_size))
+        return Phase("main", steps * train.epochs, draws, self.loss, lambda step: learning_rate(train, step // steps))
+
+    def training_rows(self, task: Task) -> np.ndarray:
+        """The rows that an epoch passes over."""
+        return task.rows
+
+    def add_replay(self, task: Task, draws: Iterator[Draw]) -> Iterator[Draw]:
+        return with_replay(task, draws, self.replay_size())
+
+    def replay_size(self) -> int:
+        """Exemplars added to each batch."""
+        return 0
+
+    def loss(self, task: Task, batch: Batch) -> Tensor:
+        return F.cross_entropy(self.head(batch.features(self.backbone)), batch.labels)
+
+    def consolidate(self, task: Task) -> None:
+        if self.keeps_memory:
+            task.choose_exemplars()
+
+    def closing_phase(self, task: Task) -> Phase | None:
+        return None
+
+    def new_class_logits(self, task: Task, features: Tensor) -> Tensor:
+        """What the confidence policy ranks by."""
+        return self.head(features)[:, task.classes.start :]
+
+    def classify(self, features: Tensor) -> Tensor:
+        """Logits of all classes seen, for evaluation and prediction."""
+        return self.head(features)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.classify(self.backbone(images))

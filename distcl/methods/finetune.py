@@ -1,0 +1,8 @@
+"""Fine-tuning: each task on its own images, with nothing against forgetting. The lower bound."""
+
+from distcl.config.settings import MethodSettings
+from distcl.methods.base import Method
+
+
+class Finetune(Method[MethodSettings]):
+    keeps_memory = False

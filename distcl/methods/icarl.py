@@ -1,0 +1,66 @@
+"""iCaRL (Rebuffi et al., CVPR 2017): sigmoid distillation, herding, and the nearest class mean."""
+
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from pydantic import NonNegativeFloat
+from torch import Tensor
+
+from distcl.config.settings import AnySettings, MethodSettings, Preset
+from distcl.errors import InputError
+from distcl.methods.base import Method
+from distcl.methods.task import Batch, Task
+
+# Turns cosines into logits whose softmax is a usable confidence. It changes no prediction.
+COSINE_SCALE = 20
+
+
+class IcarlSettings(MethodSettings):
+    distillation: NonNegativeFloat = 1
+    """Weight of the old classes' outputs, whose targets come from the previous network."""
+
+
+class Icarl(Method[IcarlSettings]):
+    Options = IcarlSettings
+    needs_teacher = True
+    class_means: Tensor
+
+    @classmethod
+    def preset(cls, preset: Preset, dataset: str) -> dict[str, Any]:
+        return super().preset(preset, dataset) | {"memory.policy": "herding"}
+
+    @classmethod
+    def idle_settings(cls, settings: AnySettings, task: int) -> set[str]:
+        return {"method.distillation"} if task == 1 else set()
+
+    @classmethod
+    def check(cls, settings: AnySettings, classes: int) -> None:
+        if settings.memory.size < classes:
+            raise InputError(f"icarl classifies by its exemplars, so memory.size must be at least {classes}.")
+        super().check(settings, classes)
+
+    def grow(self, new_classes: int) -> None:
+        super().grow(new_classes)
+        self.register_buffer("class_means", torch.zeros_like(self.head.weight))
+
+    def training_rows(self, task: Task) -> np.ndarray:
+        return np.concatenate([task.rows, task.memory.rows])
+
+    def loss(self, task: Task, batch: Batch) -> Tensor:
+        logits, old = self.head(batch.features(self.backbone)), task.classes.start
+        targets = torch.zeros_like(logits).scatter_(1, batch.labels[:, None], 1)
+        if task.teacher is not None:
+            targets[:, :old] = task.teacher.head(batch.features(task.teacher.backbone)).sigmoid()
+        losses = F.binary_cross_entropy_with_logits(logits, targets, reduction="none").mean(0)
+        return losses[old:].sum() + self.options.distillation * losses[:old].sum()
+
+    def consolidate(self, task: Task) -> None:
+        task.choose_exemplars()
+        features = F.normalize(task.features(task.memory.rows))
+        members = F.one_hot(torch.from_numpy(task.labels[task.memory.rows]), task.classes.stop)
+        self.class_means = F.normalize(members.to(features).T @ features)
+
+    def classify(self, features: Tensor) -> Tensor:
+        return COSINE_SCALE * F.normalize(features) @ self.class_means.T

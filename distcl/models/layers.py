@@ -1,0 +1,49 @@
+"""Layers that several networks share."""
+
+import torch
+from torch import Tensor, nn
+
+
+class Backbone(nn.Module):
+    """Maps images to one feature vector each."""
+
+    width: int
+    frozen = False
+    """It never changes, so each image's features are computed once, without augmentation."""
+
+    def load_initial_weights(self) -> None:
+        """Called before task 1, and not when a stored state supplies the weights."""
+
+
+class TokenBatchNorm(nn.BatchNorm1d):
+    """Normalises the last dimension over all tokens of all images."""
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return super().forward(tokens.flatten(0, -2)).view(tokens.shape)
+
+
+def grown(head: nn.Linear | None, width: int, new_classes: int) -> nn.Linear:
+    """A classifier with more outputs, which keeps the rows and biases of `head`."""
+    old_classes = head.out_features if head else 0
+    larger = nn.Linear(width, old_classes + new_classes)
+    if head:
+        with torch.no_grad():
+            larger.weight[:old_classes], larger.bias[:old_classes] = head.weight, head.bias
+    return larger
+
+
+def to_tokens(grid: Tensor) -> Tensor:
+    """(images, width, side, side) to (images, tokens, width). Free for channels-last tensors."""
+    return grid.permute(0, 2, 3, 1).flatten(1, 2)
+
+
+def to_grid(tokens: Tensor, side: int) -> Tensor:
+    return tokens.unflatten(1, (side, side)).permute(0, 3, 1, 2)
+
+
+def split_heads(tokens: Tensor, heads: int) -> Tensor:
+    return tokens.unflatten(2, (heads, -1)).transpose(1, 2)
+
+
+def merge_heads(tokens: Tensor) -> Tensor:
+    return tokens.transpose(1, 2).flatten(2)

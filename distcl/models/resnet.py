@@ -1,0 +1,74 @@
+"""The baselines' network: ResNet-18, a narrower one of the same design, or a pretrained one."""
+
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, PositiveInt, model_validator
+from torch import Tensor, nn
+
+from distcl.config.settings import ListOf, Section
+from distcl.models.layers import Backbone, to_tokens
+from distcl.models.pretrained import PretrainedBackbone, timm_name
+
+
+class ResNetSettings(Section):
+    width: PositiveInt = 64
+    """Channels of the first stage. Each later stage has twice as many."""
+    blocks: ListOf[PositiveInt] = Field([2, 2, 2, 2], min_length=1, max_length=6)
+    """Residual blocks in each stage."""
+    stem_stride: PositiveInt = 1
+    """Stride of the first convolution. From 128 pixels up, ImageNet's stem is used instead."""
+
+    backbone: Annotated[str, AfterValidator(timm_name)] | None = None
+    """A pretrained timm network to use instead, such as timm/resnet18.a1_in1k."""
+    frozen: bool = False
+    """Train only the head, on the pretrained network's features of unaugmented images."""
+
+    @model_validator(mode="after")
+    def _frozen_is_pretrained(self) -> Self:
+        if self.frozen and self.backbone is None:
+            raise ValueError("model.frozen needs a pretrained model.backbone")
+        return self
+
+    def build(self, image_size: int) -> Backbone:
+        return PretrainedBackbone(self.backbone, image_size, self.frozen) if self.backbone else ResNet(self, image_size)
+
+
+def _conv(channels_in: int, channels_out: int, kernel: int, stride: int) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Conv2d(channels_in, channels_out, kernel, stride, kernel // 2, bias=False),
+        nn.BatchNorm2d(channels_out),
+    )
+
+
+class ResidualBlock(nn.Module):
+    def __init__(self, channels_in: int, channels_out: int, stride: int) -> None:
+        super().__init__()
+        self.first = _conv(channels_in, channels_out, 3, stride)
+        self.second = _conv(channels_out, channels_out, 3, 1)
+        self.shortcut = nn.Identity() if stride == 1 else _conv(channels_in, channels_out, 1, 1)
+        self.stride = stride
+
+    def forward(self, grid: Tensor) -> Tensor:
+        # The same as a strided 1×1 convolution, whose backward pass in oneDNN crashes on few channels.
+        shortcut = self.shortcut(grid[:, :, :: self.stride, :: self.stride] if self.stride > 1 else grid)
+        return self.second(self.first(grid).relu_()).add_(shortcut).relu_()
+
+
+class ResNet(Backbone):
+    def __init__(self, settings: ResNetSettings, image_size: int) -> None:
+        super().__init__()
+        channels = settings.width
+        layers: list[nn.Module]
+        if image_size >= 128:
+            layers = [_conv(3, channels, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1)]
+        else:
+            layers = [_conv(3, channels, 3, settings.stem_stride), nn.ReLU(inplace=True)]
+        for stage, blocks in enumerate(settings.blocks):
+            for block in range(blocks):
+                layers.append(ResidualBlock(channels, settings.width << stage, 2 if stage and not block else 1))
+                channels = settings.width << stage
+        self.layers = nn.Sequential(*layers)
+        self.width = channels
+
+    def forward(self, images: Tensor) -> Tensor:
+        return to_tokens(self.layers(images)).mean(1)

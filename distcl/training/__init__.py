@@ -1,0 +1,1 @@
+"""The one training loop, its collectives, metrics and stored states."""

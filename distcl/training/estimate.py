@@ -1,0 +1,91 @@
+"""How long a course's tasks would take, from timing a few of their steps on this machine."""
+
+import itertools
+import math
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from distcl.methods.recipe import as_layer
+from distcl.methods.task import Phase
+from distcl.training.allocator import keep_freed_memory
+from distcl.training.collectives import Group
+from distcl.training.course import Course
+from distcl.training.feed import feed
+from distcl.training.rehearsal import rehearsed_task, steps_by_task
+from distcl.training.step import Stepper
+from distcl.training.task_context import TaskContext
+
+SECONDS_TIMED = 1.5
+SAMPLE_SECONDS = 0.3
+CPU_BATCH_PIXELS = 32 * 32**2
+
+
+def _seconds(work: Callable[[], object], device: torch.device) -> float:
+    started = time.perf_counter()
+    work()
+    if device.type == "cuda":
+        torch.cuda.synchronize()
+    return time.perf_counter() - started
+
+
+def step_seconds(task: TaskContext, phase: Phase, seconds: float = SECONDS_TIMED, least_steps: int = 1) -> float:
+    """The mean time of a step with its batch's preparation, once the kernels are warm."""
+    stepper, device = Stepper(task.method, phase, task, task.group), task.group.device
+    batches = feed(itertools.cycle(phase.draws), 0, task.generator, task.stream, task.settings, task.group)
+
+    def take(steps: int) -> None:
+        for inputs in itertools.islice(batches, steps):
+            stepper(inputs, phase.lr(0))
+
+    burst = 10 if device.type == "cuda" else 1
+    take(burst)
+    steps, spent = 0, 0.0
+    while spent < seconds or steps < least_steps:
+        steps, spent = steps + burst, spent + _seconds(lambda: take(burst), device)
+    return spent / steps
+
+
+def task_seconds(course: Course, group: Group) -> list[float]:
+    """Task 1 and the last are timed. Those between have the last one's cost for each step and image."""
+    keep_freed_memory()
+    tasks = course.stream.tasks
+    later = _unit_costs(course, len(tasks), group)
+    first = _unit_costs(course, 1, group) if len(tasks) > 1 and not course.inherited else later
+    seconds, scored = [], 0
+    for number, (data, steps) in enumerate(zip(tasks, steps_by_task(course), strict=True), 1):
+        per_step, per_trained, per_scored = first if number == 1 else later
+        scored += len(data.scored_rows)
+        seconds.append(steps * per_step + len(data.train_rows) * per_trained + scored * per_scored)
+    return seconds
+
+
+def _unit_costs(course: Course, number: int, group: Group) -> tuple[float, float, float]:
+    """Seconds for a step, for a training image at the task's end, and for a scored image."""
+    settings, labels = course.recipe.settings, course.stream.train_labels
+    batch = settings.train.batch_size
+    if group.device.type == "cpu":  # where a step's time is proportional to its batch, and can be a minute
+        batch = min(batch, max(2, CPU_BATCH_PIXELS // settings.images.size**2))
+    recipe = course.recipe.changed(as_layer({"train.batch_size": batch}, "the estimate"))
+    task = rehearsed_task(replace(course, recipe=recipe), number, group)
+    phase = task.method.main_phase(task)
+
+    def seconds_per_image(rows: np.ndarray) -> float:
+        return _seconds(lambda: task.features(rows), group.device) / len(rows)
+
+    seconds_per_image(task.rows[:1])  # warms the kernels
+    per_class = math.ceil(SAMPLE_SECONDS / seconds_per_image(task.rows[:8]) / len(task.classes))
+    task.rows = np.concatenate([task.rows[labels[task.rows] == label][:per_class] for label in task.classes])
+    per_image = seconds_per_image(task.rows)
+    if task.method.backbone.frozen:  # its steps are next to free, and each image passes through it once
+        return 0, per_image, per_image
+    per_step = step_seconds(task, replace(phase, lr=lambda step: 0)) * settings.train.batch_size / batch
+    if settings.memory.policy == "reservoir":
+        return per_step, 0, per_image
+    consolidation = _seconds(lambda: task.method.consolidate(task), group.device)
+    # Storing the exemplars' logits is part of that, but does not grow with the task.
+    exemplars = min(len(task.rows), len(task.memory))
+    return per_step, max(0, consolidation - exemplars * per_image) / len(task.rows), per_image

@@ -1,0 +1,93 @@
+"""Turns a phase's draws into augmented batches on the device.
+
+Several steps are augmented at once, which spreads the cost of launching the kernels.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from distcl.config.settings import AnySettings
+from distcl.data.augment import DRAWS, augment, normalise, read_for_training
+from distcl.data.split import upload
+from distcl.data.stream import Stream
+from distcl.methods.task import Draw
+from distcl.training.collectives import Group
+
+
+class Inputs(NamedTuple):
+    images: Tensor
+    """This rank's slice. The rest span the global batch."""
+    labels: Tensor
+    slots: Tensor
+    writes: Tensor
+
+
+class _Chunk(NamedTuple):
+    draws: list[Draw]
+    choices: list[np.ndarray]
+    pixels: Tensor
+
+
+def feed(
+    draws: Iterator[Draw],
+    first_step: int,
+    generator: Callable[[int], np.random.Generator],
+    stream: Stream,
+    settings: AnySettings,
+    group: Group,
+) -> Iterator[Inputs]:
+    """`generator` gives each step's source of augmentation choices."""
+    images, device = stream.train.images, group.device
+    pixels_at_once = 2**23 if device.type == "cuda" else 2**18
+    chunk_steps = max(1, pixels_at_once // (settings.train.batch_size * images.size**2))
+    # A resumed task starts at a chunk's edge, so that its arithmetic is the unbroken run's.
+    skipped = first_step % chunk_steps
+    numbered = itertools.islice(enumerate(draws), first_step - skipped, None)
+
+    def read_chunk() -> _Chunk | None:
+        steps = list(itertools.islice(numbered, chunk_steps))
+        if not steps:
+            return None
+        rows, choices = [], []
+        for step, draw in steps:
+            mine = group.share(len(draw.rows))
+            rows.append(draw.rows[mine])
+            choices.append(generator(step).random((len(draw.rows), DRAWS))[mine])
+        pixels = read_for_training(images, np.concatenate(rows), np.concatenate(choices), settings.augment, device)
+        return _Chunk([draw for _, draw in steps], choices, pixels)
+
+    def unpack(chunk: _Chunk) -> Iterator[Inputs]:
+        pixels = augment(chunk.pixels, np.concatenate(chunk.choices), settings.augment, settings.images)
+        slices = normalise(pixels, settings.images).split([len(each) for each in chunk.choices])
+        arrays = [a for draw in chunk.draws for a in (stream.train_labels[draw.rows], draw.slots, draw.writes)]
+        numbers = upload(np.concatenate(arrays), device).split([len(array) for array in arrays])
+        return (Inputs(part, *numbers[3 * index : 3 * index + 3]) for index, part in enumerate(slices))
+
+    chunks = _read_ahead(read_chunk) if images.streamed else iter(read_chunk, None)
+    return itertools.islice(itertools.chain.from_iterable(map(unpack, chunks)), skipped, None)
+
+
+def feed_features(
+    draws: Iterator[Draw], first_step: int, features: Callable[[np.ndarray], Tensor], labels: np.ndarray
+) -> Iterator[Inputs]:
+    """For a frozen backbone: the global batch's features in place of this rank's images."""
+    steps = list(draws)
+    rows = np.unique(np.concatenate([draw.rows for draw in steps]))
+    table = features(rows)
+    for draw in steps[first_step:]:
+        arrays = (np.searchsorted(rows, draw.rows), labels[draw.rows], draw.slots, draw.writes)
+        index, *rest = (upload(array, table.device) for array in arrays)
+        yield Inputs(table[index], *rest)
+
+
+def _read_ahead(read: Callable[[], _Chunk | None]) -> Iterator[_Chunk]:
+    with ThreadPoolExecutor(1) as reader:
+        upcoming = reader.submit(read)
+        while (chunk := upcoming.result()) is not None:
+            upcoming = reader.submit(read)
+            yield chunk

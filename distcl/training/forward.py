@@ -1,0 +1,99 @@
+"""Runs a backbone on this rank's images, and gives every rank the features of all of them.
+
+Heads and losses then see the global batch, so a method computes on any number of workers what it would on one.
+"""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cache
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from distcl.config.settings import AnySettings
+from distcl.data.augment import augment, normalise, read_for_training
+from distcl.data.split import Images
+from distcl.hashing import array_digest, digest
+from distcl.models.layers import Backbone
+from distcl.training.collectives import Group
+from distcl.training.cpu_kernels import CpuKernels
+from distcl.training.global_batch_norm import GlobalBatchNorm
+
+_FROZEN_FEATURES: WeakKeyDictionary[Images, dict[str, Tensor]] = WeakKeyDictionary()
+
+
+def uses_bf16(settings: AnySettings, device: torch.device) -> bool:
+    if settings.train.precision == "auto":
+        return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return settings.train.precision == "bf16"
+
+
+def inference_batch_size(image_size: int, device: torch.device) -> int:
+    pixels_at_once = 2**22 if device.type == "cuda" else 2**17  # on a CPU, stay near the cache
+    return max(8, pixels_at_once // image_size**2)
+
+
+def global_features(
+    backbone: nn.Module, images: Tensor, total: int, group: Group, settings: AnySettings, compiled: bool = False
+) -> Tensor:
+    bf16 = uses_bf16(settings, group.device)
+    with ExitStack() as modes:
+        # A CUDA graph cannot hold autocast's cache of cast weights.
+        modes.enter_context(torch.autocast(group.device.type, torch.bfloat16, bf16, cache_enabled=False))
+        if group.size > 1 and backbone.training:
+            modes.enter_context(GlobalBatchNorm(group))
+        if group.device.type == "cpu" and settings.train.cpu_kernels and not (bf16 or compiled):
+            modes.enter_context(CpuKernels(whole_batch=group.size == 1))
+        features = _compiled_call()(backbone, images) if compiled else backbone(images)
+    return group.gather(features.float(), total)
+
+
+@cache
+def _compiled_call() -> Callable[[nn.Module, Tensor], Tensor]:
+    """One for the process. Heads are outside it, so later tasks and trials reuse what it has compiled."""
+    torch._dynamo.config.recompile_limit = 256  # DKT's tokens and frozen parts differ from phase to phase
+    return torch.compile(lambda backbone, images: backbone(images), dynamic=False)
+
+
+@torch.no_grad()
+def embed(
+    backbone: Backbone,
+    images: Images,
+    rows: np.ndarray,
+    settings: AnySettings,
+    group: Group,
+    draws: np.ndarray | None = None,
+) -> Tensor:
+    """Eval-mode features of `rows`, each computed on one rank. With `draws`, of augmented images."""
+    if not backbone.frozen or draws is not None:
+        return _embed(backbone, images, rows, settings, group, draws)
+    # Every task's end scores the earlier tasks again, and a frozen backbone gives them the same features.
+    known = _FROZEN_FEATURES.setdefault(images, {})
+    key = digest(
+        array_digest(rows), settings.model.model_dump(), settings.images.model_dump(), settings.train.precision
+    )
+    if key not in known:
+        known[key] = _embed(backbone, images, rows, settings, group, None)
+    return known[key]
+
+
+def _embed(
+    backbone: Backbone, images: Images, rows: np.ndarray, settings: AnySettings, group: Group, draws: np.ndarray | None
+) -> Tensor:
+    backbone.eval()
+    mine = np.arange(len(rows))[group.share(len(rows))]
+    size = inference_batch_size(images.size, group.device)
+    features = [torch.zeros(0, backbone.width, device=group.device)]
+    for start in range(0, len(mine), size):
+        part = mine[start : start + size]
+        if draws is None:
+            pixels = images.read(rows[part], group.device)
+        else:
+            pixels = read_for_training(images, rows[part], draws[part], settings.augment, group.device)
+            pixels = augment(pixels, draws[part], settings.augment, settings.images)
+        features.append(
+            global_features(backbone, normalise(pixels, settings.images), len(part), group.alone(), settings)
+        )
+    return group.gather(torch.cat(features), len(rows))

@@ -1,0 +1,96 @@
+"""One optimisation step, the same for every method."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from distcl.config.settings import TrainSettings
+from distcl.methods.base import Method
+from distcl.methods.task import Batch, Phase, Task
+from distcl.training.collectives import Group
+from distcl.training.feed import Inputs
+from distcl.training.forward import global_features
+from distcl.training.graphed_step import GraphedStep
+
+
+class _Objective(nn.Module):
+    """A phase's loss as a module, which is what DDP wraps."""
+
+    def __init__(self, method: Method[Any], phase: Phase, task: Task, group: Group) -> None:
+        super().__init__()
+        self.method, self.phase, self.task = method, phase, task
+        compiled = method.settings.train.compile and group.size == 1
+        self.features = partial(global_features, group=group, settings=method.settings, compiled=compiled)
+
+    def forward(self, images: Tensor, labels: Tensor, slots: Tensor, writes: Tensor) -> Tensor:
+        features = partial(self.features, images=images, total=len(labels))
+        batch = Batch(labels, slots, writes, (lambda backbone: images) if self.method.backbone.frozen else features)
+        return self.phase.loss(self.task, batch)
+
+
+class Stepper:
+    def __init__(self, method: Method[Any], phase: Phase, task: Task, group: Group) -> None:
+        method.train().requires_grad_(True)
+        method.backbone.requires_grad_(not method.backbone.frozen)
+        for part in phase.frozen:
+            part.requires_grad_(False)
+        for module in phase.in_eval_mode:
+            module.eval()
+        self.parameters = [parameter for parameter in method.parameters() if parameter.requires_grad]
+        self.clip = method.settings.train.clip
+        graphed = method.settings.train.cuda_graphs and group.device.type == "cuda" and group.size == 1
+        # A graph would keep a plain number for good, but reads a tensor at each replay.
+        self.graphed_lr = torch.zeros((), device=group.device) if graphed else None
+        self.optimizer = _optimizer(self.parameters, method.settings.train, capturable=graphed)
+        self.graph = GraphedStep() if graphed else None
+        self.objective: nn.Module = _Objective(method, phase, task, group)
+        if group.size > 1:
+            # Buffers need no broadcast: every rank computes the same global statistics.
+            self.objective = DistributedDataParallel(
+                self.objective, broadcast_buffers=False, find_unused_parameters=True
+            )
+
+    def __call__(self, inputs: Inputs, lr: float) -> Tensor:
+        """Returns the loss, still on the device."""
+        rate = lr if self.graphed_lr is None else self.graphed_lr.fill_(lr)
+        for parameter_group in self.optimizer.param_groups:
+            parameter_group["lr"] = rate
+        return self.graph(self._step, inputs) if self.graph else self._step(inputs)
+
+    def _step(self, inputs: Inputs) -> Tensor:
+        loss = self.objective(*inputs)
+        loss.backward()
+        if self.clip:
+            nn.utils.clip_grad_norm_(self.parameters, self.clip, foreach=True)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return loss.detach()
+
+    def optimizer_tensors(self) -> dict[str, Tensor]:
+        state = self.optimizer.state_dict()["state"]
+        return {f"{index}.{name}": tensor for index, each in state.items() for name, tensor in each.items()}
+
+    def load_optimizer(self, tensors: dict[str, Tensor]) -> None:
+        stored = self.optimizer.state_dict()
+        for key, tensor in tensors.items():
+            index, name = key.split(".")
+            stored["state"].setdefault(int(index), {})[name] = tensor
+        self.optimizer.load_state_dict(stored)
+        # Stored tensors are contiguous, and fused kernels need their parameter's own layout.
+        for parameter, state in self.optimizer.state.items():
+            for name, tensor in state.items():
+                if name != "step":
+                    state[name] = torch.empty_like(parameter).copy_(tensor)
+
+
+def _optimizer(parameters: list[nn.Parameter], settings: TrainSettings, capturable: bool) -> torch.optim.Optimizer:
+    groups = [
+        {"params": [each for each in parameters if each.dim() > 1], "weight_decay": settings.weight_decay},
+        {"params": [each for each in parameters if each.dim() <= 1], "weight_decay": 0},
+    ]
+    if settings.optimizer == "adamw":
+        return torch.optim.AdamW(groups, settings.lr, fused=True, capturable=capturable)
+    return torch.optim.SGD(groups, settings.lr, settings.momentum, fused=True)

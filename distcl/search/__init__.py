@@ -1,0 +1,1 @@
+"""Search spaces, the Optuna study, pruning and export."""

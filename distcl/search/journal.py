@@ -1,0 +1,34 @@
+"""Optuna's journal file, kept in a Folder."""
+
+import json
+from typing import Any
+
+from optuna.storages.journal import BaseJournalBackend
+
+from distcl.storage import Folder
+
+JOURNAL = "journal.log"
+
+
+class Journal(BaseJournalBackend):
+    """Writes the format of Optuna's JournalFileBackend, but only on `commit`, and then whole.
+
+    So a kill or a full disk cannot leave half a line, half a trial or a stale lock, and an object store,
+    which cannot append, can hold it. The driver lock ensures that there is one writer.
+    """
+
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+        self.lines = (folder.read(JOURNAL) or b"").splitlines()
+        self.committed = len(self.lines)
+
+    def read_logs(self, log_number_from: int) -> list[dict[str, Any]]:
+        return json.loads(b"[" + b",".join(self.lines[log_number_from:]) + b"]")
+
+    def append_logs(self, logs: list[dict[str, Any]]) -> None:
+        self.lines += [json.dumps(log, separators=(",", ":")).encode() for log in logs]
+
+    def commit(self) -> None:
+        if len(self.lines) > self.committed:
+            self.folder.write(JOURNAL, b"\n".join(self.lines) + b"\n")
+            self.committed = len(self.lines)

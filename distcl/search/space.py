@@ -1,0 +1,150 @@
+"""A search space: each key with the values that it may take."""
+
+import itertools
+import json
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from pydantic import TypeAdapter, ValidationError
+
+from distcl.config.validation import validate_key
+from distcl.config.yaml_file import Entry, Layer, read_layer
+from distcl.errors import InputError, suggestion
+from distcl.methods.recipe import Recipe
+from distcl.methods.registry import BUILT_IN
+from distcl.search.options import MAX_TRIALS
+from distcl.shipped import shipped_folder
+
+Point = dict[str, Any]
+NOT_SEARCHABLE = ("dataset", "data", "preset", "method.name", "model.backbone")
+
+
+@dataclass(frozen=True)
+class Range:
+    low: float
+    high: float
+    log: bool
+
+
+@dataclass(frozen=True)
+class Space:
+    dimensions: dict[str, list[Any] | Range]
+    origin: str
+
+    def grid(self) -> list[Point]:
+        for key, values in self.dimensions.items():
+            if isinstance(values, Range):
+                raise InputError(f"{self.origin}: {key} is a range, which needs --sampler tpe or random.")
+        if self.size > MAX_TRIALS:
+            raise InputError(
+                f"{self.origin} is a grid of {self.size:,} points, and the limit is {MAX_TRIALS:,}. "
+                "Sample it with --sampler tpe --trials N."
+            )
+        lists: list[Any] = list(self.dimensions.values())
+        return [dict(zip(self.dimensions, values, strict=True)) for values in itertools.product(*lists)]
+
+    @property
+    def size(self) -> float:
+        return math.prod(len(each) if isinstance(each, list) else math.inf for each in self.dimensions.values())
+
+    def distributions(self) -> dict[str, BaseDistribution]:
+        return {key: _distribution(values) for key, values in self.dimensions.items()}
+
+    def encode(self, point: Point) -> Point:
+        """Optuna's choices cannot be lists, so those are given as JSON."""
+        return {key: _primitive(point[key]) for key in self.dimensions}
+
+    def decode(self, params: Point) -> Point:
+        point = dict(params)
+        for key, values in self.dimensions.items():
+            if isinstance(values, list):
+                point[key] = next(value for value in values if _primitive(value) == params[key])
+        return point
+
+    def contains(self, point: Point) -> bool:
+        return all(
+            point[key] in values if isinstance(values, list) else values.low <= (point[key] or 0) <= values.high
+            for key, values in self.dimensions.items()
+        )
+
+
+def _primitive(value: Any) -> Any:
+    return json.dumps(value) if isinstance(value, list) else value
+
+
+def _distribution(values: list[Any] | Range) -> BaseDistribution:
+    if isinstance(values, list):
+        return CategoricalDistribution([_primitive(value) for value in values])
+    if isinstance(values.low, int):
+        return IntDistribution(values.low, int(values.high), values.log)
+    return FloatDistribution(values.low, values.high, values.log)
+
+
+def shipped_spaces() -> dict[str, Path]:
+    return {path.stem: path for path in shipped_folder("search_spaces").glob("*.yaml")}
+
+
+def default_space_name(recipe: Recipe) -> str:
+    method, preset = recipe.settings.method.name, recipe.settings.preset
+    if method not in BUILT_IN:
+        raise InputError(f"{method} has no default search space. Give one with --space FILE.")
+    return next(name for name in (f"{method}-{preset}", method) if name in shipped_spaces())
+
+
+def find_space(name: str | Path) -> Path:
+    """A file, or a shipped space by its name."""
+    path, shipped = Path(name).expanduser(), shipped_spaces()
+    if path.exists():
+        return path
+    if str(path.parent) in (".", "search_spaces") and path.stem in shipped:
+        return shipped[path.stem]
+    raise InputError(f"The search space {name} is neither a file nor a shipped one. {suggestion(path.stem, shipped)}")
+
+
+def load_space(name: str | Path | None, recipe: Recipe, overrides: Layer) -> Space:
+    """A key that the user set is taken out of the default space, and contradicts any other."""
+    origin = default_space_name(recipe) if name is None else str(name)
+    layer = read_layer(shipped_spaces()[origin] if name is None else find_space(name))
+    if name is None:
+        layer = {key: entry for key, entry in layer.items() if key not in overrides}
+    return parse_space(layer, origin, recipe, overrides)
+
+
+def parse_space(layer: Layer, origin: str, recipe: Recipe, overrides: Layer) -> Space:
+    if not layer:
+        raise InputError(f"The search space {origin} leaves nothing to search.")
+    dimensions: dict[str, list[Any] | Range] = {}
+    for key, entry in layer.items():
+        if key in NOT_SEARCHABLE:
+            raise InputError(f"{entry.source}: {key} cannot be searched. Run one search for each.")
+        if key in overrides:
+            raise InputError(f"{entry.source}: {key} is searched, so {overrides[key].source} cannot also fix it.")
+        dimensions[key] = (_range if isinstance(entry.value, dict) else _choices)(key, entry, recipe)
+    return Space(dimensions, origin)
+
+
+def _choices(key: str, entry: Entry, recipe: Recipe) -> list[Any]:
+    values = list(entry.value) if isinstance(entry.value, list | tuple) else [entry.value]
+    if not 0 < len(values) <= MAX_TRIALS:
+        raise InputError(f"{entry.source}: {key} needs from 1 to {MAX_TRIALS:,} values.")
+    checked = [validate_key(type(recipe.settings), key, Entry(value, entry.source)) for value in values]
+    return list({json.dumps(value): value for value in checked}.values())
+
+
+def _range(key: str, entry: Entry, recipe: Recipe) -> Range:
+    fields, source = entry
+    if not {"low", "high"} <= fields.keys() <= {"low", "high", "log"}:
+        raise InputError(f"{source}: a range for {key} has low, high and perhaps log, not {', '.join(fields)}.")
+    low, high = (validate_key(type(recipe.settings), key, Entry(fields[end], source)) for end in ("low", "high"))
+    if not all(type(end) in (int, float) for end in (low, high)):
+        raise InputError(f"{source}: {key} is not a number, so it takes a list of values and not a range.")
+    try:
+        log = TypeAdapter(bool).validate_python(fields.get("log", False))
+    except ValidationError as error:
+        raise InputError(f"{source}: log is true or false, not {fields['log']}.") from error
+    if low >= high or (log and low <= 0):
+        raise InputError(f"{source}: {key} needs {'0 < ' if log else ''}low < high, not {low} and {high}.")
+    return Range(low, high, log)

@@ -1,0 +1,80 @@
+"""What each job asks of a cluster, and how many jobs fit. It does not import Ray."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+
+from distcl.config.settings import Section
+from distcl.errors import InputError
+
+Node = Mapping[str, float]
+
+
+class Compute(Section):
+    workers: int = Field(1, ge=1, le=4096)
+    address: str | None = None
+    cpus_per_worker: PositiveFloat | None = None
+    gpus_per_worker: NonNegativeFloat | None = Field(None, le=1)
+    concurrency: PositiveInt | None = None
+
+    @model_validator(mode="after")
+    def _can_be_scheduled(self) -> Self:
+        if self.workers > 1 and self.gpus_per_worker not in (None, 0, 1):
+            raise ValueError(
+                "with --workers above 1, --gpus-per-worker is 0 or 1: NCCL cannot put two ranks on one GPU"
+            )
+        if self.cpus_per_worker and self.cpus_per_worker > 1 and self.cpus_per_worker % 1:
+            raise ValueError("above 1, --cpus-per-worker must be a whole number")
+        return self
+
+
+class Allocation(NamedTuple):
+    workers: int
+    cpus: float
+    gpus: float
+
+    @property
+    def threads(self) -> int:
+        return max(1, int(self.cpus))
+
+    @property
+    def resources(self) -> dict[str, float]:
+        return {"CPU": self.cpus, "GPU": self.gpus} if self.gpus else {"CPU": self.cpus}
+
+    def __str__(self) -> str:
+        each = " and ".join(f"{amount:g} {name}{'s' * (amount > 1)}" for name, amount in self.resources.items())
+        return f"1 worker with {each}" if self.workers == 1 else f"{self.workers} workers with {each} each"
+
+    def jobs_that_fit(self, nodes: Iterable[Node]) -> int:
+        def workers_on(node: Node) -> int:
+            # A fraction of a GPU cannot straddle two.
+            by_gpu = int(node.get("GPU", 0)) * math.floor(1 / self.gpus + 1e-9) if self.gpus else math.inf
+            return int(min(node.get("CPU", 0) / self.cpus + 1e-9, by_gpu))
+
+        return sum(map(workers_on, nodes)) // self.workers
+
+
+def allocate(compute: Compute, nodes: list[Node], single_job: bool) -> Allocation:
+    """`nodes` is the most that the cluster can grow to. A lone job takes all CPUs that it can."""
+    gpus = compute.gpus_per_worker
+    if gpus is None:
+        gpus = 1 if any(node.get("GPU") for node in nodes) else 0
+    allocation = Allocation(compute.workers, compute.cpus_per_worker or 1, gpus)
+    if allocation.jobs_that_fit(nodes) == 0:
+        has = " and ".join(f"{sum(node.get(name, 0) for node in nodes):g} {name}s" for name in ("CPU", "GPU"))
+        raise InputError(
+            f"This needs {allocation}, and {'the cluster' if compute.address else 'this machine'} has at most "
+            f"{has}. Lower --workers, --cpus-per-worker or --gpus-per-worker."
+        )
+    if single_job and compute.cpus_per_worker is None and not (gpus or compute.address):
+        return allocation._replace(cpus=int(nodes[0]["CPU"]) // compute.workers)
+    return allocation
+
+
+def this_machine() -> list[Node]:
+    import torch
+    from joblib import cpu_count  # counts only what affinity and cgroups allow
+
+    return [{"CPU": cpu_count(), "GPU": torch.cuda.device_count()}]

@@ -1,0 +1,1 @@
+"""Cluster files, and sending a command to the cluster that one describes."""

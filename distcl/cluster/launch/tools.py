@@ -1,0 +1,59 @@
+"""Runs the ecosystem's own command-line tools."""
+
+import os
+import shutil
+import subprocess
+import sysconfig
+from typing import NamedTuple
+
+from distcl.errors import DistclError, InputError
+
+_SLURM = "Run distcl on the SLURM cluster's login node."
+_HOW_TO_GET = {
+    "aws": "Install the AWS CLI, then run `aws configure`.",
+    "gcloud": "Install the Google Cloud CLI, then run `gcloud auth application-default login`.",
+    "kubectl": "Install kubectl, and point it at your cluster.",
+    "ray": "Install it with: pip install 'ray[default,train,tune]'.",
+    "ssh": "Install an OpenSSH client.",
+    "rsync": "Install rsync.",
+    **dict.fromkeys(("sbatch", "squeue", "scancel"), _SLURM),
+}
+
+
+class Step(NamedTuple):
+    command: list[str]
+    advice: str | None = None
+    """Makes the step a silent check, and says what to do if it fails."""
+
+
+def tool_environment() -> dict[str, str]:
+    """With distcl's own environment on the path, activated or not, so that `ray` is the matching one."""
+    return os.environ | {"PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])}
+
+
+def require_tool(name: str) -> None:
+    if shutil.which(name, path=tool_environment()["PATH"]) is None:
+        raise InputError(f"{name} is not installed. {_HOW_TO_GET[name]}")
+
+
+def capture(command: list[str], stdin: str | None = None) -> subprocess.CompletedProcess[str]:
+    require_tool(command[0])
+    return subprocess.run(command, input=stdin, capture_output=True, text=True, env=tool_environment())
+
+
+def ask(command: list[str], stdin: str | None = None) -> str:
+    done = capture(command, stdin)
+    if done.returncode:
+        raise DistclError(f"{command[0]} failed: {done.stderr.strip()}")
+    return done.stdout.strip()
+
+
+def run_step(step: Step) -> None:
+    if step.advice:
+        done = capture(step.command)
+        if done.returncode:
+            raise InputError(f"{step.advice} ({' '.join(done.stderr.split())[-300:]})")
+        return
+    require_tool(step.command[0])
+    if status := subprocess.run(step.command, stdout=2, env=tool_environment()).returncode:
+        raise DistclError(f"`{' '.join(step.command[:2])}` failed with status {status}. Its output is above.")

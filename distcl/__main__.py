@@ -1,0 +1,3 @@
+from distcl.cli.app import main
+
+main()

@@ -1,0 +1,50 @@
+"""The time and device-hours that a plan would take."""
+
+from statistics import fmean
+from typing import NamedTuple
+
+import torch
+
+from distcl.api.session import local_allocation, torch_threads
+from distcl.cluster.compute import Compute
+from distcl.training.collectives import Group, local_device
+from distcl.training.course import Course
+from distcl.training.estimate import task_seconds
+
+RAY_START_SECONDS = 15
+
+
+class Load(NamedTuple):
+    """Task trainings that cost what this course's do."""
+
+    course: Course
+    first_tasks: int
+    later_tasks: int
+
+
+class Estimate(NamedTuple):
+    seconds: float
+    device_hours: float
+    """GPU-hours, or without a GPU core-hours."""
+    device: str
+    """What it was measured on."""
+
+
+def estimate(loads: list[Load], compute: Compute, concurrency: int, single_job: bool) -> Estimate:
+    """Several workers are taken to divide a step's time evenly, so for them this is a lower bound."""
+    allocation = local_allocation(compute, single_job)
+    device = local_device(allocation is None or bool(allocation.gpus))
+    threads = allocation.threads if allocation else 1
+    work = wall = 0.0
+    with torch_threads(threads):
+        for course, first_tasks, later_tasks in loads:
+            first, *later = task_seconds(course, Group(device))[len(course.inherited) :]
+            first_work, later_work = first * first_tasks, fmean(later or [0]) * later_tasks
+            work += first_work + later_work
+            # While a shared first task trains, the trials that wait for it cannot start.
+            wall += first_work / max(1, min(concurrency, first_tasks * len(loads))) + later_work / concurrency
+    uses_ray = not single_job or compute.workers > 1
+    seconds = wall / compute.workers + (RAY_START_SECONDS if uses_ray and work else 0)
+    if device.type == "cuda":
+        return Estimate(seconds, work / 3600, torch.cuda.get_device_name(device))
+    return Estimate(seconds, work * threads / 3600, "CPU")

@@ -1,0 +1,97 @@
+"""`distcl.train` and `distcl.tune`. Their arguments are the commands' options."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from distcl.api.request import Location, Request
+from distcl.api.session import Session
+from distcl.api.training import Run
+from distcl.api.tuning import Search, SpaceSource
+from distcl.cluster.compute import Compute
+from distcl.config.settings import Preset
+from distcl.config.validation import options_from
+from distcl.methods.recipe import as_layer
+from distcl.search.options import Objective, Sampler, SearchOptions
+from distcl.search.study import StudyResult
+from distcl.training.result import RunResult
+
+
+def train(
+    dataset: Location | None = None,
+    *,
+    method: str | None = None,
+    preset: Preset | None = None,
+    config: Location | None = None,
+    settings: Mapping[str, Any] | None = None,
+    data: Location | None = None,
+    seed: int | None = None,
+    out: Location | None = None,
+    workers: int = 1,
+    address: str | None = None,
+    cpus_per_worker: float | None = None,
+    gpus_per_worker: float | None = None,
+) -> RunResult:
+    """Train on all training images and report on the test set. `settings` takes the keys of `--set`."""
+    compute = options_from(
+        Compute,
+        workers=workers,
+        address=address,
+        cpus_per_worker=cpus_per_worker,
+        gpus_per_worker=gpus_per_worker,
+    )
+    request = Request(dataset, method, preset, config, as_layer(settings or {}, "settings"), data, seed, out, compute)
+    with Session(compute) as session:
+        return Run.plan(request).carry_out(session)
+
+
+def tune(
+    dataset: Location | None = None,
+    *,
+    space: SpaceSource = None,
+    sampler: Sampler = "grid",
+    trials: int | None = None,
+    minutes: float | None = None,
+    prune: bool = False,
+    prune_budget: float | None = None,
+    objective: Objective = "final",
+    first_tasks: int | None = None,
+    confirm: int | None = None,
+    confirm_seeds: int | None = None,
+    test_winner: bool = False,
+    method: str | None = None,
+    preset: Preset | None = None,
+    config: Location | None = None,
+    settings: Mapping[str, Any] | None = None,
+    data: Location | None = None,
+    seed: int | None = None,
+    out: Location | None = None,
+    workers: int = 1,
+    address: str | None = None,
+    cpus_per_worker: float | None = None,
+    gpus_per_worker: float | None = None,
+    concurrency: int | None = None,
+) -> StudyResult:
+    """Search on held-out training images. `space` is a file, a shipped space's name or a mapping."""
+    compute = options_from(
+        Compute,
+        workers=workers,
+        address=address,
+        cpus_per_worker=cpus_per_worker,
+        gpus_per_worker=gpus_per_worker,
+        concurrency=concurrency,
+    )
+    options = options_from(
+        SearchOptions,
+        sampler=sampler,
+        trials=trials,
+        minutes=minutes,
+        prune=prune,
+        prune_budget=prune_budget,
+        objective=objective,
+        first_tasks=first_tasks,
+        confirm=confirm,
+        confirm_seeds=confirm_seeds,
+    )
+    request = Request(dataset, method, preset, config, as_layer(settings or {}, "settings"), data, seed, out, compute)
+    with Session(compute) as session:
+        return Search.plan(request, space, options).carry_out(session, test_winner)

@@ -1,0 +1,122 @@
+"""Searching a space for the best settings, on held-out training images."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from distcl.api.estimating import Load
+from distcl.api.request import Location, Request, manifest_of
+from distcl.api.session import Session, check_batch, local_allocation
+from distcl.api.training import Run
+from distcl.errors import DistclError, InputError
+from distcl.methods.recipe import Recipe, as_layer, command_arguments
+from distcl.search.options import SearchOptions
+from distcl.search.planner import SearchPlanner
+from distcl.search.samplers import trial_budget
+from distcl.search.space import Range, Space, load_space, parse_space
+from distcl.search.study import Study, StudyResult, rank, read_study
+from distcl.storage import Folder
+from distcl.training.course import Courses
+from distcl.training.gallery import write_gallery
+from distcl.training.output import check_compatible, claim
+from distcl.training.state import State
+from distcl.training.state_store import StateStore
+
+SpaceSource = Location | Mapping[str, Any] | None
+
+
+class SearchFailedError(DistclError):
+    """No trial completed. The study says why."""
+
+    def __init__(self, message: str, study: StudyResult) -> None:
+        super().__init__(message)
+        self.study = study
+
+
+@dataclass
+class Search:
+    base: Recipe
+    space: Space
+    options: SearchOptions
+    courses: Courses
+    folder: Folder
+    manifest: dict[str, Any]
+    preview: SearchPlanner
+    """The search as it stands before this launch."""
+
+    @classmethod
+    def plan(
+        cls, request: Request, source: SpaceSource, options: SearchOptions, courses: Courses | None = None
+    ) -> "Search":
+        """Checks everything, the data and every known point included, and writes nothing."""
+        base, courses = request.recipe(), courses or Courses()
+        if isinstance(source, Mapping):
+            space = parse_space(as_layer(source, "space"), "space", base, request.overrides())
+        else:
+            space = load_space(None if source is None else Path(source), base, request.overrides())
+        trial_budget(space, options)
+        local_allocation(request.compute, single_job=False)
+        base = request.recipe_for(courses)  # only now, since it reads the data
+        course = courses.for_search(base)
+        if (options.first_tasks or 0) > len(course.keys):
+            raise InputError(f"--first-tasks is {options.first_tasks}, but there are only {len(course.keys)} tasks.")
+        if options.confirm and "seed" in space.dimensions:
+            raise InputError("--confirm reruns trials on other seeds, so the space cannot also search seed.")
+        manifest = manifest_of(
+            "study", course, {"--objective": options.objective, "--first-tasks": options.first_tasks}
+        )
+        manifest["space"] = {key: asdict(v) if isinstance(v, Range) else v for key, v in space.dimensions.items()}
+        manifest["command"] = ["tune", *command_arguments(base), "--space", "space.yaml", *options.as_arguments()]
+        folder = request.folder(manifest)
+        check_compatible(folder, manifest)
+        preview = SearchPlanner(base, space, options, courses, folder)
+        for each in [trial.work.course for trial in preview.trials] + preview.edge_courses():
+            check_batch(each, request.compute)
+        return cls(base, space, options, courses, folder, manifest, preview)
+
+    def carry_out(self, session: Session, test_winner: bool = False) -> StudyResult:
+        with claim(self.folder, self.manifest):
+            planner = SearchPlanner(self.base, self.space, self.options, self.courses, self.folder)
+            planner.go_live()
+            try:
+                session.carry_out(planner)
+                planner.review()
+            finally:
+                planner.study.journal.commit()
+            self._picture_winner(planner)
+            if test_winner:
+                self._test_winner(session, planner.study)
+        result = read_study(self.folder, live=False)
+        if result.best is None:
+            reasons = Counter(trial.reason for trial in result.trials if trial.reason)
+            cause = reasons.most_common(1)[0][0] if reasons else "The time budget ended before one could start."
+            raise SearchFailedError(f"No trial completed. {cause}", result)
+        return result
+
+    def winner(self, result: StudyResult) -> Recipe:
+        assert result.best is not None
+        return self.base.changed(as_layer(result.best.params, "the best trial"))
+
+    def loads(self) -> list[Load]:
+        works = [trial.work for trial in self.preview.trials]
+        first_tasks = len({work.course.keys[0] for work in works if work.scores.tasks == 0})
+        later_tasks = self.preview.planned_trainings() - first_tasks
+        reruns = (self.options.confirm or 0) * (self.options.confirm_seeds - 1) * works[0].tasks
+        return [Load(works[len(works) // 2].course, first_tasks, later_tasks + reruns)]
+
+    def _picture_winner(self, planner: SearchPlanner) -> None:
+        for best in rank(planner.study.results())[:1]:
+            course = planner.course_of(best.params)
+            if content := StateStore(self.folder).read(course.keys[best.tasks - 1]):
+                write_gallery(self.folder, course.stream, State.from_bytes(content, str(self.folder)).memory.rows)
+
+    def _test_winner(self, session: Session, study: Study) -> None:
+        result = read_study(self.folder)
+        if result.best is not None:
+            course = self.courses.for_test(self.winner(result))
+            run = Run.inside(self.folder / f"winner-{result.best.number}", course)
+            tested = run.carry_out(session, f"trial {result.best.number} on all data")
+            study.set_note("test", {"trial": result.best.number, **asdict(tested)})
+            study.journal.commit()

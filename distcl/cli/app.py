@@ -1,0 +1,70 @@
+"""The `distcl` command. Its commands import what they need when they run, so that `--help` is quick."""
+
+import io
+import os
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from distcl import __version__
+from distcl.cli import cluster, compare, export, extend, predict, report, status, submit, train, tune
+from distcl.cli.output import say
+from distcl.errors import DistclError, InputError
+
+app = typer.Typer(
+    help="Tune and train continual-learning image classifiers, from a laptop to a GPU cluster.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    tune.tune,
+    train.train,
+    compare.compare,
+    export.export,
+    status.status,
+    report.report,
+    predict.predict,
+    extend.extend,
+    submit.submit,
+):
+    app.command()(command)
+app.add_typer(cluster.app, name="cluster")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"distcl {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    # Schedulers stop a job with SIGTERM, and a shell starts background jobs with SIGINT ignored.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="distcl")
+    except (DistclError, OSError) as error:
+        if os.environ.get("DISTCL_DEBUG"):
+            raise
+        say(f"Error: {error}", style="red")
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except SystemExit as ending:
+        if ending.code == 130 and sys.argv[1] in ("tune", "train", "compare", "extend"):
+            say("Interrupted. The same command resumes.")
+        raise

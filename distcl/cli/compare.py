@@ -1,0 +1,62 @@
+from typing import Annotated
+
+from typer import Option
+
+from distcl.cli import options as shared
+from distcl.cli.output import busy, say, show_json
+from distcl.cli.result_view import show_comparison
+from distcl.errors import DistclError, InputError
+
+
+def compare(
+    methods: Annotated[
+        str, Option(metavar="A,B,...", help="The methods. All get the first one's tasks and memory size.")
+    ],
+    dataset: shared.Dataset = None,
+    seeds: Annotated[int, Option(metavar="N", help="Runs of each method, from --seed up.")] = 3,
+    tune: Annotated[bool, Option("--tune", help="First search each method's default space.")] = False,
+    trials: Annotated[int | None, Option(metavar="N", help="Each method's budget for --tune. Default: 12.")] = None,
+    prune: shared.Prune = False,
+    preset: shared.Preset = None,
+    config: shared.Config = None,
+    assignments: shared.Assignments = None,
+    data: shared.Data = None,
+    seed: shared.Seed = None,
+    out: shared.Out = None,
+    workers: shared.Workers = 1,
+    address: shared.Address = None,
+    cpus_per_worker: shared.Cpus = None,
+    gpus_per_worker: shared.Gpus = None,
+    concurrency: shared.Concurrency = None,
+    dry_run: shared.DryRun = False,
+    as_json: shared.Json = False,
+) -> None:
+    """Train several methods over several seeds, and tabulate their test results."""
+    request = shared.request_from(locals())
+    if not tune and (trials is not None or prune):
+        raise InputError("--trials and --prune act on the searches of --tune, which is not given.")
+
+    from distcl.api.comparing import DEFAULT_TUNING_TRIALS, Comparison
+    from distcl.api.session import Session
+    from distcl.cli.live_view import LiveView
+    from distcl.cli.plan_view import describe_plan, resolved, show_dry_run
+    from distcl.config.validation import options_from
+    from distcl.search.options import SearchOptions
+
+    tuning = options_from(SearchOptions, trials=DEFAULT_TUNING_TRIALS if trials is None else trials, prune=prune)
+    with busy("Checking the settings and the data"):
+        comparison = Comparison.plan(request, methods, seeds, tuning if tune else None)
+    names = list(comparison.recipes)
+    courses = {name: comparison.courses.for_test(recipe) for name, recipe in comparison.recipes.items()}
+    plan = describe_plan(request, list(courses.values()), comparison.folder, jobs=len(names) * seeds)
+    plan |= {"runs": len(names) * seeds, "trials": len(names) * (tuning.trials or 0) if tune else 0}
+    say(f"  work       {len(names)} methods × {seeds} seeds" + (f", after {tuning.trials} trials each" if tune else ""))
+    if dry_run:
+        return show_dry_run(
+            request, plan, comparison.loads(), {name: resolved(course) for name, course in courses.items()}, as_json
+        )
+    with LiveView(bool(address)) as view, Session(request.compute, view) as session:
+        result = comparison.carry_out(session)
+    (show_json if as_json else show_comparison)(result)
+    if failures := [failure for method in result.methods for failure in method.failures]:
+        raise DistclError(f"{len(failures)} of the runs failed. {failures[0]}")

@@ -1,0 +1,68 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from distcl.cli import options as shared
+from distcl.cli.output import command_line, say, show_json, write_file
+from distcl.errors import DistclError, InputError
+from distcl.storage import Folder
+
+
+def export(
+    source: Annotated[str, Argument(metavar="STUDY_OR_RUN", help="A folder or URI.")],
+    output: Annotated[
+        Path | None,
+        Option("-o", "--output", metavar="FILE", help="Default: stdout. FILE.csv implies --csv. For a run, FILE.onnx."),
+    ] = None,
+    top: Annotated[int, Option(metavar="K", help="The K best: FILE, then FILE-2 and so on.")] = 1,
+    as_csv: Annotated[bool, Option("--csv", help="All trials, as CSV.")] = False,
+    as_json: shared.Json = False,
+) -> None:
+    """Write a study's best config or all its trials, or a run's model as ONNX."""
+    from distcl.report.trials import trials_csv
+    from distcl.search.export import to_yaml, trial_config
+    from distcl.search.study import read_study
+    from distcl.training.output import read_manifest
+
+    if top < 1:
+        raise InputError(f"--top must be at least 1, not {top}.")
+    folder = Folder(source)
+    manifest = read_manifest(folder, "study", "run")
+    as_onnx = output is not None and output.suffix.lower() == ".onnx"
+    if manifest["kind"] == "run":
+        if not (output and as_onnx) or top > 1 or as_csv or as_json:
+            raise InputError(f"{folder} is a run, whose model is exported with -o FILE.onnx and no other option.")
+        return _export_model(source, output)
+    if as_onnx:
+        raise InputError(f"{folder} is a study, which has no model. Export its config, and train that first.")
+    study = read_study(folder)
+    if as_csv or (output and output.suffix.lower() == ".csv"):
+        if top > 1 or as_json:
+            raise InputError("A CSV export holds all trials, so it takes neither --top nor --json.")
+        table = trials_csv(study, manifest["settings"])
+        return write_file(output, table.encode()) if output else print(table, end="")
+    configs = [trial_config(manifest, study, trial) for trial in study.ranking()[:top]]
+    if not configs:
+        raise DistclError(f"No trial in {folder} is complete, so there is nothing to export.")
+    if study.live or study.waiting or any(trial.state == "running" for trial in study.trials):
+        say("The search has not finished. This is its best so far.", style="yellow")
+    if len(configs) < top:
+        say(f"Only {len(configs)} of the trials are complete.", style="yellow")
+    if output:
+        for rank, config in enumerate(configs, 1):
+            write_file(output if rank == 1 else output.with_stem(f"{output.stem}-{rank}"), to_yaml(config).encode())
+        say(f"Next: {command_line('train', '--config', output)}", style="bold")
+    if as_json:
+        show_json(configs if top > 1 else configs[0])
+    elif not output:
+        print("---\n".join(map(to_yaml, configs)), end="")
+
+
+def _export_model(source: str, output: Path) -> None:
+    from distcl.api.finished_run import FinishedRun
+    from distcl.api.onnx_export import export_onnx
+
+    content, difference = export_onnx(FinishedRun.open(source))
+    write_file(output, content)
+    say(f"onnxruntime's probabilities match PyTorch's to {difference:.1g}.")

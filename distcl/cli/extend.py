@@ -1,0 +1,47 @@
+from typing import Annotated
+
+from typer import Argument, Option
+
+from distcl.cli import options as shared
+from distcl.cli.output import busy, show_json
+from distcl.cli.result_view import show_run
+from distcl.errors import DistclError, InputError
+
+
+def extend(
+    run: Annotated[str, Argument(metavar="RUN", help="A finished run, which is left untouched.")],
+    dataset: Annotated[str, Argument(metavar="FOLDER", help="One folder of images for each new class.")],
+    max_drop: Annotated[
+        float | None, Option(metavar="POINTS", help="Exit 1 if the old classes' mean accuracy falls by more.")
+    ] = None,
+    config: shared.Config = None,
+    assignments: shared.Assignments = None,
+    seed: shared.Seed = None,
+    out: shared.Out = None,
+    workers: shared.Workers = 1,
+    address: shared.Address = None,
+    cpus_per_worker: shared.Cpus = None,
+    gpus_per_worker: shared.Gpus = None,
+    dry_run: shared.DryRun = False,
+    as_json: shared.Json = False,
+) -> None:
+    """Learn new classes as one more task, into a new run. The old data is not needed."""
+    request = shared.request_from(locals())
+    if max_drop is not None and not 0 <= max_drop <= 100:
+        raise InputError(f"--max-drop must be from 0 to 100, not {max_drop}.")
+
+    from distcl.api.extending import Extension
+    from distcl.api.session import Session
+    from distcl.cli.live_view import LiveView
+    from distcl.cli.plan_view import describe_plan, resolved, show_dry_run
+
+    with busy("Checking the settings and the data"):
+        extension = Extension.plan_from(run, request)
+    plan = describe_plan(request, [extension.course], extension.folder, jobs=1, single_job=True)
+    if dry_run:
+        return show_dry_run(request, plan, extension.loads(), resolved(extension.course), as_json)
+    with LiveView(bool(address)) as view, Session(request.compute, view) as session:
+        result = extension.carry_out(session)
+    (show_json if as_json else show_run)(result)
+    if max_drop is not None and (drop := result.old_class_drop or 0) > max_drop:
+        raise DistclError(f"The old classes fell by {drop:.2f} points, more than --max-drop {max_drop:g}.")

@@ -1,0 +1,57 @@
+"""The options that several commands take."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from distcl.api.request import Request
+
+Dataset = Annotated[
+    str | None,
+    Argument(metavar="DATASET", help="cifar100, tiny-imagenet, imagenet100, imagenet1000, digits, or a folder."),
+]
+Method = Annotated[
+    str | None,
+    Option(metavar="NAME", help="lvt (default), dkt, er, derpp, icarl, finetune, joint, or your FILE.py."),
+]
+Preset = Annotated[
+    str | None,
+    Option(metavar="NAME", help="paper, small or smoke. Default: paper, or small here without a GPU."),
+]
+Config = Annotated[Path | None, Option(metavar="FILE", help="YAML settings, over the preset.")]
+Assignments = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="One setting, over the config.")]
+Data = Annotated[str | None, Option(metavar="PATH", help="A local copy of the named data set.")]
+Seed = Annotated[int | None, Option(metavar="N", help="The training seed. Default: 0.")]
+Out = Annotated[
+    str | None,
+    Option(metavar="DIR_OR_URI", help="Where results go. Default: named after the settings, in distcl-out/."),
+]
+Workers = Annotated[int, Option(metavar="N", help="DDP workers in each run or trial.")]
+Address = Annotated[str | None, Option(metavar="HOST:PORT", help="An existing Ray cluster, or auto.")]
+Cpus = Annotated[
+    float | None, Option(metavar="N", help="CPUs for each worker. Default: 1, or all for a lone local run.")
+]
+Gpus = Annotated[
+    float | None,
+    Option(metavar="N", help="0, 1, or for one-worker trials a fraction. Default: 1 if there are GPUs."),
+]
+Concurrency = Annotated[int | None, Option(metavar="N", help="The most trials at once. Default: as many as fit.")]
+Prune = Annotated[bool, Option("--prune", help="Stop weak trials at task boundaries.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Print the settings and the plan, and train nothing.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
+
+
+def request_from(arguments: dict[str, Any]) -> "Request":
+    """From a command's own arguments, which all commands name alike."""
+    from distcl.api.request import Request
+    from distcl.cluster.compute import Compute
+    from distcl.config.validation import options_from
+    from distcl.config.yaml_file import parse_assignments
+
+    return Request(
+        **{name: arguments.get(name) for name in ("dataset", "method", "preset", "config", "data", "seed", "out")},
+        assignments=parse_assignments(arguments["assignments"] or []),
+        compute=options_from(Compute, **{name: arguments.get(name) for name in Compute.model_fields}),
+    )

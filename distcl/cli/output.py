@@ -1,0 +1,70 @@
+"""Results go to stdout and all else to stderr. Nothing is read as markup, so users' text stays text."""
+
+import json
+import shlex
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from distcl.errors import InputError
+from distcl.report.escaping import printable
+from distcl.storage import replace_file
+
+PIPE_WIDTH = 400
+
+
+def _console(stderr: bool) -> Console:
+    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = PIPE_WIDTH
+    return console
+
+
+out, err = _console(stderr=False), _console(stderr=True)
+
+
+def say(text: str, style: str = "") -> None:
+    err.print(Text(printable(text), style), soft_wrap=True)
+
+
+def show(text: str, style: str = "") -> None:
+    out.print(Text(printable(text), style), soft_wrap=True)
+
+
+def show_json(document: Any) -> None:
+    print(json.dumps(document, default=vars, indent=2 if out.is_terminal else None))
+
+
+def make_table(heading: Sequence[str], rows: Iterable[Sequence[object]], text_columns: Sequence[int] = (0,)) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index, name in enumerate(heading):
+        table.add_column(Text(printable(name)), justify="left" if index in text_columns else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(str(cell))) for cell in row))
+    return table
+
+
+def busy(text: str) -> AbstractContextManager[object]:
+    """A spinner on a terminal, and nothing in a pipe."""
+    return err.status(text) if err.is_terminal else nullcontext()
+
+
+def command_line(*words: object) -> str:
+    return shlex.join(["distcl", *map(str, words)])
+
+
+def write_file(path: Path, content: bytes) -> None:
+    try:
+        if path.exists() and not path.is_file():  # such as /dev/stdout, which must not be replaced
+            path.write_bytes(content)
+        else:
+            replace_file(path.resolve(), content)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+    say(f"Wrote {path}")

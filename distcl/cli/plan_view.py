@@ -1,0 +1,70 @@
+"""What is about to be done, shown before it is."""
+
+from typing import Any
+
+from distcl.api.estimating import Load, estimate
+from distcl.api.request import Request
+from distcl.api.session import local_allocation
+from distcl.cli.output import say, show_json
+from distcl.cluster.compute import this_machine
+from distcl.methods.registry import short_name
+from distcl.report.wording import counted, duration
+from distcl.search.export import nested, to_yaml
+from distcl.storage import Folder
+from distcl.training.course import Course
+from distcl.training.rehearsal import steps_by_task
+
+
+def describe_plan(
+    request: Request, courses: list[Course], folder: Folder, jobs: int, single_job: bool = False
+) -> dict[str, Any]:
+    """`courses` has one course of each method. Each line of text goes to stderr as it is known."""
+    first, allocation = courses[0], local_allocation(request.compute, single_job)
+    settings, stream = first.recipe.settings, first.stream
+    names = [short_name(course.recipe.settings.method.name) for course in courses]
+    plan: dict[str, Any] = {
+        "out": folder.location,
+        "classes": len(stream.order),
+        "tasks": len(stream.tasks),
+        "training_images": sum(len(task.train_rows) for task in stream.tasks),
+        "scored_images": sum(len(task.scored_rows) for task in stream.tasks),
+        "steps": sum(sum(steps_by_task(course)) for course in courses) // len(courses),
+        "resources": allocation and allocation._asdict(),
+    }
+    if not first.inherited and (note := request.preset_note()):
+        say(note, style="yellow")
+    for note in stream.train.notes:
+        say(note, style="yellow")
+    scored_on = "held-out training images" if stream.scored is stream.train else "test images"
+    keeps_memory = any(course.recipe.method.keeps_memory for course in courses)
+    memory = f"memory {settings.memory.size}" if keeps_memory else "no memory"
+    say(f"{', '.join(names)} on {settings.dataset}, preset {settings.preset}", style="bold")
+    tasks = f"{counted(plan['classes'], 'class')} in {counted(plan['tasks'], 'task')}"
+    say(f"  tasks      {tasks}, {memory}, {plan['steps']:,} steps a run")
+    say(f"  images     {plan['training_images']:,} to train on, scored on {plan['scored_images']:,} {scored_on}")
+    if allocation is None:
+        say(f"  resources  {counted(request.compute.workers, 'worker')} a run, at {request.compute.address}")
+    else:
+        plan["concurrency"] = min(jobs, allocation.jobs_that_fit(this_machine()), request.compute.concurrency or jobs)
+        say(f"  resources  {allocation}" + ("" if single_job else f", {plan['concurrency']} at a time"))
+    say(f"  results    {folder}")
+    return plan
+
+
+def show_dry_run(
+    request: Request, plan: dict[str, Any], loads: list[Load], settings: dict[str, Any], as_json: bool
+) -> None:
+    concurrency = plan.get("concurrency", request.compute.concurrency or 1)
+    measured = estimate(loads, request.compute, concurrency, single_job="trials" not in plan)
+    plan["estimate"] = measured._asdict()
+    hours = f"{measured.device_hours:.3g} {'core' if measured.device == 'CPU' else 'GPU'}-hours"
+    caveat = f", not on the cluster, and for {concurrency} at a time" if request.compute.address else ""
+    say(f"  estimate   {duration(measured.seconds)} and {hours}, measured on this machine's {measured.device}{caveat}")
+    if as_json:
+        show_json({"settings": settings, "plan": plan})
+    else:
+        print(to_yaml(settings), end="")
+
+
+def resolved(course: Course) -> dict[str, Any]:
+    return nested(course.recipe.values | course.counts)

@@ -1,0 +1,76 @@
+"""Checks a command as far as this machine can, and packs it for a cluster."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from distcl.api.comparing import method_requests
+from distcl.cli.options import request_from
+from distcl.cluster.launch.bundle import Bundle
+from distcl.config.presets import NAMED_DATASETS
+from distcl.config.validation import options_from
+from distcl.config.yaml_file import Entry
+from distcl.errors import InputError
+from distcl.methods.recipe import Recipe
+from distcl.methods.registry import shipped_file_name
+from distcl.search.options import SearchOptions
+from distcl.search.samplers import trial_budget
+from distcl.search.space import find_space, load_space
+
+COMMANDS = ("tune", "train", "compare")
+
+
+def bundle_for(context: typer.Context, command: list[str], results: str | None) -> Bundle:
+    """Options are appended, and never edited in place: the last of a repeated option wins."""
+    name, *words = command[1:] if command[0] == "distcl" and command[1:] else command
+    if name not in COMMANDS:
+        raise InputError(f"submit runs {', '.join(COMMANDS)}, not {name}.")
+    commands: Any = context.find_root().command
+    given = commands.get_command(context, name).make_context(f"distcl {name}", list(words)).params
+    out = given["out"]
+    if not (out or results) or (out and "://" not in out and not os.path.isabs(out)):
+        raise InputError(
+            "Results must outlive the job: give --out an s3:// or gs:// URI, or a shared folder's full path."
+        )
+    bundle = Bundle([name, *words, "--address", given["address"] or "auto"], results=results)
+    recipes = _recipes(name, given | {"address": "auto"})
+    for recipe in recipes:
+        if recipe.source is not None:
+            bundle.files[f"methods/{shipped_file_name(recipe.settings.method.name)}"] = recipe.source.encode()
+    if bundle.files:
+        names = ",".join(recipe.settings.method.name for recipe in recipes)
+        bundle.arguments += ["--methods" if name == "compare" else "--method", names]
+    if given["config"]:
+        _attach(bundle, "--config", Path(given["config"]).expanduser())
+    if given.get("space"):
+        _attach(bundle, "--space", find_space(given["space"]))
+    return bundle
+
+
+def _attach(bundle: Bundle, option: str, path: Path) -> None:
+    name = f"{option.removeprefix('--')}/{path.name}"
+    bundle.files[name] = path.read_bytes()
+    bundle.arguments += [option, name]
+
+
+def _recipes(name: str, given: dict[str, Any]) -> list[Recipe]:
+    request = request_from(given)
+    settings = request.config_layer() | request.overrides()
+    for key in ("dataset", "data"):
+        value = settings.get(key, Entry(None, "")).value
+        if isinstance(value, str) and value not in NAMED_DATASETS and not value.startswith(("/", "~")):
+            raise InputError(f"Data does not travel with a job. Give the full path that {value} has on the head node.")
+    if settings.get("dataset", Entry("digits", "")).value not in NAMED_DATASETS:
+        # The folder is on the cluster. Any data set will do to check the rest.
+        assignments = {key: entry for key, entry in request.assignments.items() if key != "dataset"}
+        request = replace(request, dataset="digits", assignments=assignments)
+    if name == "compare":
+        return [each.recipe() for each in method_requests(request, given["methods"]).values()]
+    recipe = request.recipe()
+    if name == "tune":
+        options = options_from(SearchOptions, **{option: given[option] for option in SearchOptions.model_fields})
+        trial_budget(load_space(given["space"], recipe, request.overrides()), options)
+    return [recipe]

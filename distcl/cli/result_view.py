@@ -1,0 +1,69 @@
+"""Finished runs and studies, for people."""
+
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
+
+from distcl.cli.output import command_line, make_table, out, show
+from distcl.report.wording import percent
+from distcl.storage import Folder
+
+if TYPE_CHECKING:
+    from distcl.report.comparison import ComparisonResult
+    from distcl.search.study import StudyResult
+    from distcl.training.result import RunResult
+
+LEADERS_SHOWN = 10
+FAILURES_SHOWN = 5
+
+
+def show_run(result: "RunResult") -> None:
+    if before := result.class_accuracy_before:
+        earlier = [*map(percent, before), *["new"] * (len(result.classes) - len(before))]
+        out.print(
+            make_table(
+                ["Class", "Before", "After"],
+                zip(result.classes, earlier, map(percent, result.class_accuracy), strict=True),
+            )
+        )
+        show(f"\nThe old classes' mean accuracy changed by {-(result.old_class_drop or 0):+.2f} points.\n")
+    rows = [
+        ("Final accuracy", percent(result.final_accuracy)),
+        ("Average accuracy", percent(result.average_accuracy)),
+        ("Final Task-IL accuracy", percent(fmean(result.task_il_matrix[-1]))),
+        ("Forgetting", percent(result.forgetting)),
+        ("Backward transfer", percent(result.backward_transfer)),
+    ]
+    out.print(make_table(["On the test set", "%"], rows))
+    show(f"\n{len(result.classes)} classes, {result.parameters:,} parameters, {len(result.exemplars)} exemplars.")
+    show(f"Next: {command_line('predict', Folder(result.out), 'IMAGE')}", style="bold")
+
+
+def show_study(study: "StudyResult", base: dict[str, Any]) -> None:
+    from distcl.report.trials import leaderboard, tally
+
+    folder = Folder(study.out)
+    if study.best:
+        heading, *rows = leaderboard(study, study.ranking()[:LEADERS_SHOWN], base)
+        show(f"Best trials, by {study.objective} accuracy on held-out training images", style="bold")
+        out.print(make_table(heading, rows, text_columns=()))
+    show(f"\nTrials: {tally(study)}. Task trainings: {study.tasks_trained}.")
+    for trial in [trial for trial in study.trials if trial.reason][:FAILURES_SHOWN]:
+        show(f"Trial {trial.number} failed. {trial.reason}", style="red")
+    if study.live:
+        show("The search is running.")
+    elif study.waiting or any(trial.state == "running" for trial in study.trials):
+        show("The search is not running. Its command resumes it.")
+    if study.test:
+        figures = f"final {study.test['final_accuracy']:.2f}, average {study.test['average_accuracy']:.2f}"
+        show(f"The winner, trained on all data, on the test set: {figures}. It is in {Folder(study.test['out'])}")
+    if study.best:
+        show(f"Next: {command_line('export', folder, '-o', 'best.yaml')}", style="bold")
+
+
+def show_comparison(comparison: "ComparisonResult") -> None:
+    from distcl.report.comparison import table
+
+    heading, *rows = table(comparison)
+    show("Test accuracy in percent: mean ± standard deviation over seeds", style="bold")
+    out.print(make_table(heading, rows))
+    show(f"\ntable.md, table.tex and table.csv are in {Folder(comparison.out)}")

@@ -1,0 +1,158 @@
+"""One self-contained HTML page for a study, a run or a comparison."""
+
+import shlex
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import jinja2
+
+from distcl.report import plots
+from distcl.report.comparison import read_comparison, table
+from distcl.report.effects import effects
+from distcl.report.escaping import printable
+from distcl.report.trials import leaderboard, tally
+from distcl.report.wording import duration, percent
+from distcl.search.export import nested, to_yaml
+from distcl.search.study import StudyResult, read_study
+from distcl.storage import Folder
+from distcl.training.metrics import Matrix, final_accuracy, forgetting, mean_curve
+from distcl.training.output import read_manifest
+from distcl.training.result import GALLERY, RunResult, read_result
+from distcl.training.state_store import StateStore
+
+LEADERS_SHOWN = 100
+Sections = dict[str, Any]
+
+
+def render_page(folder: Folder) -> str:
+    manifest = read_manifest(folder, "study", "run", "comparison")
+    build = {"study": _study, "run": _run, "comparison": _comparison}[manifest["kind"]]
+    settings = manifest["settings"]
+    methods = manifest.get("methods") or [settings["method.name"]]
+    environment = jinja2.Environment(
+        autoescape=True, trim_blocks=True, finalize=lambda value: printable(value) if type(value) is str else value
+    )
+    return environment.from_string(Path(__file__).with_name("page.html").read_text()).render(
+        title=f"{', '.join(Path(name).name for name in methods)} on {Path(settings['dataset']).name}",
+        kind=manifest["kind"],
+        preset=settings["preset"],
+        counts=manifest["counts"],
+        command=shlex.join(["distcl", *manifest["command"]]),
+        settings=to_yaml(nested(settings)),
+        **build(folder, manifest),
+    )
+
+
+def _curves(named: dict[str, list[Matrix]], faint: list[Matrix]) -> list[tuple[str, str]]:
+    return [
+        (
+            label,
+            plots.over_tasks(
+                f"{label} (%)",
+                {name: mean_curve(figure, runs) for name, runs in named.items()},
+                [mean_curve(figure, [matrix]) for matrix in faint],
+            ),
+        )
+        for label, figure in (("Accuracy", final_accuracy), ("Forgetting", forgetting))
+    ]
+
+
+def _gallery(folder: Folder) -> list[dict[str, Any]]:
+    return (folder.read_json(GALLERY) or {"classes": []})["classes"]
+
+
+def _seconds(result: RunResult) -> float:
+    return sum(task["seconds"] for task in result.history)
+
+
+def _run(folder: Folder, manifest: dict[str, Any]) -> Sections:
+    result = read_result(folder)
+    before = result.class_accuracy_before
+    tasks = [number for number, size in enumerate(result.task_sizes, 1) for _ in range(size)]
+    rows = [["Class", "Task", *(["Before"] if before else []), "Accuracy"]]
+    for label, name in enumerate(result.classes):
+        earlier = [percent(before[label]) if label < len(before) else "new"] if before else []
+        rows.append([name, str(tasks[label]), *earlier, percent(result.class_accuracy[label])])
+    return {
+        "scored_on": "Accuracies are on the test set.",
+        "headline": [
+            ("Final accuracy", percent(result.final_accuracy)),
+            ("Average accuracy", percent(result.average_accuracy)),
+            ("Forgetting", percent(result.forgetting)),
+            ("Parameters", f"{result.parameters:,}"),
+        ],
+        "curves": _curves({"Class-IL": [result.matrix], "Task-IL": [result.task_il_matrix]}, []),
+        "matrices": [
+            ("Class-IL", plots.accuracy_matrix(result.matrix)),
+            ("Task-IL", plots.accuracy_matrix(result.task_il_matrix)),
+        ],
+        "classes": rows,
+        "gallery": _gallery(folder),
+        "compute": [
+            ("Training time", duration(_seconds(result))),
+            ("Steps", f"{sum(task['steps'] for task in result.history):,.0f}"),
+        ],
+    }
+
+
+def _study(folder: Folder, manifest: dict[str, Any]) -> Sections:
+    study, base = read_study(folder), manifest["settings"]
+    ranking, found = study.ranking(), effects(study, base)
+    sections: Sections = {
+        "scored_on": f"Scores are {study.objective} accuracy on held-out training images. Trials: {tally(study)}.",
+        "headline": [("Trials", len(study.trials)), ("Task trainings", study.tasks_trained)],
+        "leaderboard": leaderboard(study, ranking[:LEADERS_SHOWN], base) if ranking else None,
+        "importance": plots.importance(found) if found else None,
+        "effects": [(effect.key, plots.effect_of(effect)) for effect in found],
+        "failures": [f"Trial {trial.number}: {trial.reason}" for trial in study.trials if trial.reason],
+        "gallery": _gallery(folder),
+        "compute": _study_compute(folder, study, manifest),
+        "space": to_yaml(manifest["space"]),
+    }
+    if best := study.best:
+        name = f"Trial {best.number}, the best"
+        sections["headline"].insert(0, ("Best score", percent(best.merit)))
+        sections["curves"] = _curves({name: [best.matrix]}, [trial.matrix for trial in study.trials if trial.matrix])
+        sections["matrices"] = [(name, plots.accuracy_matrix(best.matrix))]
+    if study.test:
+        sections["headline"].insert(1, ("Winner on the test set", percent(study.test["final_accuracy"])))
+    return sections
+
+
+def _study_compute(folder: Folder, study: StudyResult, manifest: dict[str, Any]) -> list[tuple[str, object]]:
+    store = StateStore(folder)
+    with ThreadPoolExecutor(16) as pool:  # an object store is slow to answer
+        seconds = [scores.history[-1]["seconds"] for scores in pool.map(store.scores, store.scored_keys()) if scores]
+    tasks = manifest["fixed"]["--first-tasks"] or manifest["counts"]["scenario.tasks"]
+    learnt = sum(trial.tasks + tasks * max(0, len(trial.seed_scores) - 1) for trial in study.trials)
+    shared = max(0, learnt - study.tasks_trained)
+    pruned = sum(tasks - trial.tasks for trial in study.trials if trial.state == "pruned")
+    return [
+        ("Training time, over all trials", duration(sum(seconds))),
+        ("Task trainings carried out", study.tasks_trained),
+        ("Saved by sharing", shared),
+        ("Saved by pruning", pruned),
+        ("Time saved, about", duration((shared + pruned) * fmean(seconds or [0]))),
+    ]
+
+
+def _comparison(folder: Folder, manifest: dict[str, Any]) -> Sections:
+    comparison = read_comparison(folder)
+    runs = {each.method: [read_result(folder / run) for run in each.runs] for each in comparison.methods if each.runs}
+    matrices = {name: [run.matrix for run in each] for name, each in runs.items()}
+    galleries = (_gallery(folder / run) for each in comparison.methods for run in each.runs[:1])
+    return {
+        "scored_on": "Accuracies are on the test set: mean ± standard deviation over seeds.",
+        "leaderboard": table(comparison),
+        "failures": [failure for each in comparison.methods for failure in each.failures],
+        "curves": _curves(matrices, []),
+        "matrices": [(name, plots.accuracy_matrix(_mean_matrix(each))) for name, each in matrices.items()],
+        "gallery": next(filter(None, galleries), []),
+        "compute": [(f"{name}, each run", duration(fmean(map(_seconds, each)))) for name, each in runs.items()],
+    }
+
+
+def _mean_matrix(matrices: list[Matrix]) -> Matrix:
+    return [[fmean(cells) for cells in zip(*rows, strict=True)] for rows in zip(*matrices, strict=True)]

@@ -1,0 +1,99 @@
+"""The report's charts, as SVG data URIs."""
+
+import base64
+import io
+import warnings
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from distcl.report.effects import Effect
+from distcl.report.escaping import printable
+from distcl.report.trials import short_key
+from distcl.training.metrics import Matrix
+
+ACCENT, FAINT = "#1f6fb2", "#b9c2cc"
+MOST_FAINT_LINES = 200
+MOST_LABELLED_TASKS = 12
+_STYLE: Any = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "distcl",
+    "text.parse_math": False,  # a $ in a user's name is a dollar
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+}
+
+
+def _axes(width: float, height: float) -> Axes:
+    return Figure((width, height), layout="constrained").add_subplot()
+
+
+def _data_uri(axes: Axes) -> str:
+    figure: Any = axes.figure
+    buffer = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):  # about glyphs, which the browser supplies
+        figure.savefig(buffer, format="svg", metadata={"Date": None})
+    return f"data:image/svg+xml;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+
+
+@matplotlib.rc_context(_STYLE)
+def over_tasks(
+    label: str, lines: Mapping[str, Sequence[float | None]], faint: Sequence[Sequence[float | None]] = ()
+) -> str:
+    axes = _axes(5, 3)
+    for values in faint[:MOST_FAINT_LINES]:
+        axes.plot(np.arange(len(values)) + 1, np.array(values, float), color=FAINT, linewidth=0.7)
+    drawn = [
+        axes.plot(np.arange(len(each)) + 1, np.array(each, float), marker="o", markersize=3)[0]
+        for each in lines.values()
+    ]
+    axes.legend(drawn, [printable(name) for name in lines])
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set(xlabel="After task", ylabel=label)
+    return _data_uri(axes)
+
+
+@matplotlib.rc_context(_STYLE)
+def accuracy_matrix(matrix: Matrix) -> str:
+    tasks = len(matrix)
+    axes = _axes(5, 3.6)
+    edges = np.arange(tasks + 1) + 0.5
+    grid = np.array([row + [np.nan] * (tasks - len(row)) for row in matrix])
+    axes.pcolormesh(edges, edges, grid, cmap="Blues", vmin=0, vmax=100)
+    for after, row in enumerate(matrix if tasks <= MOST_LABELLED_TASKS else [], 1):
+        for task, value in enumerate(row, 1):
+            axes.text(task, after, f"{value:.0f}", ha="center", va="center", color="white" if value > 55 else "black")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(MOST_LABELLED_TASKS, integer=True, min_n_ticks=1))
+    axes.set(xlabel="Accuracy on task (%)", ylabel="After task", ylim=(tasks + 0.5, 0.5))
+    return _data_uri(axes)
+
+
+@matplotlib.rc_context(_STYLE)
+def importance(effects: list[Effect]) -> str:
+    axes = _axes(5, 0.8 + 0.3 * len(effects))
+    bars = axes.barh([effect.key for effect in effects], [100 * effect.importance for effect in effects], color=ACCENT)
+    axes.bar_label(bars, fmt="%.0f%%", padding=3)
+    axes.invert_yaxis()
+    axes.set(xlabel="Share of the scores' variance (%)", xlim=(0, 110))
+    return _data_uri(axes)
+
+
+@matplotlib.rc_context(_STYLE)
+def effect_of(effect: Effect) -> str:
+    axes = _axes(3.3, 2.3)
+    for position, scores in enumerate(effect.scores.values()):
+        spread = np.random.default_rng(0).uniform(-0.15, 0.15, len(scores))
+        axes.scatter(position + spread, scores, s=12, color=FAINT)
+        axes.hlines(fmean(scores), position - 0.3, position + 0.3, color=ACCENT, linewidth=2)
+    axes.set_xticks(range(len(effect.scores)), map(printable, effect.scores), fontsize=8)
+    axes.set(xlabel=short_key(effect.key), ylabel="Score")
+    return _data_uri(axes)

@@ -1,0 +1,148 @@
+"""Training speed beside Avalanche, a plain PyTorch loop and the arithmetic floor, and a search's overhead.
+
+python benchmarks/speed.py --data CIFAR100 --avalanche ENV/bin/python
+"""
+
+import argparse
+import itertools
+import json
+import math
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
+from distcl.config.yaml_file import Entry, parse_assignments
+from distcl.methods.recipe import Recipe, as_layer, resolve
+from distcl.training.allocator import keep_freed_memory
+from distcl.training.collectives import Group, local_device
+from distcl.training.course import Course, Courses
+from distcl.training.estimate import step_seconds
+from distcl.training.feed import feed
+from distcl.training.forward import uses_bf16
+from distcl.training.rehearsal import rehearsed_task
+from distcl.training.step import Stepper
+from search_overhead import search_overhead
+
+HERE = Path(__file__).parent
+GROUP = Group(local_device())
+CPU_DKT_BATCH = 64  # its own 512 takes half a minute a step on two cores
+
+
+def matrix_rate(dtype: torch.dtype) -> float:
+    """The better of one product as such and as a 1×1 convolution, which different libraries compute."""
+    size = 8192 if GROUP.device.type == "cuda" else 2048
+    matrix, best = torch.randn(size, size, dtype=dtype, device=GROUP.device), 0.0
+    column, kernel = matrix.view(1, size, 1, size).permute(0, 3, 1, 2), matrix[:, :, None, None]
+    for product in [lambda: matrix @ matrix, lambda: torch.conv2d(column, kernel)[0, :, :, 0]] * 6:
+        started = time.perf_counter()
+        product()[0, 0].item()
+        best = max(best, 2 * size**3 / (time.perf_counter() - started))
+    return best
+
+
+def convolution_backward_flops(gradient: torch.Size, images: torch.Size, weight: torch.Size, *rest, **options) -> int:
+    """torch's own count takes a depthwise convolution for a dense one."""
+    return 2 * math.prod(gradient) * math.prod(weight[1:]) * sum(rest[-1][:2])
+
+
+def counted_step(course: Course) -> tuple[int, int]:
+    """The images in a step of task 2, and its FLOPs by direct convolution."""
+    plain = course.recipe.changed(
+        as_layer({"train.cpu_kernels": 0, "train.compile": 0, "train.cuda_graphs": 0}, "count")
+    )
+    task = rehearsed_task(Course(plain, course.stream), 2, GROUP)
+    phase = task.method.main_phase(task)
+    inputs = next(feed(phase.draws, 0, task.generator, task.stream, task.settings, GROUP))
+    counts = {torch.ops.aten.convolution_backward: convolution_backward_flops}
+    with FlopCounterMode(display=False, custom_mapping=counts) as counter, sdpa_kernel(SDPBackend.MATH):
+        Stepper(task.method, phase, task, GROUP)(inputs, 0)
+    return len(inputs.labels), counter.get_total_flops()
+
+
+def feed_seconds(course: Course, steps: int = 64) -> float:
+    task = rehearsed_task(course, 2, GROUP)
+    batches = feed(
+        itertools.cycle(task.method.main_phase(task).draws), 0, task.generator, task.stream, task.settings, GROUP
+    )
+    started = time.perf_counter()
+    for inputs in itertools.islice(batches, steps):
+        last = inputs.images
+    last.sum().item()
+    return (time.perf_counter() - started) / steps
+
+
+def rival_seconds(course: Course, images: int, seconds: float, avalanche: str | None) -> float | None:
+    """In a process of its own, which shares none of distcl's tuning."""
+    settings = course.recipe.settings
+    if settings.method.name in ("lvt", "dkt"):
+        command = [sys.executable, HERE / "plain_loop.py", json.dumps(course.recipe.values), str(seconds)]
+        return float(subprocess.check_output(command).split()[-1])
+    if avalanche is None:
+        return None
+    rows = np.concatenate([course.stream.tasks[0].train_rows[::20], course.stream.tasks[1].train_rows])
+    pixels = course.stream.train.images.read(rows, torch.device("cpu")).numpy()
+    with tempfile.NamedTemporaryFile(suffix=".npz") as file:
+        np.savez(file, pixels=pixels, labels=course.stream.train_labels[rows])
+        file.flush()
+        new = settings.train.batch_size
+        options = [settings.method.name, file.name, settings.model.width, new, images - new, seconds]
+        output = subprocess.check_output([avalanche, "-W", "ignore", HERE / "avalanche_run.py", *map(str, options)])
+    return float(output.split()[-1])
+
+
+def one_round(course: Course, images: int, arguments: argparse.Namespace) -> tuple[float, float | None]:
+    """Both sides, one straight after the other, since a shared machine's speed drifts."""
+    task = rehearsed_task(course, 2, GROUP)
+    ours = step_seconds(task, task.method.main_phase(task), arguments.seconds, least_steps=4)
+    return ours, rival_seconds(course, images, arguments.seconds, arguments.avalanche)
+
+
+def recipe_for(method: str, arguments: argparse.Namespace) -> Recipe:
+    layer = as_layer({"dataset": "cifar100", "data": arguments.data, "method.name": method}, "benchmark")
+    if method == "dkt" and GROUP.device.type == "cpu":
+        layer["train.batch_size"] = Entry(CPU_DKT_BATCH, "benchmark")
+    return resolve({}, layer | parse_assignments(arguments.set), "paper")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", help="a local copy of CIFAR-100")
+    parser.add_argument("--avalanche", help="the Python of an environment with avalanche-lib")
+    parser.add_argument("--methods", default="er,derpp,lvt,dkt")
+    parser.add_argument("--seconds", type=float, default=10, help="how long to time each side")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    parser.add_argument("--no-search", action="store_true", help="leave out the search's overhead")
+    arguments, courses = parser.parse_args(), Courses()
+    keep_freed_memory()
+    torch.backends.cudnn.benchmark = True
+    print(f"torch {torch.__version__}, {GROUP.device}, {torch.get_num_threads()} threads")
+    print("| Method | Images a step | distcl, images/s | Rival | Ratio | Floor, images/s | Augmentation |")
+    for method in filter(None, arguments.methods.split(",")):
+        course = courses.for_test(recipe_for(method, arguments))
+        images, flops = counted_step(course)
+        rate = matrix_rate(torch.bfloat16 if uses_bf16(course.recipe.settings, GROUP.device) else torch.float32)
+        rounds = [one_round(course, images, arguments) for _ in range(arguments.rounds)]
+        ours, rival = median(own for own, _ in rounds), "not run | "
+        if ratios := sorted(other / own for own, other in rounds if other):
+            spread = f"{median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+            rival = f"{images / median(other for _, other in rounds):.1f} | {spread}"
+        floor = f"{images * rate / flops:.1f} at {rate / 1e9:.0f} GFLOP/s"
+        print(
+            f"| {method} | {images} | {images / ours:.1f} | {rival} | {floor} | {feed_seconds(course) / ours:.1%} |",
+            flush=True,
+        )
+    if not arguments.no_search:
+        search_overhead(arguments.data)
+
+
+if __name__ == "__main__":
+    main()

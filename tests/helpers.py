@@ -1,0 +1,141 @@
+import io
+import json
+import os
+import subprocess
+import sys
+from contextlib import redirect_stderr, redirect_stdout
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from distcl.api.request import Request
+from distcl.api.session import Session
+from distcl.api.tuning import Search
+from distcl.cli.app import main
+from distcl.methods.recipe import as_layer, resolve
+from distcl.search.options import SearchOptions
+from distcl.training.collectives import Group
+from distcl.training.course import Courses
+from distcl.training.dispatch import Dispatcher, run_here
+from distcl.training.learn import Hooks, learn
+from distcl.training.state import State
+
+ROOT = Path(__file__).parent.parent
+EXAMPLE_METHOD = str(ROOT / "examples/smoothed_replay.py")
+DATA = Path(os.environ.get("DISTCL_TEST_DATA", ROOT.parent / "shared/data"))
+CPU = Group(torch.device("cpu"))
+DISTCL = [sys.executable, "-m", "distcl"]
+SMOKE = ["digits", "--preset", "smoke", "--gpus-per-worker", "0"]
+
+
+def needs(available, what):
+    """Skips a test whose means are missing, except in CI, which must have them all."""
+    return pytest.mark.skipif(not available and not os.environ.get("DISTCL_REQUIRE_ALL"), reason=f"needs {what}")
+
+
+needs_data = needs(DATA.is_dir(), "CIFAR-100 and the Tiny ImageNet sample in $DISTCL_TEST_DATA")
+needs_isolation = needs(os.environ.get("DISTCL_ISOLATED"), "root on Linux, to run under tests/isolated")
+
+
+def recipe(method="lvt", dataset="digits", preset="smoke", **values):
+    """`train__lr=1` stands for `train.lr`."""
+    given = {"dataset": str(dataset), "method.name": method} | dotted(values)
+    return resolve({}, as_layer(given, "test"), preset)
+
+
+def dotted(values):
+    return {key.replace("__", "."): value for key, value in values.items()}
+
+
+@cache
+def courses():
+    return Courses()
+
+
+def course(*args, **values):
+    return courses().for_test(recipe(*args, **values))
+
+
+def learn_tasks(course, tasks=None, group=CPU, state=None):
+    state = state or State()
+    for _ in range(state.scores.tasks, tasks or len(course.keys)):
+        state = learn(state, course.recipe, course.stream, group, Hooks())
+    return state
+
+
+def same_state(first, second):
+    return (
+        first.weights.keys() == second.weights.keys()
+        and all(torch.equal(first.weights[name], second.weights[name]) for name in first.weights)
+        and all(map(torch.equal, first.memory.tensors().values(), second.memory.tensors().values()))
+        and first.scores.matrix == second.scores.matrix
+    )
+
+
+class InProcess(Session):
+    """Runs a search's jobs without Ray, for tests of what is decided and not of where it runs."""
+
+    def carry_out(self, planner, single_job=False):
+        run_here(Dispatcher(planner, lambda: self.watch(planner)), use_gpu=False)
+
+
+def search(space, out="study", method="lvt", settings=None, test_winner=False, watch=None, **options):
+    request = Request("digits", method, "smoke", assignments=as_layer(settings or {}, "test"), out=out)
+    plan = Search.plan(request, space, SearchOptions(**options))
+    return plan.carry_out(InProcess(request.compute, watch), test_winner)
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out)
+
+
+def cli(*arguments):
+    """The command, in this process."""
+    out, err = io.StringIO(), io.StringIO()
+    argv = ["distcl", *map(str, arguments)]
+    with mock.patch("sys.argv", argv), redirect_stdout(out), redirect_stderr(err), pytest.raises(SystemExit) as ending:
+        main()
+    return Outcome(ending.value.code, out.getvalue(), err.getvalue())
+
+
+def run(*arguments, prefix=(), timeout=300, **options):
+    """The command, in a process of its own."""
+    command = [*prefix, *DISTCL, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
+    return Outcome(done.returncode, done.stdout, done.stderr)
+
+
+def write_class_folders(root, counts, size=20, suffix="png", seed=0):
+    """Each class is noise around a colour of its own. `counts` maps its name to its number of images."""
+    chance = np.random.default_rng(seed)
+    for name, count in counts.items():
+        colour = 30 + 98 * np.array(np.unravel_index(int.from_bytes(name.encode()) % 27, (3, 3, 3)))
+        (Path(root) / name).mkdir(parents=True, exist_ok=True)
+        for index in range(count):
+            pixels = (colour + chance.integers(-30, 30, (size, size, 3))).astype(np.uint8)
+            Image.fromarray(pixels).save(Path(root) / name / f"{index}.{suffix}")
+    return Path(root)
+
+
+def update_error(course, reference, group=CPU):
+    """How far the course's task 2 ends from the reference's, as a share of how far that task moves the backbone."""
+    start = learn_tasks(reference, 1, group)
+    names = [name for name, tensor in start.weights.items() if name.startswith("backbone") and tensor.dim() > 1]
+    ends = (learn_tasks(each, 2, group, start) for each in (course, reference))
+    before, actual, expected = (
+        torch.cat([state.weights[name].flatten() for name in names]) for state in (start, *ends)
+    )
+    return ((actual - expected).norm() / (expected - before).norm()).item()

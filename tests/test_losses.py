@@ -1,0 +1,120 @@
+"""Each method's loss against the paper's formula, worked out here in plain NumPy."""
+
+import numpy as np
+import pytest
+import torch
+from scipy.special import expit, log_softmax, softmax
+
+from distcl.data.augment import normalise
+from distcl.methods.task import Batch
+from distcl.training.learn import begin_task
+from helpers import CPU, course, learn_tasks
+
+LABELS = np.array([4, 5, 4, 5, 0, 3, 1, 2])
+SLOTS = np.array([0, 17, 6, 12])
+
+
+def third_task(method, **values):
+    """Four old classes and two new ones, with made-up features in place of the backbones'."""
+    lesson = course(method, **values)
+    task = begin_task(learn_tasks(lesson, 2), lesson.recipe, lesson.stream, CPU)
+    own, teachers = torch.randn(2, 8, task.method.backbone.width, generator=torch.Generator().manual_seed(0))
+    slots = torch.tensor(SLOTS if method in ("lvt", "er", "derpp") else SLOTS[:0])
+    batch = Batch(torch.tensor(LABELS), slots, slots[:0], lambda net: own if net is task.method.backbone else teachers)
+    return task, batch, own, teachers
+
+
+def array(tensor):
+    return tensor.detach().double().numpy()
+
+
+def cross_entropy(logits, labels):
+    return np.mean([-log_softmax(row)[label] for row, label in zip(logits, labels, strict=True)])
+
+
+def divergence(target, current):
+    return (softmax(target) * (log_softmax(target) - log_softmax(current))).sum()
+
+
+def sigmoid_losses(logits, targets):
+    return -(targets * np.log(expit(logits)) + (1 - targets) * np.log(expit(-logits)))
+
+
+def test_lvt():
+    weights = {"alpha": 0.7, "beta": 1.3, "gamma": 50, "r0": 0.6, "r_decay": 0.5, "temperature": 3}
+    task, batch, features, _ = third_task("lvt", **{f"method__{name}": value for name, value in weights.items()})
+    lvt, memory = task.method, task.memory
+    with torch.no_grad():
+        for parameter in lvt.external:
+            parameter -= 0.25
+    logits, widths = array(lvt.head(features)), memory.widths[SLOTS].tolist()
+    assert set(widths) == {2, 4}
+    stored = array(memory.logits[SLOTS])
+    distillation = 9 * np.mean([divergence(stored[i, :w] / 3, logits[4 + i, :w] / 3) for i, w in enumerate(widths)])
+    penalty = 0.25 * array(lvt.importance).sum()
+    assert penalty > 1e-5
+    expected = (
+        cross_entropy(array(lvt.injection(features[:4])), LABELS[:4] - 4)
+        + 0.6 / 2**0.5 * cross_entropy(logits[:4], LABELS[:4])
+        + 0.7 * cross_entropy(logits[4:], LABELS[4:])
+        + 1.3 * distillation
+        + 50 * penalty
+    )
+    assert lvt.loss(task, batch).item() == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize(("ablation", "new_weight"), [("injection_head", 0.5), ("accumulation_head", 1)])
+def test_lvt_with_one_head(ablation, new_weight):
+    task, batch, features, _ = third_task("lvt", method__beta=0, **{f"method__{ablation}": False})
+    logits = array(task.method.head(features))
+    expected = new_weight * cross_entropy(logits[:4], LABELS[:4]) + cross_entropy(logits[4:], LABELS[4:])
+    assert task.method.loss(task, batch).item() == pytest.approx(expected, rel=1e-5)
+
+
+def test_lvts_importance_is_the_gradient_of_the_injection_loss():
+    lesson = course(train__batch_size=40, train__epochs=3)  # one batch holds the task
+    lvt, rows = learn_tasks(lesson, 1).restore(lesson.recipe).eval(), lesson.stream.tasks[0].train_rows
+    images = normalise(lesson.stream.train.images.read(rows, CPU.device), lesson.recipe.settings.images)
+    labels = torch.tensor(lesson.stream.train_labels[rows])
+    torch.nn.functional.cross_entropy(lvt.injection(lvt.backbone(images)), labels).backward()
+    expected = torch.cat([parameter.grad.abs().flatten() for parameter in lvt.external])
+    assert (lvt.importance - expected).norm() < 1e-3 * expected.norm()
+
+
+@pytest.mark.parametrize(("norm", "divisor", "bce_weight"), [("pairs", 64, 2), ("batch", 8, 1)])
+def test_dkt(norm, divisor, bce_weight):
+    values = {"method__separation_norm": norm, "method__bce_weight": bce_weight, "method__separation": 0.05}
+    task, batch, own, teachers = third_task("dkt", method__temperature=2, **values)
+    logits, old_logits = array(task.method.head(own)), array(task.teacher.head(teachers))
+    bce = sigmoid_losses(logits, np.eye(6)[LABELS]).mean()
+    kd = 4 / (8 * 4) * sum(divergence(old_logits[i] / 2, logits[i, :4] / 2) for i in range(8))
+    separation = 0
+    for first, first_label in zip(array(own), LABELS, strict=True):
+        for second, second_label in zip(array(teachers), LABELS, strict=True):
+            affinity = 4 if first_label == second_label else -4 if (first_label < 4) != (second_label < 4) else -1
+            separation += affinity * (1 - first @ second / np.linalg.norm(first) / np.linalg.norm(second)) / divisor
+    expected = bce_weight * (1 - 4 / 6) * bce + 4 / 6 * kd + 0.05 * separation
+    assert task.method.loss(task, batch).item() == pytest.approx(expected, rel=1e-5)
+
+
+def test_er():
+    task, batch, features, _ = third_task("er")
+    assert task.method.loss(task, batch).item() == pytest.approx(
+        cross_entropy(array(task.method.head(features)), LABELS)
+    )
+
+
+def test_derpp():
+    task, batch, features, _ = third_task("derpp", method__alpha=0.3, method__beta=0.8)
+    logits, stored = array(task.method.head(features)), array(task.memory.logits)
+    errors = [logits[4 + i, :width] - stored[SLOTS[i], :width] for i, width in enumerate(task.memory.widths[SLOTS[:2]])]
+    expected = cross_entropy(logits[:4], LABELS[:4]) + 0.3 * np.mean(np.concatenate(errors) ** 2)
+    expected += 0.8 * cross_entropy(logits[6:], LABELS[6:])
+    assert task.method.loss(task, batch).item() == pytest.approx(expected, rel=1e-5)
+
+
+def test_icarl():
+    task, batch, own, teachers = third_task("icarl")
+    targets = np.hstack([expit(array(task.teacher.head(teachers))), np.eye(6)[LABELS][:, 4:]])
+    expected = sigmoid_losses(array(task.method.head(own)), targets).sum() / 8
+    assert task.method.loss(task, batch).item() == pytest.approx(expected, rel=1e-5)

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -73,6 +74,14 @@ def test_closing_ends_a_crew_that_still_waits_for_its_workers():
         assert [crew.thread.is_alive() for crew in pool.crews] == [False]
 
 
+def listening_addresses(processes):
+    addresses = set()
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):  # Ray ends idle workers at any moment
+            addresses |= {each.laddr.ip for each in process.net_connections() if each.status == "LISTEN"}
+    return addresses
+
+
 @pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_ctrl_c_exits_130_and_leaves_no_process(workers):
     command = [*DISTCL, "tune", *SMOKE, "--set", "train.epochs=50", "--out", "study"]
@@ -82,10 +91,11 @@ def test_ctrl_c_exits_130_and_leaves_no_process(workers):
         assert driver.poll() is None
         time.sleep(0.1)
     processes = psutil.Process(driver.pid).children(recursive=True)
-    listening = [each for process in processes for each in process.net_connections() if each.status == "LISTEN"]
-    assert {each.laddr.ip for each in listening} <= {"127.0.0.1", "::ffff:127.0.0.1"}
+    listening = listening_addresses(processes)
     os.killpg(driver.pid, signal.SIGINT)  # as a terminal does
     log = driver.communicate(timeout=60)[1]
+    assert listening
+    assert listening <= {"127.0.0.1", "::ffff:127.0.0.1"}
     assert (driver.returncode, log.splitlines()[-1]) == (130, "Interrupted. The same command resumes.")
     assert "Traceback" not in log
     assert not [process for process in processes if process.is_running() and process.status() != "zombie"]

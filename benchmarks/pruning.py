@@ -11,8 +11,8 @@ from statistics import fmean
 
 from distcl.methods.recipe import Recipe, as_layer
 from distcl.search.halving import Rung, plan_rungs, projected_objective, targets
+from distcl.search.results import read_study
 from distcl.search.space import load_space
-from distcl.search.study import read_study
 from distcl.storage import Folder
 from distcl.training.course import Courses
 from distcl.training.metrics import Matrix, final_accuracy

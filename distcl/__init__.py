@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from distcl.errors import DistclError, InputError
     from distcl.methods.base import Method
     from distcl.methods.task import Batch, Task
-    from distcl.search.study import StudyResult, TrialResult
+    from distcl.search.results import StudyResult, TrialResult
     from distcl.training.result import RunResult
 
 __version__ = "0.1.0"
@@ -41,9 +41,9 @@ _HOMES = {
     "MethodSettings": "config.settings",
     "Prediction": "api.predicting",
     "RunResult": "training.result",
-    "StudyResult": "search.study",
+    "StudyResult": "search.results",
     "Task": "methods.task",
-    "TrialResult": "search.study",
+    "TrialResult": "search.results",
     "load": "api.predicting",
     "train": "api.functions",
     "tune": "api.functions",

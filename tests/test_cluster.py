@@ -8,7 +8,7 @@ import pytest
 
 from distcl.cluster.launch.ray_jobs import RayJobs
 from distcl.errors import InputError
-from distcl.search.study import read_study
+from distcl.search.results import read_study
 from distcl.storage import Folder
 from distcl.training import driver_lock
 from distcl.training.state_store import StateStore

@@ -12,7 +12,7 @@ from distcl.api.comparing import Comparison
 from distcl.api.request import Request
 from distcl.report.comparison import ComparisonResult, MethodResult, as_csv, as_latex, as_markdown, summarise
 from distcl.report.effects import effects
-from distcl.search.study import StudyResult, TrialResult
+from distcl.search.results import StudyResult, TrialResult
 from helpers import SMOKE, InProcess, cli, needs, needs_isolation, search, write_class_folders
 
 AWKWARD = ["<script>", "=1+1", "[red]", "a_b&c"]

@@ -11,7 +11,8 @@ import yaml
 from distcl.api.tuning import SearchFailedError
 from distcl.data import sources
 from distcl.errors import InputError
-from distcl.search.study import Study, read_study
+from distcl.search.results import read_study
+from distcl.search.study import Study
 from distcl.storage import Folder
 from distcl.training.dispatch import Dispatcher, Planner, Work
 from distcl.training.events import Failure, Progress

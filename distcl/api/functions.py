@@ -12,7 +12,7 @@ from distcl.config.settings import Preset
 from distcl.config.validation import options_from
 from distcl.methods.recipe import as_layer
 from distcl.search.options import Objective, Sampler, SearchOptions
-from distcl.search.study import StudyResult
+from distcl.search.results import StudyResult
 from distcl.training.result import RunResult
 
 

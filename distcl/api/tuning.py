@@ -14,9 +14,10 @@ from distcl.errors import DistclError, InputError
 from distcl.methods.recipe import Recipe, as_layer, command_arguments
 from distcl.search.options import SearchOptions
 from distcl.search.planner import SearchPlanner
+from distcl.search.results import StudyResult, rank, read_study
 from distcl.search.samplers import trial_budget
 from distcl.search.space import Range, Space, load_space, parse_space
-from distcl.search.study import Study, StudyResult, rank, read_study
+from distcl.search.study import Study
 from distcl.storage import Folder
 from distcl.training.course import Courses
 from distcl.training.gallery import write_gallery

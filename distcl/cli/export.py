@@ -22,7 +22,7 @@ def export(
     """Write a study's best config or all its trials, or a run's model as ONNX."""
     from distcl.report.trials import trials_csv
     from distcl.search.export import to_yaml, trial_config
-    from distcl.search.study import read_study
+    from distcl.search.results import read_study
     from distcl.training.output import read_manifest
 
     if top < 1:

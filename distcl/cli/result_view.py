@@ -9,7 +9,7 @@ from distcl.storage import Folder
 
 if TYPE_CHECKING:
     from distcl.report.comparison import ComparisonResult
-    from distcl.search.study import StudyResult
+    from distcl.search.results import StudyResult
     from distcl.training.result import RunResult
 
 LEADERS_SHOWN = 10

@@ -23,7 +23,7 @@ def status(
     manifest = read_manifest(folder, "study", "run", "comparison")
     kind = manifest["kind"]
     if kind == "study":
-        from distcl.search.study import read_study
+        from distcl.search.results import read_study
 
         study = read_study(folder)
         return show_json(study) if as_json else show_study(study, manifest["settings"])

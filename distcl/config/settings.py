@@ -152,6 +152,3 @@ class Settings(Section, Generic[MethodT, ModelT]):
 
 AnySettings = Settings[Any, Any]
 SECTIONS = ("method", "model", "scenario", "memory", "train", "images", "augment")
-
-LOGISTICS = frozenset({"dataset", "data", "preset", "images.resident_mb", "train.save_seconds"})
-"""These say where things come from or how often to save, and never change a result."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from distcl.report.trials import searched_keys, short_value
-from distcl.search.study import StudyResult
+from distcl.search.results import StudyResult
 
 MOST_GROUPS = 8
 RANGE_GROUPS = 4

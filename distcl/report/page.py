@@ -15,7 +15,7 @@ from distcl.report.escaping import printable
 from distcl.report.trials import leaderboard, tally
 from distcl.report.wording import duration, percent
 from distcl.search.export import nested, to_yaml
-from distcl.search.study import StudyResult, read_study
+from distcl.search.results import StudyResult, read_study
 from distcl.storage import Folder
 from distcl.training.metrics import Matrix, final_accuracy, forgetting, mean_curve
 from distcl.training.output import read_manifest

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from distcl.report.escaping import to_csv
-from distcl.search.study import StudyResult, TrialResult
+from distcl.search.results import StudyResult, TrialResult
 
 
 def searched_keys(study: StudyResult) -> list[str]:

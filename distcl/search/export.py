@@ -5,7 +5,7 @@ from typing import Any
 import yaml
 
 from distcl.config.settings import SECTIONS
-from distcl.search.study import StudyResult, TrialResult
+from distcl.search.results import StudyResult, TrialResult
 from distcl.storage import FORMAT
 
 

@@ -5,9 +5,8 @@ from typing import Any
 
 from optuna.storages.journal import BaseJournalBackend
 
+from distcl.search.ledger import JOURNAL, journal_lines, parse_lines
 from distcl.storage import Folder
-
-JOURNAL = "journal.log"
 
 
 class Journal(BaseJournalBackend):
@@ -19,11 +18,11 @@ class Journal(BaseJournalBackend):
 
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
-        self.lines = (folder.read(JOURNAL) or b"").splitlines()
+        self.lines = journal_lines(folder)
         self.committed = len(self.lines)
 
     def read_logs(self, log_number_from: int) -> list[dict[str, Any]]:
-        return json.loads(b"[" + b",".join(self.lines[log_number_from:]) + b"]")
+        return parse_lines(self.lines[log_number_from:])
 
     def append_logs(self, logs: list[dict[str, Any]]) -> None:
         self.lines += [json.dumps(log, separators=(",", ":")).encode() for log in logs]

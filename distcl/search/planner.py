@@ -12,9 +12,10 @@ from distcl.hashing import digest
 from distcl.methods.recipe import Recipe, as_layer
 from distcl.search.cohort import Cohort
 from distcl.search.options import Objective, SearchOptions
+from distcl.search.results import rank
 from distcl.search.samplers import planned_points, propose, trial_budget
 from distcl.search.space import Point, Space
-from distcl.search.study import Study, rank
+from distcl.search.study import Study
 from distcl.storage import Folder
 from distcl.training.course import Course, Courses
 from distcl.training.dispatch import Planner, Work

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from distcl.config.settings import LOGISTICS
+from distcl.config.logistics import LOGISTICS
 from distcl.data.sources import is_whole
 from distcl.methods.recipe import as_layer, resolve
 from distcl.training.course import Course

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from distcl.config.settings import LOGISTICS, AnySettings
+from distcl.config.logistics import LOGISTICS
+from distcl.config.settings import AnySettings
 from distcl.data.listing import SplitName
 from distcl.data.sources import load_split
 from distcl.data.split import Split

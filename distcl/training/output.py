@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Literal
 
-from distcl.config.settings import LOGISTICS
+from distcl.config.logistics import LOGISTICS
 from distcl.errors import InputError, StorageError
 from distcl.storage import Folder
 from distcl.training.driver_lock import driver_lock

@@ -1,0 +1,97 @@
+"""What a study has found. Reading it needs neither Ray, torch nor Optuna."""
+
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from distcl.search.ledger import Ledger, State, explaining_damage, journal_lines
+from distcl.storage import Folder
+from distcl.training.driver_lock import is_live
+from distcl.training.metrics import Matrix
+from distcl.training.output import read_manifest
+from distcl.training.state_store import StateStore
+
+
+@dataclass(frozen=True)
+class TrialResult:
+    number: int
+    params: dict[str, Any]
+    state: State
+    score: float | None
+    """The objective on the held-out images. Only a complete trial has one."""
+    tasks: int
+    """How many tasks it has learnt."""
+    curve: list[float]
+    """The objective as it stood after each of them."""
+    matrix: Matrix
+    reason: str | None
+    """Why it failed."""
+    seed_scores: list[float]
+    """Its score on each seed, if it was confirmed on several."""
+
+    @property
+    def merit(self) -> float | None:
+        return fmean(self.seed_scores) if self.seed_scores else self.score
+
+
+@dataclass(frozen=True)
+class StudyResult:
+    out: str
+    trials: list[TrialResult]
+    best: TrialResult | None
+    tasks_trained: int
+    """Task trainings really carried out, over all launches."""
+    waiting: int
+    """Planned trials that have not started."""
+    objective: str
+    live: bool
+    test: dict[str, Any] | None
+    """The winner's test results, if the search ended by training it on all data."""
+
+    def ranking(self) -> list[TrialResult]:
+        return rank(self.trials)
+
+
+def rank(trials: list[TrialResult]) -> list[TrialResult]:
+    """Complete trials, best first. Those confirmed on several seeds go before the rest."""
+    complete = (trial for trial in trials if trial.state == "complete")
+    return sorted(complete, key=lambda trial: (not trial.seed_scores, -(trial.merit or 0), trial.number))
+
+
+def trial_results(ledger: Ledger) -> list[TrialResult]:
+    seed_scores = ledger.notes.get("seed_scores") or {}
+    return [
+        TrialResult(
+            entry.number,
+            entry.notes["point"],
+            entry.state,
+            entry.score,
+            len(entry.curve),
+            list(entry.curve),
+            entry.notes.get("outcome", {}).get("matrix", []),
+            entry.notes.get("outcome", {}).get("reason"),
+            seed_scores.get(str(entry.number), []),
+        )
+        for entry in ledger.entries()
+        if entry.state
+    ]
+
+
+def read_study(folder: Folder, live: bool | None = None) -> StudyResult:
+    manifest = read_manifest(folder, "study")
+    ledger = Ledger()
+    with explaining_damage(folder):
+        ledger.catch_up(journal_lines(folder))
+        trials = trial_results(ledger)
+    best = next(iter(rank(trials)), None)
+    test = ledger.notes.get("test")
+    return StudyResult(
+        out=folder.location,
+        trials=trials,
+        best=best,
+        tasks_trained=StateStore(folder).tasks_trained(),
+        waiting=len(ledger.entries()) - len(trials),
+        objective=manifest["fixed"]["--objective"],
+        live=is_live(folder) if live is None else live,
+        test=test if test and best and test["trial"] == best.number else None,
+    )

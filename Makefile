@@ -14,7 +14,7 @@ demo: install
 	$(VENV)/bin/distcl tune digits --preset small
 
 test: install
-	tests/isolated $(VENV)/bin/pytest
+	tests/isolated $(VENV)/bin/pytest --numprocesses 2 --dist loadgroup
 
 test-slow: install
 	tests/isolated $(VENV)/bin/pytest -m slow

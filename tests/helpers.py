@@ -41,6 +41,7 @@ def needs(available, what):
 
 needs_data = needs(DATA.is_dir(), "CIFAR-100 and the Tiny ImageNet sample in $DISTCL_TEST_DATA")
 needs_isolation = needs(os.environ.get("DISTCL_ISOLATED"), "root on Linux, to run under tests/isolated")
+uses_ray = pytest.mark.xdist_group("ray")  # one Ray at a time, while the other test process takes the rest
 
 
 def recipe(method="lvt", dataset="digits", preset="smoke", **values):

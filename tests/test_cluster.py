@@ -12,10 +12,10 @@ from distcl.search.results import read_study
 from distcl.storage import Folder
 from distcl.training import driver_lock
 from distcl.training.state_store import StateStore
-from helpers import cli, needs_isolation, run
+from helpers import cli, needs_isolation, run, uses_ray
 from testbed import ENVIRONMENT, JOBS_URL, Testbed, wait_until
 
-pytestmark = needs_isolation
+pytestmark = [needs_isolation, uses_ray]
 METHOD = """
 import os, time, distcl
 from distcl.methods.er import Er

@@ -17,9 +17,22 @@ import distcl
 from distcl.cluster.compute import Allocation, this_machine
 from distcl.cluster.runtime import ray_session
 from distcl.methods.registry import BUILT_IN
-from helpers import DATA, DISTCL, EXAMPLE_METHOD, ROOT, SMOKE, cli, needs, needs_data, needs_isolation, run, search
+from helpers import (
+    DATA,
+    DISTCL,
+    EXAMPLE_METHOD,
+    ROOT,
+    SMOKE,
+    cli,
+    needs,
+    needs_data,
+    needs_isolation,
+    run,
+    search,
+    uses_ray,
+)
 
-pytestmark = needs(this_machine()[0]["CPU"] >= 2, "two CPUs")
+pytestmark = [needs(this_machine()[0]["CPU"] >= 2, "two CPUs"), uses_ray]
 GRID = {"method.alpha": [0.5, 1, 2], "method.r0": [0.1, 1]}
 
 

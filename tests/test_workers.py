@@ -10,6 +10,7 @@ import torch
 import ranks
 from helpers import CPU
 
+pytestmark = pytest.mark.xdist_group("ranks")  # so that the fixtures run once
 METHODS = pytest.mark.parametrize("method", ranks.METHODS, ids=os.path.basename)
 
 

@@ -86,8 +86,8 @@ class Comparison:
             self.folder.delete(RESULT)  # of an earlier launch with fewer methods or seeds
             recipes, tuned = dict(self.recipes), {}
             for name, search in self.searches.items():
-                study = search.carry_out(session)
-                recipes[name], tuned[name] = search.winner(study), study.best.params if study.best else None
+                best = search.carry_out(session).ranking()[0]
+                recipes[name], tuned[name] = search.recipe_of(best), best.params
             entries: dict[str, dict[int, tuple[Run, Work]]] = {name: {} for name in recipes}
             for name, recipe in recipes.items():
                 for seed, run in self._runs(name, recipe).items():

@@ -14,7 +14,7 @@ from distcl.errors import DistclError, InputError
 from distcl.methods.recipe import Recipe, as_layer, command_arguments
 from distcl.search.options import SearchOptions
 from distcl.search.planner import SearchPlanner
-from distcl.search.results import StudyResult, rank, read_study
+from distcl.search.results import StudyResult, TrialResult, rank, read_study
 from distcl.search.samplers import trial_budget
 from distcl.search.space import Range, Space, load_space, parse_space
 from distcl.search.study import Study
@@ -86,9 +86,10 @@ class Search:
                 planner.review()
             finally:
                 planner.study.journal.commit()
-            self._picture_winner(planner)
-            if test_winner:
-                self._test_winner(session, planner.study)
+            if ranking := rank(planner.study.results()):
+                self._picture_winner(planner, ranking[0])
+                if test_winner:
+                    self._test_winner(session, planner.study, ranking[0])
         result = read_study(self.folder, live=False)
         if result.best is None:
             reasons = Counter(trial.reason for trial in result.trials if trial.reason)
@@ -96,9 +97,8 @@ class Search:
             raise SearchFailedError(f"No trial completed. {cause}", result)
         return result
 
-    def winner(self, result: StudyResult) -> Recipe:
-        assert result.best is not None
-        return self.base.changed(as_layer(result.best.params, "the best trial"))
+    def recipe_of(self, best: TrialResult) -> Recipe:
+        return self.base.changed(as_layer(best.params, "the best trial"))
 
     def loads(self) -> list[Load]:
         works = [trial.work for trial in self.preview.trials]
@@ -107,17 +107,13 @@ class Search:
         reruns = (self.options.confirm or 0) * (self.options.confirm_seeds - 1) * works[0].tasks
         return [Load(works[len(works) // 2].course, first_tasks, later_tasks + reruns)]
 
-    def _picture_winner(self, planner: SearchPlanner) -> None:
-        for best in rank(planner.study.results())[:1]:
-            course = planner.course_of(best.params)
-            if content := StateStore(self.folder).read(course.keys[best.tasks - 1]):
-                write_gallery(self.folder, course.stream, State.from_bytes(content, str(self.folder)).memory.rows)
+    def _picture_winner(self, planner: SearchPlanner, best: TrialResult) -> None:
+        course = planner.course_of(best.params)
+        if content := StateStore(self.folder).read(course.keys[best.tasks - 1]):
+            write_gallery(self.folder, course.stream, State.from_bytes(content, str(self.folder)).memory.rows)
 
-    def _test_winner(self, session: Session, study: Study) -> None:
-        result = read_study(self.folder)
-        if result.best is not None:
-            course = self.courses.for_test(self.winner(result))
-            run = Run.inside(self.folder / f"winner-{result.best.number}", course)
-            tested = run.carry_out(session, f"trial {result.best.number} on all data")
-            study.set_note("test", {"trial": result.best.number, **asdict(tested)})
-            study.journal.commit()
+    def _test_winner(self, session: Session, study: Study, best: TrialResult) -> None:
+        run = Run.inside(self.folder / f"winner-{best.number}", self.courses.for_test(self.recipe_of(best)))
+        tested = run.carry_out(session, f"trial {best.number} on all data")
+        study.set_note("test", {"trial": best.number, **asdict(tested)})
+        study.journal.commit()

@@ -3,8 +3,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from distcl.cli import options as shared
-from distcl.cli.output import busy, show_json
-from distcl.cli.result_view import show_run
+from distcl.cli.output import busy
 from distcl.errors import DistclError, InputError
 
 
@@ -31,17 +30,10 @@ def extend(
         raise InputError(f"--max-drop must be from 0 to 100, not {max_drop}.")
 
     from distcl.api.extending import Extension
-    from distcl.api.session import Session
-    from distcl.cli.live_view import LiveView
-    from distcl.cli.plan_view import describe_plan, resolved, show_dry_run
+    from distcl.cli.single_run import run_and_show
 
     with busy("Checking the settings and the data"):
         extension = Extension.plan_from(run, request)
-    plan = describe_plan(request, [extension.course], extension.folder, jobs=1, single_job=True)
-    if dry_run:
-        return show_dry_run(request, plan, extension.loads(), resolved(extension.course), as_json)
-    with LiveView(bool(address)) as view, Session(request.compute, view) as session:
-        result = extension.carry_out(session)
-    (show_json if as_json else show_run)(result)
-    if max_drop is not None and (drop := result.old_class_drop or 0) > max_drop:
+    result = run_and_show(extension, request, dry_run, as_json)
+    if result and max_drop is not None and (drop := result.old_class_drop or 0) > max_drop:
         raise DistclError(f"The old classes fell by {drop:.2f} points, more than --max-drop {max_drop:g}.")

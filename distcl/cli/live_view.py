@@ -13,7 +13,7 @@ from rich.text import Text
 from distcl.cli.output import err, say
 from distcl.report.escaping import printable
 from distcl.report.wording import duration
-from distcl.search.planner import OBJECTIVES, SearchPlanner, describe
+from distcl.search.planner import SearchPlanner, describe
 from distcl.training.dispatch import Planner, Work
 from distcl.training.events import Started
 from distcl.training.metrics import final_accuracy
@@ -90,7 +90,7 @@ class LiveView:
         if isinstance(planner, SearchPlanner):
             parts.append(f"{sum(not trial.open for trial in planner.trials)}/{planner.budget} trials")
             complete = [trial.work for trial in planner.trials if trial.work.done]
-            scores = {work.name: OBJECTIVES[planner.options.objective](work.scores.matrix) for work in complete}
+            scores = {work.name: planner.score(work) for work in complete}
             if scores:
                 parts.append(f"best so far {max(scores.values()):.2f} ({max(scores, key=scores.__getitem__)})")
         if self._task_seconds and (left := planner.planned_trainings()):

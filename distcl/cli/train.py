@@ -1,6 +1,5 @@
 from distcl.cli import options as shared
-from distcl.cli.output import busy, show_json
-from distcl.cli.result_view import show_run
+from distcl.cli.output import busy
 
 
 def train(
@@ -22,16 +21,9 @@ def train(
     """Train one model on all training images, and report on the test set."""
     request = shared.request_from(locals())
 
-    from distcl.api.session import Session
     from distcl.api.training import Run
-    from distcl.cli.live_view import LiveView
-    from distcl.cli.plan_view import describe_plan, resolved, show_dry_run
+    from distcl.cli.single_run import run_and_show
 
     with busy("Checking the settings and the data"):
         run = Run.plan(request)
-    plan = describe_plan(request, [run.course], run.folder, jobs=1, single_job=True)
-    if dry_run:
-        return show_dry_run(request, plan, run.loads(), resolved(run.course), as_json)
-    with LiveView(bool(address)) as view, Session(request.compute, view) as session:
-        result = run.carry_out(session)
-    (show_json if as_json else show_run)(result)
+    run_and_show(run, request, dry_run, as_json)

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from distcl.report.trials import searched_keys, short_value
+from distcl.config.abbreviation import short_value
+from distcl.report.trials import searched_keys
 from distcl.search.results import StudyResult
 
 MOST_GROUPS = 8

@@ -13,9 +13,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from distcl.config.abbreviation import short_key
 from distcl.report.effects import Effect
 from distcl.report.escaping import printable
-from distcl.report.trials import short_key
 from distcl.training.metrics import Matrix
 
 ACCENT, FAINT = "#1f6fb2", "#b9c2cc"

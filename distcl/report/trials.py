@@ -2,20 +2,13 @@
 
 from collections import Counter
 
+from distcl.config.abbreviation import short_key, short_value
 from distcl.report.escaping import to_csv
 from distcl.search.results import StudyResult, TrialResult
 
 
 def searched_keys(study: StudyResult) -> list[str]:
     return list(dict.fromkeys(key for trial in study.trials for key in trial.params))
-
-
-def short_key(key: str) -> str:
-    return key.removeprefix("method.")
-
-
-def short_value(value: object) -> str:
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
 def leaderboard(study: StudyResult, trials: list[TrialResult], base: dict[str, object]) -> list[list[str]]:

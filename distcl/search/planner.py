@@ -7,6 +7,7 @@ from typing import Any
 
 from optuna.trial import FrozenTrial, TrialState
 
+from distcl.config.abbreviation import short_key, short_value
 from distcl.errors import InputError
 from distcl.hashing import digest
 from distcl.methods.recipe import Recipe, as_layer
@@ -18,7 +19,7 @@ from distcl.search.space import Point, Space
 from distcl.search.study import Study
 from distcl.storage import Folder
 from distcl.training.course import Course, Courses
-from distcl.training.dispatch import Planner, Work
+from distcl.training.dispatch import Planner, Work, trainings_left
 from distcl.training.events import Failure
 from distcl.training.metrics import Matrix, Scores, average_accuracy, final_accuracy
 
@@ -33,8 +34,7 @@ def objective_curve(matrix: Matrix, objective: Objective) -> list[float]:
 
 
 def describe(point: Point) -> str:
-    shown = {key: f"{value:.4g}" if isinstance(value, float) else value for key, value in point.items()}
-    return " ".join(f"{key.removeprefix('method.')}={value}" for key, value in shown.items())
+    return " ".join(f"{short_key(key)}={short_value(value)}" for key, value in point.items())
 
 
 @dataclass(eq=False)
@@ -108,7 +108,7 @@ class SearchPlanner(Planner):
         works = [trial.work for trial in self._known.values()]
         courses = (work.course for work in works)
         shareable = {each.keys[0] for each in courses if each.recipe.method.idle_settings(each.recipe.settings, 1)}
-        ranked = sorted((work for work in works if work.done), key=self._score, reverse=True)
+        ranked = sorted((work for work in works if work.done), key=self.score, reverse=True)
         return shareable.union(
             list(dict.fromkeys(w.course.keys[w.tasks - 1] for w in ranked))[: self.options.confirm or 1]
         )
@@ -117,8 +117,7 @@ class SearchPlanner(Planner):
         if self.options.prune:
             known = sum(cohort.trainings_left() for cohort in self._cohorts)
         else:
-            works = [trial.work for trial in self.trials if trial.work.failure is None]
-            known = len({key for work in works for key in work.course.keys[work.scores.tasks : work.tasks]})
+            known = trainings_left(trial.work for trial in self.trials)
         share = self.options.prune_budget if self.options.prune else 1
         unproposed = max(0, self.budget - len(self.trials)) * self.trials[0].work.tasks * share
         reruns = [work for works in self._confirming.values() for work in works if work.failure is None]
@@ -233,7 +232,7 @@ class SearchPlanner(Planner):
         reruns = {result: self._confirming[result] for result in (each.number for each in top)}
         if all(work.done or work.failure for works in reruns.values() for work in works):
             scores = {
-                str(number): [self._score(work) for work in [by_number[number].work, *works]]
+                str(number): [self.score(work) for work in [by_number[number].work, *works]]
                 for number, works in reruns.items()
                 if all(work.done for work in works)
             }
@@ -250,5 +249,5 @@ class SearchPlanner(Planner):
             work.until = work.tasks
         return works
 
-    def _score(self, work: Work) -> float:
+    def score(self, work: Work) -> float:
         return OBJECTIVES[self.options.objective](work.scores.matrix)

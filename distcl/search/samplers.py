@@ -17,7 +17,8 @@ DRAWS_PER_POINT = 50
 
 def trial_budget(space: Space, options: SearchOptions) -> int:
     if options.sampler == "grid":
-        return min(len(space.grid()), options.trials or len(space.grid()))
+        points = len(space.grid())
+        return min(points, options.trials or points)
     # Given only a time budget, a sampler goes on until that is spent.
     return int(min(space.size, options.trials or (1000 if options.minutes else DEFAULT_SAMPLED_TRIALS)))
 

@@ -18,7 +18,6 @@ STUDY_NAME = "distcl"
 class Study:
     def __init__(self, folder: Folder) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self.folder = folder
         with explaining_damage(folder):
             self.journal = Journal(folder)
             self.storage = JournalStorage(self.journal)

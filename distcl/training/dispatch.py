@@ -5,7 +5,7 @@ All of this happens in the driver. Workers need no locks, and never hold a GPU w
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from distcl.errors import InputError, StorageError
@@ -53,6 +53,12 @@ class Work:
         return waiting and self.scores.tasks < self.until and time.time() <= self.start_by
 
 
+def trainings_left(works: Iterable[Work]) -> int:
+    """A state that several of them pass through counts once."""
+    open_works = (work for work in works if work.failure is None)
+    return len({key for work in open_works for key in work.course.keys[work.scores.tasks : work.tasks]})
+
+
 class Planner:
     """The work to do. A search overrides the hooks to change it as results arrive."""
 
@@ -72,8 +78,7 @@ class Planner:
 
     def planned_trainings(self) -> int:
         """Task trainings still to come."""
-        open_works = (work for work in self.works if work.failure is None)
-        return len({key for work in open_works for key in work.course.keys[work.scores.tasks : work.tasks]})
+        return trainings_left(self.works)
 
 
 class _Shelf:
@@ -101,7 +106,7 @@ class Dispatcher:
         """The work that could start now, if any."""
         while True:
             blocked = False
-            claimed = {key for work in self.running.values() for key in self._ahead(work)}
+            claimed = self._claimed()
             for work in self.planner.works:
                 if work.wanted:
                     if claimed.isdisjoint(self._ahead(work)[:1]):
@@ -113,7 +118,7 @@ class Dispatcher:
 
     def startable(self) -> int:
         """How many more jobs could run side by side now."""
-        claimed = {key for work in self.running.values() for key in self._ahead(work)}
+        claimed = self._claimed()
         return len({key for work in self.planner.works if work.wanted for key in self._ahead(work)[:1]} - claimed) or 1
 
     def start(self, work: Work) -> Job:
@@ -172,6 +177,9 @@ class Dispatcher:
         """The states that its job has yet to train."""
         keys = work.job.keys if work.job else work.course.keys[: work.until]
         return keys[self._shelf(work).depth(keys) :]
+
+    def _claimed(self) -> set[str]:
+        return {key for work in self.running.values() for key in self._ahead(work)}
 
     def _settle(self) -> None:
         self._catch_up()

@@ -77,18 +77,18 @@ def wait_for(trainings: int, driver: subprocess.Popen[str], out: Path) -> None:
         time.sleep(0.02)
 
 
-def check_search(search: str, kills: int, chance: random.Random, folder: Path) -> None:
+def check_search(search: str, kills: int, rng: random.Random, folder: Path) -> None:
     expected = outcome(launch(search, folder / "unbroken"), folder / "unbroken")
     out, total = folder / "broken", int(str(expected["tasks_trained"]))
     driver = launch(search, out)
     victims = ["worker", "driver"] * kills
-    moments = sorted(chance.sample(range(0, total - 5, 2), kills))
-    for moment, victim in zip(moments, chance.sample(victims[:kills], kills), strict=True):
+    moments = sorted(rng.sample(range(0, total - 5, 2), kills))
+    for moment, victim in zip(moments, rng.sample(victims[:kills], kills), strict=True):
         wait_for(moment, driver, out)
-        time.sleep(chance.uniform(0, 0.3))
+        time.sleep(rng.uniform(0, 0.3))
         if victim == "worker":
             wait_for(moment, driver, out)
-            worker = chance.choice(workers())
+            worker = rng.choice(workers())
             worker.send_signal(signal.SIGKILL)
             psutil.wait_procs([worker], timeout=10)
         else:
@@ -107,11 +107,11 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     ctypes.CDLL(None).prctl(36, 1)  # PR_SET_CHILD_SUBREAPER: a killed driver's processes become ours to see
-    chance = random.Random(arguments.seed)
+    rng = random.Random(arguments.seed)
     for index, search in enumerate(SEARCHES[: arguments.searches]):
         print(search, flush=True)
         with tempfile.TemporaryDirectory() as folder:
-            check_search(search, len(range(index, arguments.kills, arguments.searches)), chance, Path(folder))
+            check_search(search, len(range(index, arguments.kills, arguments.searches)), rng, Path(folder))
     print(f"{arguments.kills} kills: every search ended with its unbroken scores, and left no process.")
 
 

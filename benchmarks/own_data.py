@@ -15,7 +15,7 @@ import numpy as np
 
 from distcl.data.sources import load_split
 from distcl.data.split import Split
-from distcl.methods.recipe import as_layer, resolve
+from distcl.methods.resolved_config import as_layer, resolve
 
 METHODS = {
     "lvt": ["--method", "lvt"],

@@ -8,28 +8,30 @@ import resource
 import sys
 from dataclasses import replace
 
-from distcl.methods.recipe import as_layer, resolve
-from distcl.training.allocator import keep_freed_memory
-from distcl.training.collectives import Group, local_device
-from distcl.training.course import Courses
+from distcl.distributed.collectives import Group, local_device
+from distcl.kernels.allocator import keep_freed_memory
+from distcl.methods.resolved_config import as_layer, resolve
+from distcl.store.state import State
+from distcl.training.dry_run import dry_run_task
 from distcl.training.evaluation import evaluate
+from distcl.training.experiment import Experiments
 from distcl.training.learn import Hooks, fit
-from distcl.training.rehearsal import rehearsed_task
-from distcl.training.state import State
 
 
 def main(data: str | None) -> None:
     keep_freed_memory()
-    course = Courses().for_test(resolve({}, as_layer({"dataset": "cifar100", "data": data}, "benchmark"), "paper"))
+    experiment = Experiments().for_test(
+        resolve({}, as_layer({"dataset": "cifar100", "data": data}, "benchmark"), "paper")
+    )
     group, hooks = Group(local_device()), Hooks(lambda progress: print(progress, flush=True))
     for number, steps in ((1, 100), (10, 10)):
-        task = rehearsed_task(course, number, group)
+        task = dry_run_task(experiment, number, group)
         phase = task.method.main_phase(task)
         fit(task, replace(phase, steps=steps, draws=itertools.islice(phase.draws, steps)), hooks)
     # These go through their images in batches, so a part of them reaches the same peak.
     task.rows = task.rows[::16]
     task.method.consolidate(task)
-    evaluate(task.method, course.stream, 1, group)
+    evaluate(task.method, experiment.stream, 1, group)
     State(task.method.state_dict(), task.memory).to_bytes()
     print(f"Peak host memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GiB")
 

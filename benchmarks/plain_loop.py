@@ -15,30 +15,30 @@ from timm.data.auto_augment import rand_augment_transform
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
-from distcl.methods.recipe import Recipe
+from distcl.distributed.collectives import Group, local_device
+from distcl.methods.resolved_config import ResolvedConfig
 from distcl.methods.task import Batch
-from distcl.training.collectives import Group, local_device
-from distcl.training.course import Course, Courses
-from distcl.training.rehearsal import rehearsed_task
+from distcl.training.dry_run import dry_run_task
+from distcl.training.experiment import Experiment, Experiments
 
 
 class Pictures(Dataset):
-    def __init__(self, course: Course) -> None:
-        augment, images = course.recipe.settings.augment, course.recipe.settings.images
+    def __init__(self, experiment: Experiment) -> None:
+        augment, images = experiment.config.settings.augment, experiment.config.settings.images
         steps = [transforms.RandomCrop(images.size, augment.padding), transforms.RandomHorizontalFlip()]
         steps += [rand_augment_transform("rand-m9-mstd0.5-inc1", {})] if augment.randaugment else []
         steps += [transforms.ToTensor()]
         steps += [transforms.RandomErasing(1, (0.25, 0.25), (1, 1))] if augment.cutout else []
         self.transform = transforms.Compose([*steps, transforms.Normalize(images.mean, images.std)])
-        self.stream = course.stream
+        self.stream = experiment.stream
 
     def __getitem__(self, row: int) -> tuple[torch.Tensor, int]:
         return self.transform(self.stream.train.images.open(row)), self.stream.train_labels[row]
 
 
 def main(values: str, seconds: float) -> None:
-    course, device = Courses().for_test(Recipe(json.loads(values))), local_device()
-    task = rehearsed_task(course, 2, Group(device))
+    experiment, device = Experiments().for_test(ResolvedConfig(json.loads(values))), local_device()
+    task = dry_run_task(experiment, 2, Group(device))
     method, train = task.method.train(), task.settings.train
     for network in filter(None, (method, task.teacher)):
         network.to(memory_format=torch.contiguous_format)
@@ -47,7 +47,7 @@ def main(values: str, seconds: float) -> None:
         part.requires_grad_(False)
     draws = list(itertools.islice(phase.draws, 5000))
     workers = min(8, os.cpu_count() or 0) if device.type == "cuda" else 0
-    loader = DataLoader(Pictures(course), batch_sampler=[draw.rows for draw in draws], num_workers=workers)
+    loader = DataLoader(Pictures(experiment), batch_sampler=[draw.rows for draw in draws], num_workers=workers)
     optimizer = (torch.optim.AdamW if train.optimizer == "adamw" else torch.optim.SGD)(method.parameters(), phase.lr(0))
     ends, warm_up = [], 10 if device.type == "cuda" else 1
     for draw, (images, labels) in zip(draws, loader, strict=True):

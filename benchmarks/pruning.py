@@ -9,14 +9,14 @@ from collections.abc import Callable
 from functools import partial
 from statistics import fmean
 
-from distcl.methods.recipe import Recipe, as_layer
+from distcl.methods.resolved_config import ResolvedConfig, as_layer
+from distcl.metrics import Matrix, final_accuracy
 from distcl.search.halving import Rung, plan_rungs, projected_objective, targets
 from distcl.search.results import read_study
 from distcl.search.space import load_space
-from distcl.storage import Folder
-from distcl.training.course import Courses
-from distcl.training.metrics import Matrix, final_accuracy
-from distcl.training.output import read_manifest
+from distcl.store.folder import Folder
+from distcl.store.manifest import read_manifest
+from distcl.training.experiment import Experiments
 
 SHARES = (0.2, 0.25, 0.35, 0.5)
 RANDOM_SEARCHES = 2000
@@ -35,10 +35,10 @@ def replay(
         reached = allowed
 
 
-def random_search(chains: list[list[str]], finals: list[float], budget: int, chance: random.Random) -> float:
+def random_search(chains: list[list[str]], finals: list[float], budget: int, rng: random.Random) -> float:
     """The best of as many whole trials as the budget buys, with the same sharing."""
     trained, best = set(), 0.0
-    for index in chance.sample(range(len(chains)), len(chains)):
+    for index in rng.sample(range(len(chains)), len(chains)):
         trained |= set(chains[index])
         if len(trained) > budget:
             break
@@ -51,11 +51,11 @@ def main() -> None:
     parser.add_argument("study")
     parser.add_argument("--space", help="the grid to replay, if the study holds several")
     arguments = parser.parse_args()
-    folder, courses = Folder(arguments.study), Courses()
-    base = Recipe(read_manifest(folder, "study")["settings"])
+    folder, experiments = Folder(arguments.study), Experiments()
+    base = ResolvedConfig(read_manifest(folder, "study")["settings"])
 
     def chain_of(point: dict[str, object]) -> list[str]:
-        return courses.for_search(base.changed(as_layer(point, "study"))).keys
+        return experiments.for_search(base.changed(as_layer(point, "study"))).keys
 
     curves = {chain_of(trial.params)[-1]: trial.matrix for trial in read_study(folder).ranking()}
     points = load_space(arguments.space, base, {}).grid()
@@ -70,9 +70,9 @@ def main() -> None:
             reached, cost = replay(chains, matrices, rungs, merit)
             regrets.append(max(finals) - max(final for final, end in zip(finals, reached, strict=True) if end == tasks))
             costs.append(cost)
-        chance = random.Random(0)
+        rng = random.Random(0)
         regrets.append(
-            max(finals) - fmean(random_search(chains, finals, costs[0], chance) for _ in range(RANDOM_SEARCHES))
+            max(finals) - fmean(random_search(chains, finals, costs[0], rng) for _ in range(RANDOM_SEARCHES))
         )
         print(
             f"| {share} | {costs[0]} of {len(points) * tasks} | " + " | ".join(f"{each:.1f}" for each in regrets) + " |"

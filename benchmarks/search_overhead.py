@@ -16,10 +16,10 @@ from distcl.api.request import Request
 from distcl.api.session import Session
 from distcl.api.tuning import Search
 from distcl.cluster.compute import Compute
+from distcl.scheduling.planner import Planner
 from distcl.search.options import SearchOptions
-from distcl.storage import Folder
-from distcl.training.dispatch import Planner
-from distcl.training.state_store import StateStore
+from distcl.store.folder import Folder
+from distcl.store.state_store import StateStore
 
 
 def start_times(workers: int, out: Path) -> tuple[float, float]:
@@ -28,14 +28,14 @@ def start_times(workers: int, out: Path) -> tuple[float, float]:
     search, starts, ends = Search.plan(request, None, SearchOptions(trials=6)), {}, {}
 
     def watch(planner: Planner) -> None:
-        for work in planner.works:
-            for moments, happened in ((starts, work.started), (ends, work.done)):
+        for run in planner.runs:
+            for moments, happened in ((starts, run.started), (ends, run.done)):
                 if happened:
-                    moments.setdefault(work, time.perf_counter())
+                    moments.setdefault(run, time.perf_counter())
 
     launched = time.perf_counter()
     with Session(request.compute, watch) as session:
-        search.carry_out(session)
+        search.run(session)
     first, *later = sorted(starts.values())
     gaps = [start - max(before) for start in later if (before := [end for end in ends.values() if end < start])]
     return first - launched, median(gaps)

@@ -20,14 +20,14 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from distcl.config.yaml_file import Entry, parse_assignments
-from distcl.methods.recipe import Recipe, as_layer, resolve
-from distcl.training.allocator import keep_freed_memory
-from distcl.training.collectives import Group, local_device
-from distcl.training.course import Course, Courses
+from distcl.distributed.collectives import Group, local_device
+from distcl.kernels.allocator import keep_freed_memory
+from distcl.methods.resolved_config import ResolvedConfig, as_layer, resolve
+from distcl.training.dry_run import dry_run_task
 from distcl.training.estimate import step_seconds
+from distcl.training.experiment import Experiment, Experiments
 from distcl.training.feed import feed
 from distcl.training.forward import uses_bf16
-from distcl.training.rehearsal import rehearsed_task
 from distcl.training.step import Stepper
 from search_overhead import search_overhead
 
@@ -53,12 +53,12 @@ def convolution_backward_flops(gradient: torch.Size, images: torch.Size, weight:
     return 2 * math.prod(gradient) * math.prod(weight[1:]) * sum(rest[-1][:2])
 
 
-def counted_step(course: Course) -> tuple[int, int]:
+def counted_step(experiment: Experiment) -> tuple[int, int]:
     """The images in a step of task 2, and its FLOPs by direct convolution."""
-    plain = course.recipe.changed(
+    plain = experiment.config.changed(
         as_layer({"train.cpu_kernels": 0, "train.compile": 0, "train.cuda_graphs": 0}, "count")
     )
-    task = rehearsed_task(Course(plain, course.stream), 2, GROUP)
+    task = dry_run_task(Experiment(plain, experiment.stream), 2, GROUP)
     phase = task.method.main_phase(task)
     inputs = next(feed(phase.draws, 0, task.generator, task.stream, task.settings, GROUP))
     counts = {torch.ops.aten.convolution_backward: convolution_backward_flops}
@@ -67,8 +67,8 @@ def counted_step(course: Course) -> tuple[int, int]:
     return len(inputs.labels), counter.get_total_flops()
 
 
-def feed_seconds(course: Course, steps: int = 64) -> float:
-    task = rehearsed_task(course, 2, GROUP)
+def feed_seconds(experiment: Experiment, steps: int = 64) -> float:
+    task = dry_run_task(experiment, 2, GROUP)
     batches = feed(
         itertools.cycle(task.method.main_phase(task).draws), 0, task.generator, task.stream, task.settings, GROUP
     )
@@ -79,18 +79,18 @@ def feed_seconds(course: Course, steps: int = 64) -> float:
     return (time.perf_counter() - started) / steps
 
 
-def rival_seconds(course: Course, images: int, seconds: float, avalanche: str | None) -> float | None:
+def rival_seconds(experiment: Experiment, images: int, seconds: float, avalanche: str | None) -> float | None:
     """In a process of its own, which shares none of distcl's tuning."""
-    settings = course.recipe.settings
+    settings = experiment.config.settings
     if settings.method.name in ("lvt", "dkt"):
-        command = [sys.executable, HERE / "plain_loop.py", json.dumps(course.recipe.values), str(seconds)]
+        command = [sys.executable, HERE / "plain_loop.py", json.dumps(experiment.config.values), str(seconds)]
         return float(subprocess.check_output(command).split()[-1])
     if avalanche is None:
         return None
-    rows = np.concatenate([course.stream.tasks[0].train_rows[::20], course.stream.tasks[1].train_rows])
-    pixels = course.stream.train.images.read(rows, torch.device("cpu")).numpy()
+    rows = np.concatenate([experiment.stream.tasks[0].train_rows[::20], experiment.stream.tasks[1].train_rows])
+    pixels = experiment.stream.train.images.read(rows, torch.device("cpu")).numpy()
     with tempfile.NamedTemporaryFile(suffix=".npz") as file:
-        np.savez(file, pixels=pixels, labels=course.stream.train_labels[rows])
+        np.savez(file, pixels=pixels, labels=experiment.stream.train_labels[rows])
         file.flush()
         new = settings.train.batch_size
         options = [settings.method.name, file.name, settings.model.width, new, images - new, seconds]
@@ -98,14 +98,14 @@ def rival_seconds(course: Course, images: int, seconds: float, avalanche: str | 
     return float(output.split()[-1])
 
 
-def one_round(course: Course, images: int, arguments: argparse.Namespace) -> tuple[float, float | None]:
+def one_round(experiment: Experiment, images: int, arguments: argparse.Namespace) -> tuple[float, float | None]:
     """Both sides, one straight after the other, since a shared machine's speed drifts."""
-    task = rehearsed_task(course, 2, GROUP)
+    task = dry_run_task(experiment, 2, GROUP)
     ours = step_seconds(task, task.method.main_phase(task), arguments.seconds, least_steps=4)
-    return ours, rival_seconds(course, images, arguments.seconds, arguments.avalanche)
+    return ours, rival_seconds(experiment, images, arguments.seconds, arguments.avalanche)
 
 
-def recipe_for(method: str, arguments: argparse.Namespace) -> Recipe:
+def config_for(method: str, arguments: argparse.Namespace) -> ResolvedConfig:
     layer = as_layer({"dataset": "cifar100", "data": arguments.data, "method.name": method}, "benchmark")
     if method == "dkt" and GROUP.device.type == "cpu":
         layer["train.batch_size"] = Entry(CPU_DKT_BATCH, "benchmark")
@@ -121,23 +121,24 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     parser.add_argument("--no-search", action="store_true", help="leave out the search's overhead")
-    arguments, courses = parser.parse_args(), Courses()
+    arguments, experiments = parser.parse_args(), Experiments()
     keep_freed_memory()
     torch.backends.cudnn.benchmark = True
     print(f"torch {torch.__version__}, {GROUP.device}, {torch.get_num_threads()} threads")
     print("| Method | Images a step | distcl, images/s | Rival | Ratio | Floor, images/s | Augmentation |")
     for method in filter(None, arguments.methods.split(",")):
-        course = courses.for_test(recipe_for(method, arguments))
-        images, flops = counted_step(course)
-        rate = matrix_rate(torch.bfloat16 if uses_bf16(course.recipe.settings, GROUP.device) else torch.float32)
-        rounds = [one_round(course, images, arguments) for _ in range(arguments.rounds)]
+        experiment = experiments.for_test(config_for(method, arguments))
+        images, flops = counted_step(experiment)
+        rate = matrix_rate(torch.bfloat16 if uses_bf16(experiment.config.settings, GROUP.device) else torch.float32)
+        rounds = [one_round(experiment, images, arguments) for _ in range(arguments.rounds)]
         ours, rival = median(own for own, _ in rounds), "not run | "
         if ratios := sorted(other / own for own, other in rounds if other):
             spread = f"{median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
             rival = f"{images / median(other for _, other in rounds):.1f} | {spread}"
         floor = f"{images * rate / flops:.1f} at {rate / 1e9:.0f} GFLOP/s"
+        augmentation = feed_seconds(experiment) / ours
         print(
-            f"| {method} | {images} | {images / ours:.1f} | {rival} | {floor} | {feed_seconds(course) / ours:.1%} |",
+            f"| {method} | {images} | {images / ours:.1f} | {rival} | {floor} | {augmentation:.1%} |",
             flush=True,
         )
     if not arguments.no_search:

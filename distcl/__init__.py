@@ -1,7 +1,7 @@
 """Tune and train continual-learning image classifiers. The names in `__all__` are the public interface."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from distcl.api.functions import train, tune
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from distcl.methods.base import Method
     from distcl.methods.task import Batch, Task
     from distcl.search.results import StudyResult, TrialResult
-    from distcl.training.result import RunResult
+    from distcl.store.result import RunResult
 
 __version__ = "0.1.0"
 __all__ = [
@@ -32,7 +32,7 @@ __all__ = [
 ]
 
 # Imported on first use, because torch takes seconds and `distcl --help` must not.
-_HOMES = {
+_MODULES = {
     "Batch": "methods.task",
     "Classifier": "api.predicting",
     "DistclError": "errors",
@@ -40,7 +40,7 @@ _HOMES = {
     "Method": "methods.base",
     "MethodSettings": "config.settings",
     "Prediction": "api.predicting",
-    "RunResult": "training.result",
+    "RunResult": "store.result",
     "StudyResult": "search.results",
     "Task": "methods.task",
     "TrialResult": "search.results",
@@ -50,7 +50,7 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
         raise AttributeError(f"module 'distcl' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"distcl.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"distcl.{_MODULES[name]}"), name)

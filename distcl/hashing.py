@@ -1,4 +1,4 @@
-"""Names and random numbers that depend on their inputs alone."""
+"""Hashes and random generators that depend only on their inputs."""
 
 import hashlib
 import json
@@ -7,7 +7,7 @@ import numpy as np
 
 
 def digest(*parts: object) -> str:
-    """A stable name for JSON-compatible values."""
+    """A hash of JSON-compatible values that is the same in every process and release."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
@@ -20,5 +20,8 @@ def derive_seed(*parts: int | str) -> int:
 
 
 def generator(*parts: int | str) -> np.random.Generator:
-    """A generator for one (seed, task, step, purpose). None runs on, so any step can be replayed."""
+    """A new generator for one (seed, task, step, purpose).
+
+    No generator is carried from one step to the next, so training can resume at any step.
+    """
     return np.random.default_rng(derive_seed(*parts))

@@ -18,13 +18,13 @@ from distcl.api.request import Request
 from distcl.api.session import Session
 from distcl.api.tuning import Search
 from distcl.cli.app import main
-from distcl.methods.recipe import as_layer, resolve
+from distcl.distributed.collectives import Group
+from distcl.methods.resolved_config import as_layer, resolve
+from distcl.scheduling.executor import InProcessExecutor
 from distcl.search.options import SearchOptions
-from distcl.training.collectives import Group
-from distcl.training.course import Courses
-from distcl.training.dispatch import Dispatcher, run_here
+from distcl.store.state import State
+from distcl.training.experiment import Experiments
 from distcl.training.learn import Hooks, learn
-from distcl.training.state import State
 
 ROOT = Path(__file__).parent.parent
 EXAMPLE_METHOD = str(ROOT / "examples/smoothed_replay.py")
@@ -44,7 +44,7 @@ needs_isolation = needs(os.environ.get("DISTCL_ISOLATED"), "root on Linux, to ru
 uses_ray = pytest.mark.xdist_group("ray")  # one Ray at a time, while the other test process takes the rest
 
 
-def recipe(method="lvt", dataset="digits", preset="smoke", **values):
+def resolved(method="lvt", dataset="digits", preset="smoke", **values):
     """`train__lr=1` stands for `train.lr`."""
     given = {"dataset": str(dataset), "method.name": method} | dotted(values)
     return resolve({}, as_layer(given, "test"), preset)
@@ -55,18 +55,18 @@ def dotted(values):
 
 
 @cache
-def courses():
-    return Courses()
+def experiments():
+    return Experiments()
 
 
-def course(*args, **values):
-    return courses().for_test(recipe(*args, **values))
+def experiment(*args, **values):
+    return experiments().for_test(resolved(*args, **values))
 
 
-def learn_tasks(course, tasks=None, group=CPU, state=None):
+def learn_tasks(experiment, tasks=None, group=CPU, state=None):
     state = state or State()
-    for _ in range(state.scores.tasks, tasks or len(course.keys)):
-        state = learn(state, course.recipe, course.stream, group, Hooks())
+    for _ in range(state.scores.tasks, tasks or len(experiment.keys)):
+        state = learn(state, experiment.config, experiment.stream, group, Hooks())
     return state
 
 
@@ -79,17 +79,15 @@ def same_state(first, second):
     )
 
 
-class InProcess(Session):
+def in_process(compute, watch=None):
     """Runs a search's jobs without Ray, for tests of what is decided and not of where it runs."""
-
-    def carry_out(self, planner, single_job=False):
-        run_here(Dispatcher(planner, lambda: self.watch(planner)), use_gpu=False)
+    return Session(compute, watch, InProcessExecutor(use_gpu=False))
 
 
 def search(space, out="study", method="lvt", settings=None, test_winner=False, watch=None, **options):
     request = Request("digits", method, "smoke", assignments=as_layer(settings or {}, "test"), out=out)
     plan = Search.plan(request, space, SearchOptions(**options))
-    return plan.carry_out(InProcess(request.compute, watch), test_winner)
+    return plan.run(in_process(request.compute, watch), test_winner)
 
 
 class Outcome(NamedTuple):
@@ -121,21 +119,21 @@ def run(*arguments, prefix=(), timeout=300, **options):
 
 def write_class_folders(root, counts, size=20, suffix="png", seed=0):
     """Each class is noise around a colour of its own. `counts` maps its name to its number of images."""
-    chance = np.random.default_rng(seed)
+    rng = np.random.default_rng(seed)
     for name, count in counts.items():
         colour = 30 + 98 * np.array(np.unravel_index(int.from_bytes(name.encode()) % 27, (3, 3, 3)))
         (Path(root) / name).mkdir(parents=True, exist_ok=True)
         for index in range(count):
-            pixels = (colour + chance.integers(-30, 30, (size, size, 3))).astype(np.uint8)
+            pixels = (colour + rng.integers(-30, 30, (size, size, 3))).astype(np.uint8)
             Image.fromarray(pixels).save(Path(root) / name / f"{index}.{suffix}")
     return Path(root)
 
 
-def update_error(course, reference, group=CPU):
-    """How far the course's task 2 ends from the reference's, as a share of how far that task moves the backbone."""
+def update_error(experiment, reference, group=CPU):
+    """How far the experiment's task 2 ends from the reference's, as a share of how far that task moves the backbone."""
     start = learn_tasks(reference, 1, group)
     names = [name for name, tensor in start.weights.items() if name.startswith("backbone") and tensor.dim() > 1]
-    ends = (learn_tasks(each, 2, group, start) for each in (course, reference))
+    ends = (learn_tasks(each, 2, group, start) for each in (experiment, reference))
     before, actual, expected = (
         torch.cat([state.weights[name].flatten() for name in names]) for state in (start, *ends)
     )

@@ -13,14 +13,14 @@ import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 
 from distcl.data.stream import TaskData
+from distcl.distributed.collectives import Group
 from distcl.errors import DistclError
 from distcl.methods.registry import BUILT_IN
-from distcl.training.collectives import Group
+from distcl.store.state import State
 from distcl.training.evaluation import evaluate
 from distcl.training.feed import feed
 from distcl.training.learn import Hooks, begin_task, fit
-from distcl.training.state import State
-from helpers import EXAMPLE_METHOD, course, learn_tasks
+from helpers import EXAMPLE_METHOD, experiment, learn_tasks
 
 TIMEOUT_SECONDS = 4
 METHODS = [*BUILT_IN, EXAMPLE_METHOD]
@@ -36,13 +36,15 @@ class SmoothRelu(TorchFunctionMode):
 def five_steps(method, group):
     """Of task 2, from one worker's task 1. A batch of 13 divides evenly among neither 2 nor 3."""
     values = {"model__drop_path": 0} if method == "dkt" else {}
-    lesson = course(method, train__batch_size=13, train__epochs=2, augment__randaugment=9, augment__flip=True, **values)
-    first = learn_tasks(lesson, 1, group.alone())
-    task = begin_task(first, lesson.recipe, lesson.stream, group)
+    case = experiment(
+        method, train__batch_size=13, train__epochs=2, augment__randaugment=9, augment__flip=True, **values
+    )
+    first = learn_tasks(case, 1, group.alone())
+    task = begin_task(first, case.config, case.stream, group)
     before = {name: tensor.clone() for name, tensor in task.method.state_dict().items()}
     phase = task.method.main_phase(task)
     draws = [next(phase.draws) for _ in range(5)]
-    inputs = list(feed(iter(draws), 0, task.generator, lesson.stream, task.settings, group))
+    inputs = list(feed(iter(draws), 0, task.generator, case.stream, task.settings, group))
     with nullcontext() if method in ("lvt", "dkt") else SmoothRelu():
         fit(task, replace(phase, steps=5, draws=iter(draws)), Hooks())
     return {
@@ -54,21 +56,21 @@ def five_steps(method, group):
 
 
 def accuracy_on(count, group):
-    lesson = course("er")
-    method = learn_tasks(lesson, 1, group.alone()).restore(lesson.recipe)
-    task = lesson.stream.tasks[0]
-    stream = replace(lesson.stream, tasks=[TaskData(task.classes, task.train_rows, task.scored_rows[::10][:count])])
+    case = experiment("er")
+    method = learn_tasks(case, 1, group.alone()).restore(case.config)
+    task = case.stream.tasks[0]
+    stream = replace(case.stream, tasks=[TaskData(task.classes, task.train_rows, task.scored_rows[::10][:count])])
     return evaluate(method, stream, 1, group).class_il[0]
 
 
 def memory_after_two_tasks(method, group):
-    lesson = course(method, memory__size=20, augment__flip=True)
-    return learn_tasks(lesson, 2, group).memory.tensors()
+    case = experiment(method, memory__size=20, augment__flip=True)
+    return learn_tasks(case, 2, group).memory.tensors()
 
 
 def disagreement(group):
-    lesson = course()
-    task = begin_task(State(), lesson.recipe, lesson.stream, group)
+    case = experiment()
+    task = begin_task(State(), case.config, case.stream, group)
     task.memory.offered = group.rank
     try:
         task.check_memories_agree()

@@ -10,8 +10,8 @@ from distcl.config.settings import AugmentSettings, ImageSettings
 from distcl.data import randaugment as ours
 from distcl.data.augment import DRAWS, augment, crop_and_flip, cutout, normalise
 
-CHANCE = np.random.default_rng(0)
-PICTURE = Image.fromarray(CHANCE.integers(20, 230, (6, 6, 3), np.uint8)).resize((32, 32), Image.BICUBIC)
+RNG = np.random.default_rng(0)
+PICTURE = Image.fromarray(RNG.integers(20, 230, (6, 6, 3), np.uint8)).resize((32, 32), Image.BICUBIC)
 PIXELS = torch.tensor(np.asarray(PICTURE))[None]
 FILL = (129, 124, 112)
 
@@ -60,7 +60,7 @@ def test_each_operation_matches_timms(name, strength, monkeypatch):
 
 
 def test_each_image_follows_its_own_draws_whatever_the_batch():
-    settings, draws = AugmentSettings(randaugment=9, cutout=8), CHANCE.random((64, DRAWS))
+    settings, draws = AugmentSettings(randaugment=9, cutout=8), RNG.random((64, DRAWS))
     batch = PIXELS.expand(64, -1, -1, -1)
     together = augment(batch, draws, settings, ImageSettings())
     apart = [augment(batch[part], draws[part], settings, ImageSettings()) for part in (slice(21), slice(21, 64))]
@@ -69,5 +69,5 @@ def test_each_image_follows_its_own_draws_whatever_the_batch():
 
 
 def test_a_quarter_of_the_images_escape_both_operations():
-    result = ours.randaugment(PIXELS.expand(1000, -1, -1, -1), CHANCE.random((1000, 10)), 9, np.float32(FILL))
+    result = ours.randaugment(PIXELS.expand(1000, -1, -1, -1), RNG.random((1000, 10)), 9, np.float32(FILL))
     assert 0.22 < (result == PIXELS).flatten(1).all(1).float().mean() < 0.32

@@ -119,7 +119,7 @@ def test_a_search_scales_up_from_no_workers_and_back_down(cluster):
     assert nodes() == 1
     assert sorted(placements(cluster, 4, "--gpus-per-worker", 0.5).values()) == [2, 2]  # two trials to a GPU
     wait_until(lambda: nodes() == 1, "the workers to go")
-    assert sorted(placements(cluster, 2, "--workers", 2).values()) == [1, 1]  # one crew, a GPU to each rank
+    assert sorted(placements(cluster, 2, "--workers", 2).values()) == [1, 1]  # one group, a GPU to each rank
     wait_until(lambda: nodes() == 1, "the workers to go")
     refused = run("tune", "digits", "--preset", "smoke", "--address", "auto", "--workers", 3, env=cluster)
     assert refused.status == 2

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from distcl.cluster.launch.ray_jobs import RayJobs
 from distcl.errors import InputError
+from distcl.launch.ray_jobs import RayJobs
 from distcl.search.results import read_study
-from distcl.storage import Folder
-from distcl.training import driver_lock
-from distcl.training.state_store import StateStore
+from distcl.store import driver_lock
+from distcl.store.folder import Folder
+from distcl.store.state_store import StateStore
 from helpers import cli, needs_isolation, run, uses_ray
 from testbed import ENVIRONMENT, JOBS_URL, Testbed, wait_until
 

@@ -6,13 +6,13 @@ import pytest
 import torch
 
 from distcl.data.augment import DRAWS, augment
+from distcl.distributed.collectives import Group
 from distcl.hashing import generator
 from distcl.methods.registry import BUILT_IN
-from distcl.training.collectives import Group
+from distcl.training.dry_run import dry_run_task
 from distcl.training.feed import feed
-from distcl.training.rehearsal import rehearsed_task
 from distcl.training.step import Stepper
-from helpers import course, learn_tasks, run, update_error
+from helpers import experiment, learn_tasks, run, update_error
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 GPU = Group(torch.device("cuda", 0))
@@ -20,7 +20,7 @@ GPU = Group(torch.device("cuda", 0))
 
 def exact(method, **values):
     values |= {"model__drop_path": 0} if method == "dkt" else {}
-    return course(method, train__precision="fp32", train__epochs=3, train__lr=1e-3, **values)
+    return experiment(method, train__precision="fp32", train__epochs=3, train__lr=1e-3, **values)
 
 
 @pytest.fixture(autouse=True)
@@ -30,21 +30,21 @@ def without_tf32(monkeypatch):
 
 @pytest.mark.parametrize("method", BUILT_IN)
 def test_it_learns_in_bf16(method):
-    scores = learn_tasks(course(method, "digits", "small", scenario__classes=4, train__epochs=6), group=GPU).scores
+    scores = learn_tasks(experiment(method, "digits", "small", scenario__classes=4, train__epochs=6), group=GPU).scores
     assert scores.task_il_matrix[1][1] > 85
 
 
 def test_augmentation_matches_the_cpus():
-    lesson = course("dkt")
-    settings, draws = lesson.recipe.settings, generator(0).random((200, DRAWS))
-    pixels = lesson.stream.train.images.read(generator(1).integers(1000, size=200), GPU.device)
+    case = experiment("dkt")
+    settings, draws = case.config.settings, generator(0).random((200, DRAWS))
+    pixels = case.stream.train.images.read(generator(1).integers(1000, size=200), GPU.device)
     on_gpu, on_cpu = (augment(each, draws, settings.augment, settings.images) for each in (pixels, pixels.cpu()))
     assert (on_gpu.cpu().float() - on_cpu).abs().mean() < 0.1
 
 
 @pytest.mark.parametrize("method", BUILT_IN)
 def test_a_step_never_waits_for_the_device(method):
-    task = rehearsed_task(course(method, train__epochs=3), 2, GPU)
+    task = dry_run_task(experiment(method, train__epochs=3), 2, GPU)
     phase = task.method.main_phase(task)
     stepper = Stepper(task.method, phase, task, GPU)
     batches = feed(phase.draws, 0, task.generator, task.stream, task.settings, GPU)

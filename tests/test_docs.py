@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from distcl.config.validation import fields_by_key
-from helpers import ROOT, recipe
+from helpers import ROOT, resolved
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 INTRODUCTION = """# Settings
@@ -32,7 +32,7 @@ def settings_page():
         *((name, name, ("method.",)) for name in ("er", "derpp", "icarl")),
     ]:
         lines += [f"## {title}\n", "| Key | Default | Meaning |", "|---|---|---|"]
-        for key, field in fields_by_key(type(recipe(method).settings)).items():
+        for key, field in fields_by_key(type(resolved(method).settings)).items():
             if key.startswith(prefixes) and (key != "method.name" or key not in seen):
                 assert field.description, key
                 default = "" if field.is_required() else f"`{json.dumps(field.default).strip(chr(34))}`"

@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils.flop_counter import FlopCounterMode
 
+from distcl.kernels import cpu_kernels
+from distcl.kernels.cpu_kernels import CpuKernels
+from distcl.kernels.tiled_attention import tiled_attention
+from distcl.kernels.winograd import winograd_convolution
 from distcl.models.lvt import plain_external_attention
-from distcl.training import cpu_kernels
-from distcl.training.cpu_kernels import CpuKernels
-from distcl.training.tiled_attention import tiled_attention
-from distcl.training.winograd import winograd_convolution
-from helpers import SMOKE, cli, course, learn_tasks, update_error
+from helpers import SMOKE, cli, experiment, learn_tasks, update_error
 
 WIDE = {
     "lvt": {"model__grid": 16},
@@ -77,20 +77,20 @@ def test_cpu_kernels_train_as_eager_torch_does(method, as_convolutions, monkeypa
     for least in ("WINOGRAD_ELEMENTS", "GELU_ELEMENTS", "LINEAR_ELEMENTS"):
         monkeypatch.setattr(cpu_kernels, least, 1)
     values = WIDE[method] | {"train__lr": 1e-3}
-    error = update_error(course(method, **values), course(method, train__cpu_kernels=False, **values))
+    error = update_error(experiment(method, **values), experiment(method, train__cpu_kernels=False, **values))
     assert 0 < error < 0.01
 
 
 @pytest.mark.slow
 def test_compiled_steps_train_as_eager_ones_do_and_a_growing_head_compiles_nothing():
-    assert update_error(course(train__compile=True), course()) < 0.01
-    second = learn_tasks(course(train__compile=True), 2)
+    assert update_error(experiment(train__compile=True), experiment()) < 0.01
+    second = learn_tasks(experiment(train__compile=True), 2)
     with torch.compiler.set_stance("fail_on_recompile"):
-        assert learn_tasks(course(train__compile=True), 3, state=second).scores.tasks == 3
+        assert learn_tasks(experiment(train__compile=True), 3, state=second).scores.tasks == 3
 
 
 def test_bf16_learns():
-    assert learn_tasks(course("lvt", "digits", "small", train__precision="bf16"), 1).scores.matrix[0][0] > 90
+    assert learn_tasks(experiment("lvt", "digits", "small", train__precision="bf16"), 1).scores.matrix[0][0] > 90
 
 
 def test_a_dry_run_measures_an_estimate_that_grows_with_the_work():

@@ -26,9 +26,9 @@ def test_at_the_last_task_the_projection_is_the_objective():
 
 
 @given(st.integers(1, 60), st.integers(1, 20), st.floats(0.05, 1), st.randoms())
-def test_halving_never_stops_at_task_1_finishes_some_and_keeps_a_budget_that_it_can(trials, tasks, share, chance):
+def test_halving_never_stops_at_task_1_finishes_some_and_keeps_a_budget_that_it_can(trials, tasks, share, rng):
     chains = [["shared", *(f"{trial}-{task}" for task in range(1, tasks))] for trial in range(trials)]
-    matrices = [[[chance.random()] * task for task in range(1, tasks + 1)] for _ in range(trials)]
+    matrices = [[[rng.random()] * task for task in range(1, tasks + 1)] for _ in range(trials)]
     budget = int(share * trials * tasks)
     rungs = plan_rungs(chains, budget)
     reached, cost = replay(chains, matrices, rungs, MERIT)

@@ -14,8 +14,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from distcl.cluster.launch import tools
-from distcl.cluster.launch.bundle import ENTRYPOINT, Bundle
+from distcl.launch import tools
+from distcl.launch.bundle import ENTRYPOINT, Bundle
 from helpers import ROOT, cli, needs, needs_isolation
 from testbed import SITECUSTOMIZE, quiet_home, wait_until
 

@@ -15,7 +15,7 @@ from optuna.trial import TrialState
 
 from distcl.search.ledger import Ledger, journal_lines
 from distcl.search.study import Study
-from distcl.storage import Folder
+from distcl.store.folder import Folder
 from helpers import cli, search
 
 NAMES = {"RUNNING": "running", "COMPLETE": "complete", "PRUNED": "pruned", "FAIL": "failed", "WAITING": None}

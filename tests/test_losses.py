@@ -8,7 +8,7 @@ from scipy.special import expit, log_softmax, softmax
 from distcl.data.augment import normalise
 from distcl.methods.task import Batch
 from distcl.training.learn import begin_task
-from helpers import CPU, course, learn_tasks
+from helpers import CPU, experiment, learn_tasks
 
 LABELS = np.array([4, 5, 4, 5, 0, 3, 1, 2])
 SLOTS = np.array([0, 17, 6, 12])
@@ -16,8 +16,8 @@ SLOTS = np.array([0, 17, 6, 12])
 
 def third_task(method, **values):
     """Four old classes and two new ones, with made-up features in place of the backbones'."""
-    lesson = course(method, **values)
-    task = begin_task(learn_tasks(lesson, 2), lesson.recipe, lesson.stream, CPU)
+    case = experiment(method, **values)
+    task = begin_task(learn_tasks(case, 2), case.config, case.stream, CPU)
     own, teachers = torch.randn(2, 8, task.method.backbone.width, generator=torch.Generator().manual_seed(0))
     slots = torch.tensor(SLOTS if method in ("lvt", "er", "derpp") else SLOTS[:0])
     batch = Batch(torch.tensor(LABELS), slots, slots[:0], lambda net: own if net is task.method.backbone else teachers)
@@ -72,10 +72,10 @@ def test_lvt_with_one_head(ablation, new_weight):
 
 
 def test_lvts_importance_is_the_gradient_of_the_injection_loss():
-    lesson = course(train__batch_size=40, train__epochs=3)  # one batch holds the task
-    lvt, rows = learn_tasks(lesson, 1).restore(lesson.recipe).eval(), lesson.stream.tasks[0].train_rows
-    images = normalise(lesson.stream.train.images.read(rows, CPU.device), lesson.recipe.settings.images)
-    labels = torch.tensor(lesson.stream.train_labels[rows])
+    case = experiment(train__batch_size=40, train__epochs=3)  # one batch holds the task
+    lvt, rows = learn_tasks(case, 1).restore(case.config).eval(), case.stream.tasks[0].train_rows
+    images = normalise(case.stream.train.images.read(rows, CPU.device), case.config.settings.images)
+    labels = torch.tensor(case.stream.train_labels[rows])
     torch.nn.functional.cross_entropy(lvt.injection(lvt.backbone(images)), labels).backward()
     expected = torch.cat([parameter.grad.abs().flatten() for parameter in lvt.external])
     assert (lvt.importance - expected).norm() < 1e-3 * expected.norm()

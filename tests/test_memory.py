@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from distcl.memory.policies import by_herding, by_merit, log_odds
 from distcl.memory.reservoir import Reservoir
-from distcl.training.course import Courses
-from distcl.training.rehearsal import steps_by_task
-from helpers import course, learn_tasks, recipe, write_class_folders
+from distcl.training.dry_run import steps_by_task
+from distcl.training.experiment import Experiments
+from helpers import experiment, learn_tasks, resolved, write_class_folders
 
 
 def test_ties_go_to_the_lowest_sample_id():
@@ -32,9 +32,9 @@ def test_herding_starts_nearest_the_mean_and_then_balances():
 
 @given(st.integers(0, 12), st.lists(st.lists(st.integers(0, 30), min_size=1, max_size=8), max_size=12))
 def test_a_reservoir_keeps_its_budget_holds_no_image_twice_and_says_where_each_went(size, batches):
-    reservoir, chance, written = Reservoir(size, np.zeros(0, int), 0), np.random.default_rng(0), {}
+    reservoir, rng, written = Reservoir(size, np.zeros(0, int), 0), np.random.default_rng(0), {}
     for batch in batches:
-        slots = reservoir.offer(np.array(batch), chance)
+        slots = reservoir.offer(np.array(batch), rng)
         assert len(set(slots[slots < size])) == (slots < size).sum()
         written |= dict(zip(slots.tolist(), batch, strict=True))
         assert len(set(reservoir.rows)) == len(reservoir.rows) <= size
@@ -53,12 +53,12 @@ def test_uneven_classes_fit_a_large_memory_without_duplicates(policy):
     write_class_folders("photos/train", {"a": 1, "b": 3, "c": 50})
     write_class_folders("photos/test", {"a": 1, "b": 1, "c": 1})
     values = {"memory__size": 2000, "memory__policy": policy, "scenario__images_per_class": None, "scenario__tasks": 3}
-    state = learn_tasks(Courses().for_test(recipe("lvt", "photos", **values)))
+    state = learn_tasks(Experiments().for_test(resolved("lvt", "photos", **values)))
     assert sorted(state.memory.rows) == list(range(54))
 
 
 def test_old_classes_keep_their_best_exemplars_and_their_first_logits():
-    lvt = course(memory__size=12)
+    lvt = experiment(memory__size=12)
     first = learn_tasks(lvt, 1)
     second = learn_tasks(lvt, 2, state=first)
     kept = [0, 1, 2, 6, 7, 8]
@@ -69,10 +69,10 @@ def test_old_classes_keep_their_best_exemplars_and_their_first_logits():
 
 @pytest.mark.parametrize("method", ["lvt", "dkt", "er", "derpp"])
 def test_memory_0_trains_without_replay(method):
-    state = learn_tasks(course(method, memory__size=0))
+    state = learn_tasks(experiment(method, memory__size=0))
     assert (len(state.memory), state.scores.tasks) == (0, 3)
 
 
 def test_a_task_of_10_images_takes_one_step_an_epoch_whatever_the_memory():
-    tiny = course(memory__size=1000, scenario__images_per_class=5, train__epochs=3)
+    tiny = experiment(memory__size=1000, scenario__images_per_class=5, train__epochs=3)
     assert [task["steps"] for task in learn_tasks(tiny).scores.history] == list(steps_by_task(tiny)) == [3, 3, 3]

@@ -1,7 +1,7 @@
 import pytest
 
-from distcl.training.metrics import Scores, forgetting, mean_curve
-from helpers import course, learn_tasks
+from distcl.metrics import Scores, forgetting, mean_curve
+from helpers import experiment, learn_tasks
 
 
 def test_two_tasks():
@@ -21,7 +21,7 @@ def test_one_task_has_no_forgetting():
 
 
 def test_unequal_tasks_are_each_scored_on_their_own_classes():
-    unequal = course("er", scenario__first_task=4, scenario__tasks=3)
+    unequal = experiment("er", scenario__first_task=4, scenario__tasks=3)
     scores = learn_tasks(unequal).scores
     counts = [int((unequal.stream.scored.labels == label).sum()) for label in range(6)]
     right = [count * accuracy for count, accuracy in zip(counts, scores.class_accuracy, strict=True)]

@@ -7,13 +7,13 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from distcl.models.dkt import DuplexClassifier
 from distcl.models.lvt import InterTaskAttention, LvtNetworkSettings
+from distcl.training.dry_run import steps_by_task
 from distcl.training.learn import Hooks, begin_task, fit
-from distcl.training.rehearsal import steps_by_task
-from helpers import CPU, DATA, course, learn_tasks, needs_data, recipe
+from helpers import CPU, DATA, experiment, learn_tasks, needs_data, resolved
 
 
 def paper_method(name, dataset, *task_sizes):
-    paper = recipe(name, dataset, "paper")
+    paper = resolved(name, dataset, "paper")
     method = paper.method(paper.settings)
     for size in task_sizes:
         method.grow(size)
@@ -76,8 +76,8 @@ def test_the_duplex_classifier_merges_unequal_tasks_into_the_stability_head():
 
 
 def test_dkt_freezes_what_the_paper_freezes_in_each_phase():
-    lesson = course("dkt")
-    task = begin_task(learn_tasks(lesson, 1), lesson.recipe, lesson.stream, CPU)
+    case = experiment("dkt")
+    task = begin_task(learn_tasks(case, 1), case.config, case.stream, CPU)
 
     def moved_by(phase):
         before = {name: parameter.clone() for name, parameter in task.method.named_parameters()}
@@ -105,7 +105,7 @@ def test_dkt_freezes_what_the_paper_freezes_in_each_phase():
 @needs_data
 def test_the_paper_presets_take_the_published_number_of_steps():
     def steps(method, **values):
-        return list(steps_by_task(course(method, "cifar100", "paper", data=str(DATA / "cifar100"), **values)))
+        return list(steps_by_task(experiment(method, "cifar100", "paper", data=str(DATA / "cifar100"), **values)))
 
     assert sum(steps("lvt")) == 78_500
     assert steps("dkt") == [4500, 6503, 6503, *[6530] * 7]

@@ -78,13 +78,15 @@ def test_a_pruned_two_worker_search_on_cifar100_stays_on_loopback_and_its_export
 
 def test_closing_ends_a_crew_that_still_waits_for_its_workers():
     with ray_session(None) as scratch:
-        from distcl.cluster.crew_pool import CrewPool  # imports Ray, which must follow the session's variables
+        from distcl.cluster.worker_group_pool import (
+            WorkerGroupPool,  # imports Ray, which must follow the session's variables
+        )
 
         too_many = int(this_machine()[0]["CPU"]) + 1
-        pool = CrewPool(Allocation(workers=too_many, cpus=1, gpus=0), scratch, embedded=True)
+        pool = WorkerGroupPool(Allocation(workers=too_many, cpus=1, gpus=0), scratch, embedded=True)
         assert pool.acquire(1) is None
         pool.close()
-        assert [crew.thread.is_alive() for crew in pool.crews] == [False]
+        assert [group.thread.is_alive() for group in pool.groups] == [False]
 
 
 def listening_addresses(processes):

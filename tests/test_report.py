@@ -13,7 +13,7 @@ from distcl.api.request import Request
 from distcl.report.comparison import ComparisonResult, MethodResult, as_csv, as_latex, as_markdown, summarise
 from distcl.report.effects import effects
 from distcl.search.results import StudyResult, TrialResult
-from helpers import SMOKE, InProcess, cli, needs, needs_isolation, search, write_class_folders
+from helpers import SMOKE, cli, in_process, needs, needs_isolation, search, write_class_folders
 
 AWKWARD = ["<script>", "=1+1", "[red]", "a_b&c"]
 GRID = {"method.alpha": [0.5, 2], "method.r0": [0.1, 1]}
@@ -59,7 +59,7 @@ def test_the_command_on_a_runs_page_reproduces_it():
 
 def test_a_comparisons_page():
     request = Request("digits", preset="smoke", out="table")
-    Comparison.plan(request, "finetune,er", 1, None).carry_out(InProcess(request.compute))
+    Comparison.plan(request, "finetune,er", 1, None).run(in_process(request.compute))
     page = page_of("table")
     assert {"Leaderboard", "Accuracy matrix", "Exemplars"} <= set(headings(page))
     assert cli(*command_in(page), "--out", "table", "--json").status == 0

@@ -11,13 +11,14 @@ import yaml
 from distcl.api.tuning import SearchFailedError
 from distcl.data import sources
 from distcl.errors import InputError
+from distcl.metrics import Progress, Scores
+from distcl.scheduling.dispatcher import Dispatcher
+from distcl.scheduling.events import Failure
+from distcl.scheduling.planner import Planner, ScheduledRun
 from distcl.search.results import read_study
 from distcl.search.study import Study
-from distcl.storage import Folder
-from distcl.training.dispatch import Dispatcher, Planner, Work
-from distcl.training.events import Failure, Progress
-from distcl.training.metrics import Scores
-from helpers import SMOKE, cli, course, courses, dotted, learn_tasks, recipe, run, search
+from distcl.store.folder import Folder
+from helpers import SMOKE, cli, dotted, experiment, experiments, learn_tasks, resolved, run, search
 
 GRID = {"method.alpha": [0.5, 1, 2], "method.r0": [0.1, 1], "method.gamma": [0, 10]}
 EIGHT = {"method.alpha": [0.5, 2], "method.r0": [0.1, 1], "method.beta": [0.5, 2]}
@@ -41,7 +42,7 @@ def test_a_twelve_point_grid_trains_task_1_once_and_scores_as_unshared_runs_do()
     result = search(GRID, settings=settings)
     assert (len(result.trials), result.tasks_trained) == (12, 1 + 12 * 2)
     for trial in result.trials:
-        assert trial.matrix == learn_tasks(courses().for_search(recipe(**settings, **trial.params))).scores.matrix
+        assert trial.matrix == learn_tasks(experiments().for_search(resolved(**settings, **trial.params))).scores.matrix
     assert result.best.score == max(trial.score for trial in result.trials)
     assert len(states()) == 2  # task 1, for a wider grid, and the best trial's last
 
@@ -52,29 +53,29 @@ def test_points_that_differ_only_in_idle_settings_are_one_training():
 
 
 def test_concurrent_trials_wait_for_the_task_that_they_share():
-    works = [Work(str(alpha), course(method__alpha=alpha), Folder("out"), 3, 3) for alpha in (1, 2)]
-    dispatcher = Dispatcher(Planner(works))
-    dispatcher.start(dispatcher.next_work())
-    assert dispatcher.next_work() is None
+    runs = [ScheduledRun(str(alpha), experiment(method__alpha=alpha), Folder("out"), 3, 3) for alpha in (1, 2)]
+    dispatcher = Dispatcher(Planner(runs))
+    dispatcher.start(dispatcher.next_run())
+    assert dispatcher.next_run() is None
     dispatcher.notify("1", Scores([[50]]))
-    assert dispatcher.next_work() is works[1]
+    assert dispatcher.next_run() is runs[1]
 
 
 def test_a_lost_worker_is_retried_for_as_long_as_the_job_gets_further():
-    work = Work("run", course(), Folder("out"), 3, 3)
-    dispatcher = Dispatcher(Planner([work]))
+    run = ScheduledRun("run", experiment(), Folder("out"), 3, 3)
+    dispatcher = Dispatcher(Planner([run]))
     for step in (25, 50, 75, 100, 100, 100):
-        dispatcher.start(dispatcher.next_work())
+        dispatcher.start(dispatcher.next_run())
         dispatcher.notify("run", Progress(1, step, 200, 0.5))
         dispatcher.notify("run", Failure("lost", "gone"))
         dispatcher.end("run")
-    assert dispatcher.next_work() is None
-    assert "lost its worker 3 times" in work.failure.reason
+    assert dispatcher.next_run() is None
+    assert "lost its worker 3 times" in run.failure.reason
 
 
 def test_stopped_after_3_of_8_trials_a_rerun_trains_nothing_twice():
     with pytest.raises(KeyboardInterrupt):
-        search(EIGHT, watch=interrupt_when(lambda planner: planner.works[3].scores.tasks == 2))
+        search(EIGHT, watch=interrupt_when(lambda planner: planner.runs[3].scores.tasks == 2))
     stopped = read_study(Folder("study"))
     assert ([trial.state for trial in stopped.trials], stopped.waiting) == (["complete"] * 3 + ["running"], 4)
     assert "1 unfinished" in cli("status", "study").out
@@ -170,7 +171,7 @@ def test_a_time_budget_starts_no_new_trial_and_finishes_those_under_way(monkeypa
     now = time.time()
 
     def spend(planner):
-        if any(work.scores.tasks == 2 for work in planner.works):
+        if any(run.scores.tasks == 2 for run in planner.runs):
             monkeypatch.setattr(time, "time", lambda: now + 3600)
 
     result = search(EIGHT, minutes=5, watch=spend)
@@ -189,7 +190,7 @@ def test_the_top_trials_are_ranked_by_their_mean_over_seeds():
     by_score = sorted(result.trials, key=lambda trial: -trial.score)
     assert [trial for trial in by_score if trial.seed_scores] == by_score[:3]
     assert result.best.merit == max(sum(trial.seed_scores) / 2 for trial in by_score[:3])
-    second_seed = learn_tasks(courses().for_search(recipe(seed=1, **result.best.params))).scores.summary()
+    second_seed = learn_tasks(experiments().for_search(resolved(seed=1, **result.best.params))).scores.summary()
     assert result.best.seed_scores == [result.best.score, second_seed["final_accuracy"]]
     assert search(EIGHT, confirm=3, confirm_seeds=2) == result
 

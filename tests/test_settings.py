@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from distcl.config.presets import NAMED_DATASETS
 from distcl.config.yaml_file import parse_assignments, read_layer
 from distcl.errors import InputError
-from distcl.methods.recipe import as_layer, read_config, resolve
 from distcl.methods.registry import BUILT_IN
-from distcl.search.export import nested, to_yaml
+from distcl.methods.resolved_config import as_layer, resolve
 from distcl.search.space import load_space, shipped_spaces
-from helpers import SMOKE, cli, recipe
+from distcl.store.config_file import nested, read_config, to_yaml
+from helpers import SMOKE, cli, resolved
 
 CLEAN = "dataset: digits\ntrain:\n  lr: 0.001\n  epochs: 10\nmethod:\n  alpha: 2\n"
 
@@ -23,7 +23,7 @@ def from_file(content, name="config.yaml"):
 
 def space_from(text):
     Path("space.yaml").write_text(text)
-    return load_space("space.yaml", recipe(), {})
+    return load_space("space.yaml", resolved(), {})
 
 
 @pytest.mark.parametrize(
@@ -79,7 +79,7 @@ def test_set_goes_over_the_config_which_goes_over_the_preset():
 @pytest.mark.parametrize("preset", ["paper", "small", "smoke"])
 def test_every_preset_survives_export(method, preset):
     for dataset in NAMED_DATASETS:
-        original = recipe(method, dataset, preset)
+        original = resolved(method, dataset, preset)
         assert from_file(to_yaml(nested(original.values))).values == original.values
 
 
@@ -96,7 +96,7 @@ def test_a_scalar_is_a_list_of_one_and_a_repeated_value_is_one_trial():
 
 @pytest.mark.parametrize("name", sorted(shipped_spaces()))
 def test_shipped_spaces_fit_their_method(name):
-    space = load_space(name, recipe(name.partition("-")[0]), {})
+    space = load_space(name, resolved(name.partition("-")[0]), {})
     assert name == "lvt-ranges" or 12 <= len(space.grid()) <= 108
 
 

@@ -21,8 +21,8 @@ from distcl.data import cache
 from distcl.data.decoding import open_rgb
 from distcl.data.sources import load_split
 from distcl.errors import InputError
-from distcl.training.course import Courses
-from helpers import CPU, DATA, DISTCL, cli, learn_tasks, needs_data, recipe, run, same_state, write_class_folders
+from distcl.training.experiment import Experiments
+from helpers import CPU, DATA, DISTCL, cli, learn_tasks, needs_data, resolved, run, same_state, write_class_folders
 
 NAMES = [f"class {label}" for label in range(6)]
 PIXELS = np.random.default_rng(0).integers(0, 256, (60, 32, 32, 3), np.uint8)
@@ -43,7 +43,7 @@ def parquet(rows):
 
 
 def split_of(dataset, name="train", **values):
-    return load_split(recipe("er", dataset, **values).settings, name)
+    return load_split(resolved("er", dataset, **values).settings, name)
 
 
 def pixels_of(split):
@@ -180,13 +180,15 @@ def test_a_search_scores_on_the_val_folder_and_does_not_open_test():
     write_class_folders("photos/val", {"a": 2, "b": 3}, seed=1)
     for path in write_class_folders("photos/test", {"a": 1, "b": 1}).rglob("*.png"):
         path.write_bytes(b"unreadable")
-    (task,) = Courses().for_search(recipe("er", "photos")).stream.tasks
+    (task,) = Experiments().for_search(resolved("er", "photos")).stream.tasks
     assert (len(task.train_rows), len(task.scored_rows)) == (12, 5)
 
 
 def test_streaming_gives_the_resident_result():
     root = write_class_folders("photos", dict.fromkeys("abcd", 12))
-    resident, streamed = (Courses().for_test(recipe("derpp", root, images__resident_mb=size)) for size in (100, 0))
+    resident, streamed = (
+        Experiments().for_test(resolved("derpp", root, images__resident_mb=size)) for size in (100, 0)
+    )
     assert (resident.stream.train.images.streamed, streamed.stream.train.images.streamed) == (False, True)
     assert same_state(learn_tasks(resident), learn_tasks(streamed))
 

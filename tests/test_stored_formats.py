@@ -10,7 +10,7 @@ from helpers import ROOT, cli, write_class_folders
 @pytest.fixture(params=sorted((ROOT / "tests/stored").iterdir()), ids=lambda path: path.name)
 def stored(request, tmp_path, monkeypatch):
     shutil.copytree(request.param, tmp_path, dirs_exist_ok=True)
-    monkeypatch.setattr("distcl.training.job.learn", lambda *arguments: pytest.fail("it trained again"))
+    monkeypatch.setattr("distcl.scheduling.job.learn", lambda *arguments: pytest.fail("it trained again"))
     monkeypatch.setattr("distcl.cluster.runtime.ray_session", lambda address: pytest.fail("it trained again"))
 
 

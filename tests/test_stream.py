@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from distcl.config.settings import ScenarioSettings
 from distcl.data.sources import imagenet100_subset
 from distcl.data.stream import class_order, task_sizes
-from helpers import courses, recipe
+from helpers import experiments, resolved
 
 
 @given(st.integers(1, 200), st.integers(1, 30), st.none() | st.integers(1, 100))
@@ -38,17 +38,19 @@ def test_the_imagenet_orders_and_subset_are_dkts():
 
 
 def test_a_search_holds_out_a_tenth_of_each_class_whatever_the_training_seed():
-    first, second = (courses().for_search(recipe(seed=seed, scenario__images_per_class=100)).stream for seed in (0, 1))
+    first, second = (
+        experiments().for_search(resolved(seed=seed, scenario__images_per_class=100)).stream for seed in (0, 1)
+    )
     for task, again in zip(first.tasks, second.tasks, strict=True):
         assert np.unique(first.train.labels[task.scored_rows], return_counts=True)[1].tolist() == [10, 10]
         assert len(task.train_rows) == 180
         assert not set(task.train_rows) & set(task.scored_rows)
         assert np.array_equal(task.scored_rows, again.scored_rows)
-    other = courses().for_search(recipe(scenario__split_seed=1, scenario__images_per_class=100)).stream
+    other = experiments().for_search(resolved(scenario__split_seed=1, scenario__images_per_class=100)).stream
     assert not np.array_equal(other.tasks[0].scored_rows, first.tasks[0].scored_rows)
 
 
 def test_classes_arrive_in_the_order_given():
-    stream = courses().for_test(recipe(scenario__order=[7, 2, 9, 0])).stream
+    stream = experiments().for_test(resolved(scenario__order=[7, 2, 9, 0])).stream
     assert stream.class_names == ["7", "2", "9", "0"]
     assert set(stream.train.labels[stream.tasks[1].train_rows]) == {9, 0}

@@ -11,11 +11,11 @@ import pytest
 import distcl
 from distcl.api.comparing import Comparison
 from distcl.api.request import Request
-from distcl.methods.recipe import as_layer
+from distcl.methods.resolved_config import as_layer
 from distcl.search.options import SearchOptions
 from distcl.search.published import published_result
-from distcl.training.state import State
-from helpers import DATA, DISTCL, SMOKE, InProcess, cli, course, needs_data, run, same_state, write_class_folders
+from distcl.store.state import State
+from helpers import DATA, DISTCL, SMOKE, cli, experiment, in_process, needs_data, run, same_state, write_class_folders
 
 LONG = [*SMOKE, "--set", "train.epochs=30", "--set", "train.save_seconds=0", "--cpus-per-worker", 1, "--json"]
 
@@ -104,7 +104,7 @@ def test_a_comparison_gives_all_methods_the_first_ones_protocol_and_each_its_own
 def test_a_tuned_comparison_gives_each_method_the_same_budget_and_writes_its_tables():
     request = Request("digits", preset="smoke", assignments=as_layer({"scenario.classes": 4}, "test"), out="table")
     comparison = Comparison.plan(request, "lvt,finetune", 2, SearchOptions(trials=3))
-    lvt, finetune = comparison.carry_out(InProcess(request.compute)).methods
+    lvt, finetune = comparison.run(in_process(request.compute)).methods
     studies = [cli("status", f"table/{name}/study", "--json").json for name in ("lvt", "finetune")]
     assert [len(study["trials"]) for study in studies] == [3, 3]
     assert [lvt.tuned, finetune.tuned] == [study["best"]["params"] for study in studies]
@@ -118,8 +118,8 @@ def test_a_tuned_comparison_gives_each_method_the_same_budget_and_writes_its_tab
 @needs_data
 def test_published_figures_stand_only_beside_the_same_protocol():
     def figure(method, preset="paper", **values):
-        found = published_result(course(method, "cifar100", preset, data=str(DATA / "cifar100"), **values))
-        return found and found.final_accuracy
+        found = published_result(experiment(method, "cifar100", preset, data=str(DATA / "cifar100"), **values))
+        return found and found["final_accuracy"]
 
     assert [figure("lvt"), figure("lvt", method__alpha=2, seed=3), figure("dkt")] == [43.51, 43.51, 63.45]
     assert figure("er", memory__size=200, scenario__tasks=5) == 21.94

@@ -6,22 +6,22 @@ from typing import Any
 from distcl.api.estimating import Load
 from distcl.api.request import Request, manifest_of
 from distcl.api.session import Session, check_batch, local_allocation
-from distcl.api.training import Run
+from distcl.api.training import Training
 from distcl.api.tuning import Search
 from distcl.config.validation import fields_by_key
 from distcl.config.yaml_file import Entry, Layer
 from distcl.errors import InputError
 from distcl.hashing import digest
-from distcl.methods.recipe import Recipe, as_layer, command_arguments, set_options
 from distcl.methods.registry import short_name
+from distcl.methods.resolved_config import ResolvedConfig, as_layer, command_arguments, set_options
 from distcl.report.comparison import ComparisonResult, MethodResult, as_csv, as_latex, as_markdown, summarise
+from distcl.scheduling.planner import Planner, ScheduledRun
 from distcl.search.options import SearchOptions
 from distcl.search.published import published_result
-from distcl.storage import Folder
-from distcl.training.course import Courses
-from distcl.training.dispatch import Planner, Work
-from distcl.training.output import check_compatible, claim, write_manifest
-from distcl.training.result import RESULT
+from distcl.store.folder import Folder
+from distcl.store.manifest import check_compatible, claim, write_manifest
+from distcl.store.result import RESULT
+from distcl.training.experiment import Experiments
 
 MAX_SEEDS = 100
 DEFAULT_TUNING_TRIALS = 12
@@ -29,10 +29,10 @@ DEFAULT_TUNING_TRIALS = 12
 
 @dataclass
 class Comparison:
-    recipes: dict[str, Recipe]
+    configs: dict[str, ResolvedConfig]
     searches: dict[str, Search]
     seeds: list[int]
-    courses: Courses
+    experiments: Experiments
     folder: Folder
     manifest: dict[str, Any]
 
@@ -41,21 +41,21 @@ class Comparison:
         if not 1 <= seeds <= MAX_SEEDS:
             raise InputError(f"--seeds must be from 1 to {MAX_SEEDS}, not {seeds}.")
         requests = method_requests(request, methods)
-        recipes, courses = {name: each.recipe() for name, each in requests.items()}, Courses()
+        configs, experiments = {name: each.resolve() for name, each in requests.items()}, Experiments()
         local_allocation(request.compute, single_job=False)
-        for recipe in recipes.values():
-            check_batch(courses.for_test(recipe), request.compute)
-        first = next(iter(recipes.values()))
-        manifest = manifest_of("comparison", courses.for_test(first), {"--tune": tuning and tuning.model_dump()})
-        manifest["methods"] = [recipe.settings.method.name for recipe in recipes.values()]
+        for config in configs.values():
+            check_batch(experiments.for_test(config), request.compute)
+        first = next(iter(configs.values()))
+        manifest = manifest_of("comparison", experiments.for_test(first), {"--tune": tuning and tuning.model_dump()})
+        manifest["methods"] = [config.settings.method.name for config in configs.values()]
         manifest["seeds"] = [(first.settings.seed + step) % 2**32 for step in range(seeds)]
-        manifest["runs"] = [_run_name(name, seed) for name in recipes for seed in manifest["seeds"]]
+        manifest["runs"] = [_run_name(name, seed) for name in configs for seed in manifest["seeds"]]
         asked = request.config_layer() | request.overrides()
         given = {
-            key: recipe.values[key]
-            for recipe in recipes.values()
+            key: config.values[key]
+            for config in configs.values()
             for key in asked
-            if "." in key and key in recipe.values
+            if "." in key and key in config.values
         }
         named = command_arguments(first)
         named = named[: named.index("--method")] + named[named.index("--preset") : named.index("--seed") + 2]
@@ -67,7 +67,7 @@ class Comparison:
         folder = request.folder(manifest | {"fixed": manifest["fixed"] | {"given": digest(given)}})
         check_compatible(folder, manifest)
         searches = {
-            name: Search.plan(replace(each, out=(folder / f"{name}/study").location), None, tuning, courses)
+            name: Search.plan(replace(each, out=(folder / f"{name}/study").location), None, tuning, experiments)
             for name, each in requests.items()
             if tuning
         }
@@ -75,26 +75,26 @@ class Comparison:
             if tuning and search.preview.budget < (tuning.trials or 0):
                 size = search.preview.budget
                 raise InputError(f"{name}'s space has only {size} points. For equal budgets, give --trials {size}.")
-        comparison = cls(recipes, searches, manifest["seeds"], courses, folder, manifest)
-        for name in recipes.keys() - searches.keys():
-            for run in comparison._runs(name, recipes[name]).values():
+        comparison = cls(configs, searches, manifest["seeds"], experiments, folder, manifest)
+        for name in configs.keys() - searches.keys():
+            for run in comparison._runs(name, configs[name]).values():
                 check_compatible(run.folder, run.manifest)
         return comparison
 
-    def carry_out(self, session: Session) -> ComparisonResult:
+    def run(self, session: Session) -> ComparisonResult:
         with claim(self.folder, self.manifest):
             self.folder.delete(RESULT)  # of an earlier launch with fewer methods or seeds
-            recipes, tuned = dict(self.recipes), {}
+            configs, tuned = dict(self.configs), {}
             for name, search in self.searches.items():
-                best = search.carry_out(session).ranking()[0]
-                recipes[name], tuned[name] = search.recipe_of(best), best.params
-            entries: dict[str, dict[int, tuple[Run, Work]]] = {name: {} for name in recipes}
-            for name, recipe in recipes.items():
-                for seed, run in self._runs(name, recipe).items():
+                best = search.run(session).ranking()[0]
+                configs[name], tuned[name] = search.config_of(best), best.params
+            entries: dict[str, dict[int, tuple[Training, ScheduledRun]]] = {name: {} for name in configs}
+            for name, config in configs.items():
+                for seed, run in self._runs(name, config).items():
                     write_manifest(run.folder, run.manifest)
-                    entries[name][seed] = run, run.work(f"{name}, seed {seed}")
-            session.carry_out(Planner([work for each in entries.values() for _, work in each.values()]))
-            methods = [_method_result(name, entries[name], tuned.get(name)) for name in recipes]
+                    entries[name][seed] = run, run.schedule(f"{name}, seed {seed}")
+            session.run(Planner([work for each in entries.values() for _, work in each.values()]))
+            methods = [_method_result(name, entries[name], tuned.get(name)) for name in configs]
             result = ComparisonResult(self.folder.location, methods)
             self.folder.write_json(RESULT, {"methods": [asdict(method) for method in methods]})
             for name, render in (("table.md", as_markdown), ("table.tex", as_latex), ("table.csv", as_csv)):
@@ -102,13 +102,18 @@ class Comparison:
             return result
 
     def loads(self) -> list[Load]:
-        courses, seeds = map(self.courses.for_test, self.recipes.values()), len(self.seeds)
-        runs = [Load(course, seeds, seeds * (len(course.keys) - 1)) for course in courses]
+        experiments, seeds = map(self.experiments.for_test, self.configs.values()), len(self.seeds)
+        runs = [Load(experiment, seeds, seeds * (len(experiment.keys) - 1)) for experiment in experiments]
         return runs + [load for search in self.searches.values() for load in search.loads()]
 
-    def _runs(self, name: str, recipe: Recipe) -> dict[int, Run]:
-        courses = {seed: self.courses.for_test(recipe.changed({"seed": Entry(seed, "--seeds")})) for seed in self.seeds}
-        return {seed: Run.inside(self.folder / _run_name(name, seed), course) for seed, course in courses.items()}
+    def _runs(self, name: str, config: ResolvedConfig) -> dict[int, Training]:
+        experiments = {
+            seed: self.experiments.for_test(config.changed({"seed": Entry(seed, "--seeds")})) for seed in self.seeds
+        }
+        return {
+            seed: Training.inside(self.folder / _run_name(name, seed), experiment)
+            for seed, experiment in experiments.items()
+        }
 
 
 def _run_name(method: str, seed: int) -> str:
@@ -133,18 +138,20 @@ def method_requests(request: Request, listed: str) -> dict[str, Request]:
     requests: dict[str, Request] = {}
     shared: Layer = {}
     for name, method in zip(names, methods, strict=True):
-        known = fields_by_key(type(replace(bare, method=method, assignments=general).recipe().settings))
+        known = fields_by_key(type(replace(bare, method=method, assignments=general).resolve().settings))
         own = {key: entry for key, entry in given.items() if key in known}
         requests[name] = replace(bare, method=method, assignments=shared | own)
-        shared = shared or as_layer({k: v for k, v in requests[name].recipe().values.items() if _is_shared(k)}, method)
+        shared = shared or as_layer({k: v for k, v in requests[name].resolve().values.items() if _is_shared(k)}, method)
     if unused := [key for key in given if not any(key in each.assignments for each in requests.values())]:
-        replace(bare, method=methods[0], assignments=general | {unused[0]: given[unused[0]]}).recipe()  # raises
+        replace(bare, method=methods[0], assignments=general | {unused[0]: given[unused[0]]}).resolve()  # raises
     return requests
 
 
-def _method_result(name: str, entries: dict[int, tuple[Run, Work]], tuned: dict[str, Any] | None) -> MethodResult:
+def _method_result(
+    name: str, entries: dict[int, tuple[Training, ScheduledRun]], tuned: dict[str, Any] | None
+) -> MethodResult:
     results = {seed: run.conclude() for seed, (run, work) in entries.items() if work.done}
-    published = published_result(next(iter(entries.values()))[0].course)
+    published = published_result(next(iter(entries.values()))[0].experiment)
     return MethodResult(
         name,
         list(results),
@@ -152,6 +159,6 @@ def _method_result(name: str, entries: dict[int, tuple[Run, Work]], tuned: dict[
         summarise(list(results.values())),
         next((result.parameters for result in results.values()), None),
         tuned,
-        published._asdict() if published else None,
+        published,
         [f"{work.name}: {work.failure.reason}" for _, work in entries.values() if work.failure],
     )

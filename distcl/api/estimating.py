@@ -7,17 +7,17 @@ import torch
 
 from distcl.api.session import local_allocation, torch_threads
 from distcl.cluster.compute import Compute
-from distcl.training.collectives import Group, local_device
-from distcl.training.course import Course
+from distcl.distributed.collectives import Group, local_device
 from distcl.training.estimate import task_seconds
+from distcl.training.experiment import Experiment
 
 RAY_START_SECONDS = 15
 
 
 class Load(NamedTuple):
-    """Task trainings that cost what this course's do."""
+    """A number of first and later tasks to train, each costing what this experiment's does."""
 
-    course: Course
+    experiment: Experiment
     first_tasks: int
     later_tasks: int
 
@@ -37,8 +37,8 @@ def estimate(loads: list[Load], compute: Compute, concurrency: int, single_job: 
     threads = allocation.threads if allocation else 1
     work = wall = 0.0
     with torch_threads(threads):
-        for course, first_tasks, later_tasks in loads:
-            first, *later = task_seconds(course, Group(device))[len(course.inherited) :]
+        for experiment, first_tasks, later_tasks in loads:
+            first, *later = task_seconds(experiment, Group(device))[len(experiment.inherited) :]
             first_work, later_work = first * first_tasks, fmean(later or [0]) * later_tasks
             work += first_work + later_work
             # While a shared first task trains, the trials that wait for it cannot start.

@@ -9,23 +9,23 @@ import numpy as np
 from distcl.api.finished_run import FinishedRun
 from distcl.api.request import Location, Request, manifest_of
 from distcl.api.session import check_batch, local_allocation
-from distcl.api.training import Run
+from distcl.api.training import Training
 from distcl.config.yaml_file import Layer
 from distcl.data.extension import extended_stream, joined_split
 from distcl.data.sources import load_split
 from distcl.data.stream import Stream, build_stream
+from distcl.distributed.collectives import Group, local_device
 from distcl.errors import InputError
 from distcl.hashing import digest
-from distcl.methods.recipe import Recipe, as_layer, set_options
-from distcl.training.collectives import Group, local_device
-from distcl.training.course import Course
-from distcl.training.dispatch import Work
+from distcl.methods.resolved_config import ResolvedConfig, as_layer, set_options
+from distcl.scheduling.planner import ScheduledRun
+from distcl.store.kept_images import KeptImages
+from distcl.store.manifest import check_compatible
+from distcl.store.result import RunResult
+from distcl.store.state import State, place
+from distcl.store.state_store import StateStore
 from distcl.training.evaluation import evaluate
-from distcl.training.keepsake import Keepsake
-from distcl.training.output import check_compatible
-from distcl.training.result import RunResult
-from distcl.training.state import State, place
-from distcl.training.state_store import StateStore
+from distcl.training.experiment import Experiment
 
 ONE_TASK = {
     "data": None,
@@ -39,65 +39,65 @@ SETTLED = ("model.", "images.", "method.name", "method.injection_head", "method.
 
 
 @dataclass
-class Extension(Run):
+class Extension(Training):
     parent: FinishedRun
 
     @classmethod
     def plan_from(cls, location: Location, request: Request) -> "Extension":
         parent = FinishedRun.open(location)
-        if parent.recipe.settings.method.name == "joint":
+        if parent.config.settings.method.name == "joint":
             raise InputError(
                 "joint trains on all earlier data, which a run does not carry. Train it anew on all classes."
             )
         local_allocation(request.compute, single_job=True)
         given = request.config_layer() | request.overrides()
-        recipe = _extended_recipe(parent.recipe, os.fspath(request.dataset or ""), given)
-        stream = _stream(parent, recipe)
-        recipe.method.check(recipe.settings, len(stream.order))
+        config = _extended_config(parent.config, os.fspath(request.dataset or ""), given)
+        stream = _stream(parent, config)
+        config.method.check(config.settings, len(stream.order))
         inherited = tuple(digest(parent.result.state, task) for task in range(parent.state.scores.tasks))
-        course = Course(recipe, stream, inherited)
-        check_batch(course, request.compute)
-        manifest = manifest_of("run", course, {"extends": parent.result.state})
-        changes = {key: recipe.values[key] for key in given if key != "dataset"}
-        manifest["command"] = ["extend", parent.folder.location, recipe.settings.dataset, *set_options(changes)]
+        experiment = Experiment(config, stream, inherited)
+        check_batch(experiment, request.compute)
+        manifest = manifest_of("run", experiment, {"extends": parent.result.state})
+        changes = {key: config.values[key] for key in given if key != "dataset"}
+        manifest["command"] = ["extend", parent.folder.location, config.settings.dataset, *set_options(changes)]
         folder = request.folder(manifest)
         if f"{folder.location}/".startswith(f"{parent.folder.location}/"):
             raise InputError(f"--out must be outside {parent.folder}, which extend leaves untouched.")
         check_compatible(folder, manifest)
-        return cls(course, folder, manifest, parent)
+        return cls(experiment, folder, manifest, parent)
 
-    def work(self, name: str) -> Work:
+    def schedule(self, name: str) -> ScheduledRun:
         """Puts the parent's last state here first, with its memory pointing at the kept images."""
         store, state = StateStore(self.folder), self.parent.state
-        if self.course.keys[-1] not in store.stored_keys():
+        if self.experiment.keys[-1] not in store.stored_keys():
             moved = replace(state, memory=replace(state.memory, rows=np.arange(len(state.memory))))
-            store.write(self.course.inherited[-1], moved.to_bytes(), moved.scores)
-        return super().work(name)
+            store.write(self.experiment.inherited[-1], moved.to_bytes(), moved.scores)
+        return super().schedule(name)
 
     def result(self, state: State) -> RunResult:
         """Before and after are measured on the same images: the sample that the parent kept."""
         group = Group(local_device())
         method = place(self.parent.method(), group.device)
-        before = evaluate(method, self.course.stream, len(self.course.inherited), group).by_class
+        before = evaluate(method, self.experiment.stream, len(self.experiment.inherited), group).by_class
         pairs = zip(before, state.scores.class_accuracy, strict=False)
         drop = fmean(old - new for old, new in pairs if old is not None and new is not None)
         return replace(super().result(state), class_accuracy_before=before, old_class_drop=drop)
 
 
-def _extended_recipe(recipe: Recipe, folder: str, given: Layer) -> Recipe:
+def _extended_config(config: ResolvedConfig, folder: str, given: Layer) -> ResolvedConfig:
     if not os.path.isdir(path := os.path.abspath(os.path.expanduser(folder))):
         raise InputError(f"{folder} is not a folder. It should hold one folder of images for each new class.")
-    extended = recipe.changed(as_layer(ONE_TASK, "extend") | given | as_layer({"dataset": path}, "FOLDER"))
+    extended = config.changed(as_layer(ONE_TASK, "extend") | given | as_layer({"dataset": path}, "FOLDER"))
     for key in given:
-        if (key.startswith(SETTLED) or key in ONE_TASK) and extended.values[key] != (recipe.values | ONE_TASK)[key]:
+        if (key.startswith(SETTLED) or key in ONE_TASK) and extended.values[key] != (config.values | ONE_TASK)[key]:
             raise InputError(f"{given[key].source}: extend cannot change {key}.")
-    if extended.settings.memory.size < recipe.settings.memory.size:
-        raise InputError(f"extend can raise memory.size from {recipe.settings.memory.size}, but not lower it.")
+    if extended.settings.memory.size < config.settings.memory.size:
+        raise InputError(f"extend can raise memory.size from {config.settings.memory.size}, but not lower it.")
     return extended
 
 
-def _stream(parent: FinishedRun, recipe: Recipe) -> Stream:
-    settings, kept, names = recipe.settings, Keepsake.read(parent.folder), parent.result.classes
+def _stream(parent: FinishedRun, config: ResolvedConfig) -> Stream:
+    settings, kept, names = config.settings, KeptImages.read(parent.folder), parent.result.classes
     new = build_stream(settings.scenario, load_split(settings, "train"), load_split(settings, "test"))
     if known := sorted(set(names) & set(new.class_names)):
         raise InputError(f"{parent.folder} already knows {', '.join(known)}. extend takes new classes only.")

@@ -2,24 +2,24 @@
 
 import os
 from dataclasses import dataclass
-from typing import Any
 
+from distcl.config.settings import MethodSettings
 from distcl.errors import InputError
 from distcl.hashing import digest
 from distcl.methods.base import Method
-from distcl.methods.recipe import Recipe
 from distcl.methods.registry import method_source
-from distcl.storage import Folder
-from distcl.training.output import read_manifest
-from distcl.training.result import RunResult, read_result
-from distcl.training.state import State
-from distcl.training.state_store import StateStore
+from distcl.methods.resolved_config import ResolvedConfig
+from distcl.store.folder import Folder
+from distcl.store.manifest import read_manifest
+from distcl.store.result import RunResult, read_result
+from distcl.store.state import State
+from distcl.store.state_store import StateStore
 
 
 @dataclass(frozen=True)
 class FinishedRun:
     folder: Folder
-    recipe: Recipe
+    config: ResolvedConfig
     result: RunResult
     state: State
 
@@ -34,7 +34,7 @@ class FinishedRun:
         content = StateStore(folder).read(result.state)
         if content is None:
             raise InputError(f"{folder} lacks its weights, {StateStore.file_name(result.state)}.")
-        return cls(folder, Recipe(manifest["settings"], source), result, State.from_bytes(content, str(folder)))
+        return cls(folder, ResolvedConfig(manifest["settings"], source), result, State.from_bytes(content, str(folder)))
 
-    def method(self) -> Method[Any]:
-        return self.state.restore(self.recipe).eval()
+    def method(self) -> Method[MethodSettings]:
+        return self.state.restore(self.config).eval()

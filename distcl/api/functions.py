@@ -1,19 +1,18 @@
 """`distcl.train` and `distcl.tune`. Their arguments are the commands' options."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from distcl.api.request import Location, Request
 from distcl.api.session import Session
-from distcl.api.training import Run
+from distcl.api.training import Training
 from distcl.api.tuning import Search, SpaceSource
 from distcl.cluster.compute import Compute
 from distcl.config.settings import Preset
 from distcl.config.validation import options_from
-from distcl.methods.recipe import as_layer
+from distcl.methods.resolved_config import as_layer
 from distcl.search.options import Objective, Sampler, SearchOptions
 from distcl.search.results import StudyResult
-from distcl.training.result import RunResult
+from distcl.store.result import RunResult
 
 
 def train(
@@ -22,7 +21,7 @@ def train(
     method: str | None = None,
     preset: Preset | None = None,
     config: Location | None = None,
-    settings: Mapping[str, Any] | None = None,
+    settings: Mapping[str, object] | None = None,
     data: Location | None = None,
     seed: int | None = None,
     out: Location | None = None,
@@ -41,7 +40,7 @@ def train(
     )
     request = Request(dataset, method, preset, config, as_layer(settings or {}, "settings"), data, seed, out, compute)
     with Session(compute) as session:
-        return Run.plan(request).carry_out(session)
+        return Training.plan(request).run(session)
 
 
 def tune(
@@ -61,7 +60,7 @@ def tune(
     method: str | None = None,
     preset: Preset | None = None,
     config: Location | None = None,
-    settings: Mapping[str, Any] | None = None,
+    settings: Mapping[str, object] | None = None,
     data: Location | None = None,
     seed: int | None = None,
     out: Location | None = None,
@@ -94,4 +93,4 @@ def tune(
     )
     request = Request(dataset, method, preset, config, as_layer(settings or {}, "settings"), data, seed, out, compute)
     with Session(compute) as session:
-        return Search.plan(request, space, options).carry_out(session, test_winner)
+        return Search.plan(request, space, options).run(session, test_winner)

@@ -11,17 +11,18 @@ import torch
 from torch import Tensor, nn
 
 from distcl.api.finished_run import FinishedRun
+from distcl.config.settings import MethodSettings
 from distcl.errors import DistclError
 from distcl.methods.base import Method
-from distcl.storage import FORMAT
-from distcl.training.keepsake import Keepsake
+from distcl.store.formats import FORMAT
+from distcl.store.kept_images import KeptImages
 
 TOLERANCE = 1e-3
 IMAGES_CHECKED = 32
 
 
 class _FromPixels(nn.Module):
-    def __init__(self, method: Method[Any]) -> None:
+    def __init__(self, method: Method[MethodSettings]) -> None:
         super().__init__()
         self.method, images = method, method.settings.images
         self.mean, self.std = (nn.Buffer(255 * torch.tensor(values)) for values in (images.mean, images.std))
@@ -32,7 +33,7 @@ class _FromPixels(nn.Module):
 
 def export_onnx(run: FinishedRun) -> tuple[bytes, float]:
     """The file, and the most that onnxruntime's probabilities differ from PyTorch's on the run's own sample."""
-    network, images = _FromPixels(run.method()).eval(), run.recipe.settings.images
+    network, images = _FromPixels(run.method()).eval(), run.config.settings.images
     example = torch.zeros(3, images.size, images.size, 3, dtype=torch.uint8)
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(name).setLevel(logging.ERROR)
@@ -61,7 +62,7 @@ def export_onnx(run: FinishedRun) -> tuple[bytes, float]:
     for key, value in (("format", FORMAT), ("classes", run.result.classes), ("preprocessing", preprocessing)):
         model.metadata_props.add(key=key, value=json.dumps(value))
     content = model.SerializeToString()
-    return content, _checked_difference(content, network, Keepsake.read(run.folder).held_out)
+    return content, _checked_difference(content, network, KeptImages.read(run.folder).held_out)
 
 
 def _checked_difference(content: bytes, network: nn.Module, held_out: np.ndarray) -> float:

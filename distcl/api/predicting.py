@@ -15,10 +15,10 @@ from distcl.data.augment import normalise
 from distcl.data.decoding import UnreadableImageError, centre_crop, open_rgb, upright_rgb
 from distcl.data.folders import find_images
 from distcl.data.split import DECODER_THREADS, upload
+from distcl.distributed.collectives import local_device
 from distcl.errors import InputError
-from distcl.training.collectives import local_device
+from distcl.store.state import place
 from distcl.training.forward import inference_batch_size
-from distcl.training.state import place
 
 Picture = str | os.PathLike[str] | Image.Image
 
@@ -35,7 +35,7 @@ class Prediction:
 class Classifier:
     def __init__(self, run: FinishedRun) -> None:
         self.classes = run.result.classes
-        self._images, self._device = run.recipe.settings.images, local_device()
+        self._images, self._device = run.config.settings.images, local_device()
         self._method = place(run.method(), self._device)
 
     def predict(self, images: Picture | Iterable[Picture]) -> list[Prediction]:

@@ -12,12 +12,13 @@ from distcl.config.settings import Preset
 from distcl.config.yaml_file import Entry, Layer
 from distcl.errors import InputError
 from distcl.hashing import digest
-from distcl.methods.recipe import Recipe, read_config, resolve
 from distcl.methods.registry import short_name
+from distcl.methods.resolved_config import ResolvedConfig, resolve
 from distcl.shipped import RESULTS_ROOT
-from distcl.storage import Folder
-from distcl.training.course import Course, Courses
-from distcl.training.output import Kind, identity
+from distcl.store.config_file import read_config
+from distcl.store.folder import Folder
+from distcl.store.manifest import Kind, identity
+from distcl.training.experiment import Experiment, Experiments
 
 Location = str | os.PathLike[str]
 DEFAULT_ROOT = "distcl-out"
@@ -55,16 +56,16 @@ class Request:
         has_gpu = self.compute.gpus_per_worker != 0 and this_machine()[0]["GPU"]
         return "paper" if self.compute.address or has_gpu else "small"
 
-    def recipe(self) -> Recipe:
+    def resolve(self) -> ResolvedConfig:
         return resolve(self.config_layer(), self.overrides(), self.default_preset())
 
-    def recipe_for(self, courses: Courses) -> Recipe:
+    def config_for(self, experiments: Experiments) -> ResolvedConfig:
         """With a preset's memory raised to one exemplar a class, if the data has more classes than that."""
-        recipe = self.recipe()
+        config = self.resolve()
         if "memory.size" in self.config_layer() | self.overrides():
-            return recipe
-        size = max(recipe.settings.memory.size, courses.class_count(recipe.settings))
-        return recipe.changed({"memory.size": Entry(size, "the data")})
+            return config
+        size = max(config.settings.memory.size, experiments.class_count(config.settings))
+        return config.changed({"memory.size": Entry(size, "the data")})
 
     def preset_note(self) -> str | None:
         if "preset" in self.config_layer() | self.overrides() or self.default_preset() == "paper":
@@ -87,9 +88,9 @@ class Request:
         return Folder(os.environ.get(RESULTS_ROOT) or DEFAULT_ROOT) / re.sub(r"[?#%]", "_", "-".join(parts))
 
 
-def manifest_of(kind: Kind, course: Course, fixed: Mapping[str, Any]) -> dict[str, Any]:
-    recipe, stream = course.recipe, course.stream
+def manifest_of(kind: Kind, experiment: Experiment, fixed: Mapping[str, Any]) -> dict[str, Any]:
+    config, stream = experiment.config, experiment.stream
     contents = {"training data": stream.train.digest}
     contents |= {"test data": stream.scored.digest} if stream.scored is not stream.train else {}
-    contents |= {"method code": digest(recipe.source)} if recipe.source else {}
-    return {"kind": kind, "settings": recipe.values, "counts": course.counts, "fixed": {**contents, **fixed}}
+    contents |= {"method code": digest(config.source)} if config.source else {}
+    return {"kind": kind, "settings": config.values, "counts": experiment.counts, "fixed": {**contents, **fixed}}

@@ -9,8 +9,10 @@ import torch
 
 from distcl.cluster.compute import Allocation, Compute, allocate, this_machine
 from distcl.errors import InputError
-from distcl.training.course import Course
-from distcl.training.dispatch import Dispatcher, Planner, run_here
+from distcl.scheduling.dispatcher import Dispatcher
+from distcl.scheduling.executor import Executor, InProcessExecutor
+from distcl.scheduling.planner import Planner
+from distcl.training.experiment import Experiment
 
 Watcher = Callable[[Planner], None]
 
@@ -20,8 +22,8 @@ def local_allocation(compute: Compute, single_job: bool) -> Allocation | None:
     return None if compute.address else allocate(compute, this_machine(), single_job)
 
 
-def check_batch(course: Course, compute: Compute) -> None:
-    size = course.recipe.settings.train.batch_size
+def check_batch(experiment: Experiment, compute: Compute) -> None:
+    size = experiment.config.settings.train.batch_size
     if size < compute.workers:
         raise InputError(f"train.batch_size is {size}, too few images to share among {compute.workers} workers.")
 
@@ -39,8 +41,11 @@ def torch_threads(count: int) -> Iterator[None]:
 
 
 class Session:
-    def __init__(self, compute: Compute, watch: Watcher | None = None) -> None:
-        self.compute, self.watch = compute, watch or (lambda planner: None)
+    """Lasts for one command, which may run several planners: a search and then its winner, for example."""
+
+    def __init__(self, compute: Compute, watch: Watcher | None = None, executor: Executor | None = None) -> None:
+        """`watch` is called at every change. Without `executor`, one is chosen from `compute`."""
+        self.compute, self.watch, self.executor = compute, watch or (lambda planner: None), executor
         self._stack = ExitStack()
         self._scratch: Path | None = None
 
@@ -50,18 +55,22 @@ class Session:
     def __exit__(self, *exception: object) -> None:
         self._stack.close()
 
-    def carry_out(self, planner: Planner, single_job: bool = False) -> None:
+    def run(self, planner: Planner, single_job: bool = False) -> None:
         dispatcher = Dispatcher(planner, lambda: self.watch(planner))
-        if dispatcher.next_work() is None:
-            return
+        if dispatcher.next_run() is not None:
+            with torch_threads(torch.get_num_threads()):
+                (self.executor or self._choose_executor(single_job)).execute(dispatcher)
+
+    def _choose_executor(self, single_job: bool) -> Executor:
         allocation = local_allocation(self.compute, single_job)
         if single_job and allocation and allocation.workers == 1:
-            with torch_threads(allocation.threads if self.compute.cpus_per_worker else torch.get_num_threads()):
-                return run_here(dispatcher, use_gpu=bool(allocation.gpus))
+            return InProcessExecutor(
+                bool(allocation.gpus), allocation.threads if self.compute.cpus_per_worker else None
+            )
         if self._scratch is None:
             from distcl.cluster.runtime import ray_session
 
             self._scratch = self._stack.enter_context(ray_session(self.compute.address))
-        from distcl.cluster.executor import execute
+        from distcl.cluster.executor import RayExecutor  # only now, because Ray reads its variables on import
 
-        execute(dispatcher, self.compute, self._scratch, single_job)
+        return RayExecutor(self.compute, self._scratch, single_job)

@@ -12,8 +12,8 @@ from distcl.cli.output import command_line, say, show, write_file
 from distcl.errors import InputError
 
 if TYPE_CHECKING:
-    from distcl.cluster.launch.cluster_file import ClusterFile
-    from distcl.cluster.launch.tools import Step
+    from distcl.launch.cluster_file import ClusterFile
+    from distcl.launch.tools import Step
 
 app = typer.Typer(help="Write, check, start and end a cluster.", no_args_is_help=True, rich_markup_mode=None)
 File = Annotated[Path, Argument(metavar="FILE", help="A file from `distcl cluster init`.")]
@@ -43,8 +43,8 @@ def init(
     """Write a cluster file."""
     arguments = dict(locals())
 
-    from distcl.cluster.launch.templates import PYTHON_TAG, Choices, default_file_name, fill_template, ray_version
     from distcl.config.validation import options_from
+    from distcl.launch.templates import PYTHON_TAG, Choices, default_file_name, fill_template, ray_version
 
     text = fill_template(options_from(Choices, **{option: arguments[option] for option in Choices.model_fields}))
     output = output or Path(default_file_name(kind))
@@ -60,8 +60,8 @@ def init(
 
 
 def valid_file(path: Path) -> "ClusterFile":
-    from distcl.cluster.launch.checks import require_valid
-    from distcl.cluster.launch.cluster_file import ClusterFile
+    from distcl.launch.checks import require_valid
+    from distcl.launch.cluster_file import ClusterFile
 
     file = ClusterFile.read(path)
     require_valid(file)
@@ -82,12 +82,12 @@ def check(path: File = DEFAULT_FILE) -> None:
 @app.command()
 def up(path: File = DEFAULT_FILE, yes: Yes = False, dry_run: DryRun = False) -> None:
     """Start the cluster. For Kubernetes and SLURM, check that a job could start."""
-    from distcl.cluster.launch.lifecycle import up_steps
+    from distcl.launch.lifecycle import up_steps
 
     file = valid_file(path)
     say(_limits(file))
     starts_now = file.kind in ("aws", "gcp")
-    _carry_out(file, up_steps(file), "Start it?" if starts_now and not yes else None, dry_run)
+    _run_steps(file, up_steps(file), "Start it?" if starts_now and not yes else None, dry_run)
     if not dry_run:
         say("The head is up." if starts_now else "It is accepted. Nodes start with each job.")
         say(f"Next: {command_line('submit', path, '--', 'tune', 'cifar100')}", style="bold")
@@ -96,19 +96,19 @@ def up(path: File = DEFAULT_FILE, yes: Yes = False, dry_run: DryRun = False) -> 
 @app.command()
 def down(path: File = DEFAULT_FILE, yes: Yes = False, dry_run: DryRun = False) -> None:
     """End the cluster and its jobs. Results stay where they are."""
-    from distcl.cluster.launch.cluster_file import ClusterFile
-    from distcl.cluster.launch.lifecycle import down_steps
+    from distcl.launch.cluster_file import ClusterFile
+    from distcl.launch.lifecycle import down_steps
 
-    file = ClusterFile.read(path)  # unchecked: nothing may stand in the way of ending a bill
+    file = ClusterFile.read(path)  # not validated, so that a flawed file can still end its cluster
     if not file.name:
         raise InputError(f"{path} does not name its cluster.")
     asks = not yes and sys.stdin.isatty()
-    _carry_out(file, down_steps(file), f"End {file.name} and its jobs?" if asks else None, dry_run)
+    _run_steps(file, down_steps(file), f"End {file.name} and its jobs?" if asks else None, dry_run)
 
 
-def _carry_out(file: "ClusterFile", steps: list["Step"], question: str | None, dry_run: bool) -> None:
-    from distcl.cluster.launch.lifecycle import require_launcher
-    from distcl.cluster.launch.tools import require_tool, run_step
+def _run_steps(file: "ClusterFile", steps: list["Step"], question: str | None, dry_run: bool) -> None:
+    from distcl.launch.lifecycle import require_launcher
+    from distcl.launch.tools import require_tool, run_step
 
     if dry_run:
         return show("\n".join(shlex.join(step.command) for step in steps))

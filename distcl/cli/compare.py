@@ -46,17 +46,21 @@ def compare(
     tuning = options_from(SearchOptions, trials=DEFAULT_TUNING_TRIALS if trials is None else trials, prune=prune)
     with busy("Checking the settings and the data"):
         comparison = Comparison.plan(request, methods, seeds, tuning if tune else None)
-    names = list(comparison.recipes)
-    courses = {name: comparison.courses.for_test(recipe) for name, recipe in comparison.recipes.items()}
-    plan = describe_plan(request, list(courses.values()), comparison.folder, jobs=len(names) * seeds)
+    names = list(comparison.configs)
+    experiments = {name: comparison.experiments.for_test(config) for name, config in comparison.configs.items()}
+    plan = describe_plan(request, list(experiments.values()), comparison.folder, jobs=len(names) * seeds)
     plan |= {"runs": len(names) * seeds, "trials": len(names) * (tuning.trials or 0) if tune else 0}
     say(f"  work       {len(names)} methods × {seeds} seeds" + (f", after {tuning.trials} trials each" if tune else ""))
     if dry_run:
         return show_dry_run(
-            request, plan, comparison.loads(), {name: resolved(course) for name, course in courses.items()}, as_json
+            request,
+            plan,
+            comparison.loads(),
+            {name: resolved(experiment) for name, experiment in experiments.items()},
+            as_json,
         )
     with LiveView(bool(address)) as view, Session(request.compute, view) as session:
-        result = comparison.carry_out(session)
+        result = comparison.run(session)
     (show_json if as_json else show_comparison)(result)
     if failures := [failure for method in result.methods for failure in method.failures]:
         raise DistclError(f"{len(failures)} of the runs failed. {failures[0]}")

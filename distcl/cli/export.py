@@ -6,7 +6,7 @@ from typer import Argument, Option
 from distcl.cli import options as shared
 from distcl.cli.output import command_line, say, show_json, write_file
 from distcl.errors import DistclError, InputError
-from distcl.storage import Folder
+from distcl.store.folder import Folder
 
 
 def export(
@@ -21,9 +21,10 @@ def export(
 ) -> None:
     """Write a study's best config or all its trials, or a run's model as ONNX."""
     from distcl.report.trials import trials_csv
-    from distcl.search.export import to_yaml, trial_config
+    from distcl.search.export import trial_config
     from distcl.search.results import read_study
-    from distcl.training.output import read_manifest
+    from distcl.store.config_file import to_yaml
+    from distcl.store.manifest import read_manifest
 
     if top < 1:
         raise InputError(f"--top must be at least 1, not {top}.")

@@ -11,12 +11,12 @@ from rich.table import Table
 from rich.text import Text
 
 from distcl.cli.output import err, say
+from distcl.metrics import final_accuracy
 from distcl.report.escaping import printable
 from distcl.report.wording import duration
+from distcl.scheduling.events import Started
+from distcl.scheduling.planner import Planner, ScheduledRun
 from distcl.search.planner import SearchPlanner, describe
-from distcl.training.dispatch import Planner, Work
-from distcl.training.events import Started
-from distcl.training.metrics import final_accuracy
 
 ROWS_SHOWN = 12
 QUIET_SECONDS = 60
@@ -26,10 +26,10 @@ QUIET_SECONDS = 60
 class LiveView:
     def __init__(self, names_nodes: bool) -> None:
         self.names_nodes = names_nodes
-        self._starts: dict[Work, Started] = {}
+        self._starts: dict[ScheduledRun, Started] = {}
         self._live = Live(console=err, transient=True, refresh_per_second=2) if err.is_terminal else None
         self._planner: Planner | None = None
-        self._told: dict[Work, tuple[int, int, bool]] = {}
+        self._reported: dict[ScheduledRun, tuple[int, int, bool]] = {}
         self._task_seconds: list[float] = []
         self._last_line = self._last_drawn = time.monotonic()
 
@@ -46,76 +46,74 @@ class LiveView:
     def __call__(self, planner: Planner) -> None:
         if planner is not self._planner:
             self._planner, self._task_seconds = planner, []
-            self._told = {work: _standing(work) for work in planner.works}
-            if resumed := [work for work in planner.works if work.scores.tasks]:
-                done = sum(work.done for work in resumed)
+            self._reported = {run: _milestones(run) for run in planner.runs}
+            if resumed := [run for run in planner.runs if run.scores.tasks]:
+                done = sum(run.done for run in resumed)
                 say(f"Resuming: {done} done, {len(resumed) - done} part done.")
-        for work in planner.works:
-            self._tell(planner, work)
+        for run in planner.runs:
+            self._report(planner, run)
         if self._live and time.monotonic() - self._last_drawn > 0.25:
             self._live.update(self._render(planner))
             self._last_drawn = time.monotonic()
         elif not self._live and time.monotonic() - self._last_line > QUIET_SECONDS:
-            for work in planner.works:
-                if step := work.progress:
-                    self._line(f"{work.name}: task {step.task}, step {step.step}/{step.steps}, loss {step.loss:.3f}")
+            for run in planner.runs:
+                if step := run.progress:
+                    self._line(f"{run.name}: task {step.task}, step {step.step}/{step.steps}, loss {step.loss:.3f}")
 
-    def _tell(self, planner: Planner, work: Work) -> None:
-        tasks, losses, failed = self._told.get(work, (0, 0, False))
-        self._told[work] = _standing(work)
-        if self.names_nodes and work.started and work.started is not self._starts.get(work):
-            self._starts[work] = work.started
-            self._line(f"{work.name} started on {', '.join(work.started.nodes)} ({work.started.device})")
-        if work.failure and not failed:
-            self._line(f"{work.name} failed. {work.failure.reason}", "red")
-        elif work.losses > losses:
-            self._line(f"{work.name} lost a worker, and resumes from its last stored state.", "yellow")
-        if work.scores.tasks <= tasks:
+    def _report(self, planner: Planner, run: ScheduledRun) -> None:
+        tasks, workers_lost, failed = self._reported.get(run, (0, 0, False))
+        self._reported[run] = _milestones(run)
+        if self.names_nodes and run.started and run.started is not self._starts.get(run):
+            self._starts[run] = run.started
+            self._line(f"{run.name} started on {', '.join(run.started.nodes)} ({run.started.device})")
+        if run.failure and not failed:
+            self._line(f"{run.name} failed. {run.failure.reason}", "red")
+        elif run.workers_lost > workers_lost:
+            self._line(f"{run.name} lost a worker, and resumes from its last stored state.", "yellow")
+        if run.scores.tasks <= tasks:
             return
-        if work.job and work.scores.history:
-            self._task_seconds.append(work.scores.history[-1]["seconds"])
-        accuracy = f"accuracy {final_accuracy(work.scores.matrix):.2f}"
-        if work.done and len(planner.works) > 1:
-            point = _point(planner, work)
-            self._line(f"{work.name} complete, {accuracy}{f' ({point})' if point else ''}. {self._outlook(planner)}")
-        elif work.job and (not self._live or len(planner.works) == 1):
-            self._line(f"{work.name}: task {work.scores.tasks}/{work.tasks} done, {accuracy}")
+        if run.job and run.scores.history:
+            self._task_seconds.append(run.scores.history[-1]["seconds"])
+        accuracy = f"accuracy {final_accuracy(run.scores.matrix):.2f}"
+        if run.done and len(planner.runs) > 1:
+            point = _point(planner, run)
+            self._line(f"{run.name} complete, {accuracy}{f' ({point})' if point else ''}. {self._summary(planner)}")
+        elif run.job and (not self._live or len(planner.runs) == 1):
+            self._line(f"{run.name}: task {run.scores.tasks}/{run.tasks} done, {accuracy}")
 
     def _line(self, text: str, style: str = "") -> None:
         say(text, style)
         self._last_line = time.monotonic()
 
-    def _outlook(self, planner: Planner) -> str:
+    def _summary(self, planner: Planner) -> str:
         parts = []
         if isinstance(planner, SearchPlanner):
             parts.append(f"{sum(not trial.open for trial in planner.trials)}/{planner.budget} trials")
-            complete = [trial.work for trial in planner.trials if trial.work.done]
-            scores = {work.name: planner.score(work) for work in complete}
+            complete = [trial.run for trial in planner.trials if trial.run.done]
+            scores = {run.name: planner.score(run) for run in complete}
             if scores:
                 parts.append(f"best so far {max(scores.values()):.2f} ({max(scores, key=scores.__getitem__)})")
         if self._task_seconds and (left := planner.planned_trainings()):
-            running = max(1, sum(bool(work.job and work.started) for work in planner.works))
+            running = max(1, sum(bool(run.job and run.started) for run in planner.runs))
             parts.append(f"about {duration(left * fmean(self._task_seconds) / running)} left")
         return ", ".join(parts)
 
     def _render(self, planner: Planner) -> RenderableType:
         table = Table.grid(padding=(0, 2))
-        for work in [work for work in planner.works if work.job][:ROWS_SHOWN]:
-            step = work.progress
-            done = work.scores.tasks + (step.step / step.steps if step else 0)
-            state = f"task {min(work.scores.tasks + 1, work.tasks)}/{work.tasks}" if work.started else "queued"
-            accuracy = f"{final_accuracy(work.scores.matrix):.1f}%" if work.scores.tasks else ""
-            cells = (state, accuracy, _point(planner, work))
-            table.add_row(
-                Text(printable(work.name), no_wrap=True), ProgressBar(work.tasks, done, 20), *map(Text, cells)
-            )
-        return Group(table, Text(self._outlook(planner), "bold"))
+        for run in [run for run in planner.runs if run.job][:ROWS_SHOWN]:
+            step = run.progress
+            done = run.scores.tasks + (step.step / step.steps if step else 0)
+            state = f"task {min(run.scores.tasks + 1, run.tasks)}/{run.tasks}" if run.started else "queued"
+            accuracy = f"{final_accuracy(run.scores.matrix):.1f}%" if run.scores.tasks else ""
+            cells = (state, accuracy, _point(planner, run))
+            table.add_row(Text(printable(run.name), no_wrap=True), ProgressBar(run.tasks, done, 20), *map(Text, cells))
+        return Group(table, Text(self._summary(planner), "bold"))
 
 
-def _standing(work: Work) -> tuple[int, int, bool]:
-    return work.scores.tasks, work.losses, work.failure is not None
+def _milestones(run: ScheduledRun) -> tuple[int, int, bool]:
+    return run.scores.tasks, run.workers_lost, run.failure is not None
 
 
-def _point(planner: Planner, work: Work) -> str:
+def _point(planner: Planner, run: ScheduledRun) -> str:
     trials = planner.trials if isinstance(planner, SearchPlanner) else []
-    return next((printable(describe(trial.point)) for trial in trials if trial.work is work), "")
+    return next((printable(describe(trial.point)) for trial in trials if trial.run is run), "")

@@ -5,7 +5,6 @@ import shlex
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -13,8 +12,8 @@ from rich.table import Table
 from rich.text import Text
 
 from distcl.errors import InputError
+from distcl.files import replace_file
 from distcl.report.escaping import printable
-from distcl.storage import replace_file
 
 PIPE_WIDTH = 400
 
@@ -37,7 +36,7 @@ def show(text: str, style: str = "") -> None:
     out.print(Text(printable(text), style), soft_wrap=True)
 
 
-def show_json(document: Any) -> None:
+def show_json(document: object) -> None:
     print(json.dumps(document, default=vars, indent=2 if out.is_terminal else None))
 
 

@@ -9,26 +9,26 @@ from distcl.cli.output import say, show_json
 from distcl.cluster.compute import this_machine
 from distcl.methods.registry import short_name
 from distcl.report.wording import counted, duration
-from distcl.search.export import nested, to_yaml
-from distcl.storage import Folder
-from distcl.training.course import Course
-from distcl.training.rehearsal import steps_by_task
+from distcl.store.config_file import nested, to_yaml
+from distcl.store.folder import Folder
+from distcl.training.dry_run import steps_by_task
+from distcl.training.experiment import Experiment
 
 
 def describe_plan(
-    request: Request, courses: list[Course], folder: Folder, jobs: int, single_job: bool = False
+    request: Request, experiments: list[Experiment], folder: Folder, jobs: int, single_job: bool = False
 ) -> dict[str, Any]:
-    """`courses` has one course of each method. Each line of text goes to stderr as it is known."""
-    first, allocation = courses[0], local_allocation(request.compute, single_job)
-    settings, stream = first.recipe.settings, first.stream
-    names = [short_name(course.recipe.settings.method.name) for course in courses]
+    """`experiments` has one experiment of each method. Each line of text goes to stderr as it is known."""
+    first, allocation = experiments[0], local_allocation(request.compute, single_job)
+    settings, stream = first.config.settings, first.stream
+    names = [short_name(experiment.config.settings.method.name) for experiment in experiments]
     plan: dict[str, Any] = {
         "out": folder.location,
         "classes": len(stream.order),
         "tasks": len(stream.tasks),
         "training_images": sum(len(task.train_rows) for task in stream.tasks),
         "scored_images": sum(len(task.scored_rows) for task in stream.tasks),
-        "steps": sum(sum(steps_by_task(course)) for course in courses) // len(courses),
+        "steps": sum(sum(steps_by_task(experiment)) for experiment in experiments) // len(experiments),
         "resources": allocation and allocation._asdict(),
     }
     if not first.inherited and (note := request.preset_note()):
@@ -36,7 +36,7 @@ def describe_plan(
     for note in stream.train.notes:
         say(note, style="yellow")
     scored_on = "held-out training images" if stream.scored is stream.train else "test images"
-    keeps_memory = any(course.recipe.method.keeps_memory for course in courses)
+    keeps_memory = any(experiment.config.method.keeps_memory for experiment in experiments)
     memory = f"memory {settings.memory.size}" if keeps_memory else "no memory"
     say(f"{', '.join(names)} on {settings.dataset}, preset {settings.preset}", style="bold")
     tasks = f"{counted(plan['classes'], 'class')} in {counted(plan['tasks'], 'task')}"
@@ -66,5 +66,5 @@ def show_dry_run(
         print(to_yaml(settings), end="")
 
 
-def resolved(course: Course) -> dict[str, Any]:
-    return nested(course.recipe.values | course.counts)
+def resolved(experiment: Experiment) -> dict[str, Any]:
+    return nested(experiment.config.values | experiment.counts)

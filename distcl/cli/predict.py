@@ -19,7 +19,7 @@ def predict(
         raise InputError("Give --csv or --json, not both.")
 
     from distcl.api.predicting import load, unreadable_message
-    from distcl.training.allocator import keep_freed_memory
+    from distcl.kernels.allocator import keep_freed_memory
 
     keep_freed_memory()
     predictions, problems = load(run)._predict(images)

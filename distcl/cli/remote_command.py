@@ -9,13 +9,13 @@ import typer
 
 from distcl.api.comparing import method_requests
 from distcl.cli.options import request_from
-from distcl.cluster.launch.bundle import Bundle
 from distcl.config.presets import NAMED_DATASETS
 from distcl.config.validation import options_from
 from distcl.config.yaml_file import Entry
 from distcl.errors import InputError
-from distcl.methods.recipe import Recipe
+from distcl.launch.bundle import Bundle
 from distcl.methods.registry import shipped_file_name
+from distcl.methods.resolved_config import ResolvedConfig
 from distcl.search.options import SearchOptions
 from distcl.search.samplers import trial_budget
 from distcl.search.space import find_space, load_space
@@ -36,12 +36,12 @@ def bundle_for(context: typer.Context, command: list[str], results: str | None) 
             "Results must outlive the job: give --out an s3:// or gs:// URI, or a shared folder's full path."
         )
     bundle = Bundle([name, *words, "--address", given["address"] or "auto"], results=results)
-    recipes = _recipes(name, given | {"address": "auto"})
-    for recipe in recipes:
-        if recipe.source is not None:
-            bundle.files[f"methods/{shipped_file_name(recipe.settings.method.name)}"] = recipe.source.encode()
+    configs = _configs(name, given | {"address": "auto"})
+    for config in configs:
+        if config.source is not None:
+            bundle.files[f"methods/{shipped_file_name(config.settings.method.name)}"] = config.source.encode()
     if bundle.files:
-        names = ",".join(recipe.settings.method.name for recipe in recipes)
+        names = ",".join(config.settings.method.name for config in configs)
         bundle.arguments += ["--methods" if name == "compare" else "--method", names]
     if given["config"]:
         _attach(bundle, "--config", Path(given["config"]).expanduser())
@@ -56,7 +56,7 @@ def _attach(bundle: Bundle, option: str, path: Path) -> None:
     bundle.arguments += [option, name]
 
 
-def _recipes(name: str, given: dict[str, Any]) -> list[Recipe]:
+def _configs(name: str, given: dict[str, Any]) -> list[ResolvedConfig]:
     request = request_from(given)
     settings = request.config_layer() | request.overrides()
     for key in ("dataset", "data"):
@@ -68,9 +68,9 @@ def _recipes(name: str, given: dict[str, Any]) -> list[Recipe]:
         assignments = {key: entry for key, entry in request.assignments.items() if key != "dataset"}
         request = replace(request, dataset="digits", assignments=assignments)
     if name == "compare":
-        return [each.recipe() for each in method_requests(request, given["methods"]).values()]
-    recipe = request.recipe()
+        return [each.resolve() for each in method_requests(request, given["methods"]).values()]
+    config = request.resolve()
     if name == "tune":
         options = options_from(SearchOptions, **{option: given[option] for option in SearchOptions.model_fields})
-        trial_budget(load_space(given["space"], recipe, request.overrides()), options)
-    return [recipe]
+        trial_budget(load_space(given["space"], config, request.overrides()), options)
+    return [config]

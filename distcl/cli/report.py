@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from distcl.cli.output import write_file
-from distcl.storage import Folder
+from distcl.store.folder import Folder
 
 
 def report(

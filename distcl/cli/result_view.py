@@ -1,16 +1,17 @@
 """Finished runs and studies, for people."""
 
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from distcl.cli.output import command_line, make_table, out, show
+from distcl.json_types import Values
 from distcl.report.wording import percent
-from distcl.storage import Folder
+from distcl.store.folder import Folder
 
 if TYPE_CHECKING:
     from distcl.report.comparison import ComparisonResult
     from distcl.search.results import StudyResult
-    from distcl.training.result import RunResult
+    from distcl.store.result import RunResult
 
 LEADERS_SHOWN = 10
 FAILURES_SHOWN = 5
@@ -38,7 +39,7 @@ def show_run(result: "RunResult") -> None:
     show(f"Next: {command_line('predict', Folder(result.out), 'IMAGE')}", style="bold")
 
 
-def show_study(study: "StudyResult", base: dict[str, Any]) -> None:
+def show_study(study: "StudyResult", base: Values) -> None:
     from distcl.report.trials import leaderboard, tally
 
     folder = Folder(study.out)

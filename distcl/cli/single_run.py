@@ -2,21 +2,21 @@
 
 from distcl.api.request import Request
 from distcl.api.session import Session
-from distcl.api.training import Run
+from distcl.api.training import Training
 from distcl.cli.live_view import LiveView
 from distcl.cli.output import show_json
 from distcl.cli.plan_view import describe_plan, resolved, show_dry_run
 from distcl.cli.result_view import show_run
-from distcl.training.result import RunResult
+from distcl.store.result import RunResult
 
 
-def run_and_show(run: Run, request: Request, dry_run: bool, as_json: bool) -> RunResult | None:
+def run_and_show(training: Training, request: Request, dry_run: bool, as_json: bool) -> RunResult | None:
     """A dry run has no result."""
-    plan = describe_plan(request, [run.course], run.folder, jobs=1, single_job=True)
+    plan = describe_plan(request, [training.experiment], training.folder, jobs=1, single_job=True)
     if dry_run:
-        show_dry_run(request, plan, run.loads(), resolved(run.course), as_json)
+        show_dry_run(request, plan, training.loads(), resolved(training.experiment), as_json)
         return None
     with LiveView(bool(request.compute.address)) as view, Session(request.compute, view) as session:
-        result = run.carry_out(session)
+        result = training.run(session)
     (show_json if as_json else show_run)(result)
     return result

@@ -5,7 +5,7 @@ from typer import Argument
 from distcl.cli import options as shared
 from distcl.cli.output import show, show_json
 from distcl.cli.result_view import show_comparison, show_run, show_study
-from distcl.storage import Folder
+from distcl.store.folder import Folder
 
 
 def status(
@@ -14,10 +14,10 @@ def status(
 ) -> None:
     """Show a study, run or comparison, finished or not. It needs no Ray."""
     from distcl.report.comparison import read_comparison
-    from distcl.training.driver_lock import is_live
-    from distcl.training.output import read_manifest
-    from distcl.training.result import RESULT, read_result
-    from distcl.training.state_store import StateStore
+    from distcl.store.driver_lock import is_live
+    from distcl.store.manifest import read_manifest
+    from distcl.store.result import RESULT, read_result
+    from distcl.store.state_store import StateStore
 
     folder = Folder(source)
     manifest = read_manifest(folder, "study", "run", "comparison")

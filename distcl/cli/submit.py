@@ -13,8 +13,8 @@ from distcl.cli.output import command_line, say, show
 from distcl.errors import InputError
 
 if TYPE_CHECKING:
-    from distcl.cluster.launch.backend import Backend
-    from distcl.cluster.launch.cluster_file import ClusterFile
+    from distcl.launch.backend import Backend
+    from distcl.launch.cluster_file import ClusterFile
 
 
 def submit(
@@ -31,7 +31,7 @@ def submit(
 ) -> None:
     """Run a command on a cluster, with this distcl and your files. Ctrl-C leaves it running."""
     from distcl.cli.remote_command import bundle_for
-    from distcl.cluster.launch.cluster_file import ClusterFile
+    from distcl.launch.cluster_file import ClusterFile
 
     if sum(map(bool, (command, attach, stop))) != 1:
         raise InputError("Give one of: a command after --, --attach JOB or --stop JOB.")
@@ -70,9 +70,9 @@ def _follow(backend: "Backend", target: str, job: str) -> int:
 
 
 def _backend(target: str, file: "ClusterFile | None") -> "Backend":
-    from distcl.cluster.launch.kubernetes import Kubernetes
-    from distcl.cluster.launch.ray_jobs import RayJobs, TunnelledRayJobs
-    from distcl.cluster.launch.slurm import Slurm
+    from distcl.launch.kubernetes import Kubernetes
+    from distcl.launch.ray_jobs import RayJobs, TunnelledRayJobs
+    from distcl.launch.slurm import Slurm
 
     if file is None:
         return RayJobs(target)

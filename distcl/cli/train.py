@@ -21,9 +21,9 @@ def train(
     """Train one model on all training images, and report on the test set."""
     request = shared.request_from(locals())
 
-    from distcl.api.training import Run
+    from distcl.api.training import Training
     from distcl.cli.single_run import run_and_show
 
     with busy("Checking the settings and the data"):
-        run = Run.plan(request)
-    run_and_show(run, request, dry_run, as_json)
+        training = Training.plan(request)
+    run_and_show(training, request, dry_run, as_json)

@@ -61,21 +61,21 @@ def tune(
     options = options_from(SearchOptions, **{name: arguments[name] for name in SearchOptions.model_fields})
     with busy("Checking the settings and the data"):
         search = Search.plan(request, space, options)
-    course, preview = search.courses.for_search(search.base), search.preview
-    plan = describe_plan(request, [course], search.folder, jobs=preview.budget)
+    experiment, preview = search.experiments.for_search(search.base), search.preview
+    plan = describe_plan(request, [experiment], search.folder, jobs=preview.budget)
     plan |= {
         "trials": preview.budget,
         "task_trainings": preview.planned_trainings(),
         "space": search.manifest["space"],
     }
     say(f"  search     {plan['trials']} trials by {sampler} over {', '.join(search.space.dimensions)}")
-    tasks = preview.trials[0].work.tasks
+    tasks = preview.trials[0].run.tasks
     say(f"  work       {plan['task_trainings']} task trainings to go, for {plan['trials']} trials × {tasks} tasks")
     if dry_run:
-        return show_dry_run(request, plan, search.loads(), resolved(course), as_json)
+        return show_dry_run(request, plan, search.loads(), resolved(experiment), as_json)
     try:
         with LiveView(bool(address)) as view, Session(request.compute, view) as session:
-            result = search.carry_out(session, test_winner)
+            result = search.run(session, test_winner)
     except SearchFailedError as error:
         if as_json:
             show_json(error.study)

@@ -1,1 +1,1 @@
-"""All that imports Ray."""
+"""Running jobs on Ray."""

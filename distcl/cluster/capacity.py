@@ -2,17 +2,14 @@
 
 import json
 import os
-from pathlib import Path
 from typing import Any
 
-import psutil
 import ray
 import yaml
 
 from distcl.cluster.compute import Node
+from distcl.cluster.ray_internals import autoscaler_config
 from distcl.shipped import POSSIBLE_NODES
-
-CONFIG_OPTION = "--autoscaling-config="
 
 
 def live_nodes() -> list[Node]:
@@ -20,19 +17,11 @@ def live_nodes() -> list[Node]:
 
 
 def autoscaler_nodes() -> list[Node]:
-    """The most nodes that an autoscaler may start, the head included. Empty for a fixed cluster.
-
-    Ray has no call for this. The launcher's autoscaler runs on the head, with its file on its command line.
-    """
+    """The most nodes that an autoscaler may start, the head included. Empty for a fixed cluster."""
     if POSSIBLE_NODES in os.environ:
         return json.loads(os.environ[POSSIBLE_NODES])
-    own_cluster = f"--gcs-address={ray.get_runtime_context().gcs_address}"
-    for process in psutil.process_iter(["cmdline"]):
-        words = process.info["cmdline"] or []
-        paths = [word.removeprefix(CONFIG_OPTION) for word in words if word.startswith(CONFIG_OPTION)]
-        if paths and own_cluster in words:
-            return nodes_allowed_by(yaml.safe_load(Path(paths[0]).expanduser().read_bytes()))
-    return []
+    path = autoscaler_config(ray.get_runtime_context().gcs_address)
+    return nodes_allowed_by(yaml.safe_load(path.read_bytes())) if path else []
 
 
 def nodes_allowed_by(config: dict[str, Any]) -> list[Node]:

@@ -57,7 +57,7 @@ class Allocation(NamedTuple):
 
 
 def allocate(compute: Compute, nodes: list[Node], single_job: bool) -> Allocation:
-    """`nodes` is the most that the cluster can grow to. A lone job takes all CPUs that it can."""
+    """`nodes` is the most that the cluster can grow to. A single local job on the CPU gets all the cores."""
     gpus = compute.gpus_per_worker
     if gpus is None:
         gpus = 1 if any(node.get("GPU") for node in nodes) else 0

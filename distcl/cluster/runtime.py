@@ -18,8 +18,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from distcl.cluster import janitor
+from distcl.cluster import reaper
 from distcl.cluster.compute import this_machine
+from distcl.cluster.ray_internals import bootstrap_config, reread_environment
 from distcl.errors import DistclError, InputError
 
 REAL_HOME = "DISTCL_REAL_HOME"
@@ -96,13 +97,13 @@ def _init(**options: Any) -> None:
 def _embedded(scratch: Path) -> Iterator[None]:
     home = scratch / "home"
     home.mkdir()
-    # Ray probes the clouds' metadata addresses, whatever the usage setting, unless ~ holds this file.
-    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    # Without this file Ray probes the clouds' metadata addresses, even with usage statistics off.
+    bootstrap_config(home).write_text("{}")
     variables = {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too: no address discovery, and loopback only
         "RAY_TMPDIR": str(scratch),
         "RAY_worker_niceness": "0",  # Ray's default starves the workers on a busy machine
-        # Nothing reads the metrics. Ray's exporter threads outlive its shutdown, and one awake at exit can crash.
+        # Nothing reads the metrics, and an exporter thread that is still sending at exit can crash the process.
         "RAY_metrics_report_interval_ms": str(24 * 3600 * 1000),
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
@@ -114,7 +115,7 @@ def _embedded(scratch: Path) -> Iterator[None]:
         import ray
 
         node = this_machine()[0]
-        with _janitor(scratch):
+        with _reaper(scratch):
             try:
                 with _environment({"HOME": str(home)}):
                     _init(address="local", num_cpus=node["CPU"], num_gpus=node["GPU"], include_dashboard=False)
@@ -125,31 +126,20 @@ def _embedded(scratch: Path) -> Iterator[None]:
 
 @contextmanager
 def _reread_by_ray(variables: dict[str, str]) -> Iterator[None]:
-    """Ray keeps what it first read, and the caller may use it before or after us."""
+    """Ray caches its variables. The caller may use Ray before or after distcl, so they are reread on entry and exit."""
     try:
         with _environment(variables):
             _import_ray()
-            _reread_environment()
+            reread_environment()
             yield
     finally:
         if sys.modules.get("ray"):
-            _reread_environment()
-
-
-def _reread_environment() -> None:
-    from ray._private import ray_constants
-    from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
-
-    ray_constants.ENABLE_RAY_CLUSTER = ray_constants.env_bool(
-        ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR, not ray_constants.IS_WINDOWS_OR_OSX
-    )
-    Config.initialize("")
-    AuthenticationTokenLoader.instance().reset_cache()
+            reread_environment()
 
 
 @contextmanager
-def _janitor(scratch: Path) -> Iterator[None]:
-    command = [sys.executable, "-P", janitor.__file__, str(scratch)]
+def _reaper(scratch: Path) -> Iterator[None]:
+    command = [sys.executable, "-P", reaper.__file__, str(scratch)]
     process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True)
     try:
         yield
@@ -175,7 +165,7 @@ def _joined(address: str) -> Iterator[None]:
 
 
 def _check_reachable(address: str) -> None:
-    """Ray would go on trying for minutes."""
+    """Fails at once, where Ray would retry for minutes."""
     if "://" in address:
         raise InputError(
             f"--address takes auto or HOST:PORT on a node of the cluster. For {address}, use `distcl submit`."

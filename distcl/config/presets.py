@@ -1,25 +1,24 @@
 """What each preset sets for every method. A method's own `preset` goes on top."""
 
-from typing import Any
-
 from distcl.config.settings import Preset
+from distcl.json_types import Values
 
 NAMED_DATASETS = ("cifar100", "tiny-imagenet", "imagenet100", "imagenet1000", "digits")
 IMAGENETS = ("imagenet100", "imagenet1000")
 
-_IMAGENET_INPUT = {
+_IMAGENET_INPUT: Values = {
     "images.size": 224,
     "images.crop_fraction": 0.875,
     "augment.crop": "resized",
     "scenario.order": "shuffled",
 }
-_INPUT: dict[str, dict[str, Any]] = {
+_INPUT: dict[str, Values] = {
     "cifar100": {"images.mean": [0.5071, 0.4867, 0.4408], "images.std": [0.2675, 0.2565, 0.2761]},
     # A mirrored digit is another digit, or none.
     "digits": {"images.size": 16, "augment.flip": False, "augment.padding": 1},
 }
 # LVT's protocol, under which its paper also ran the baselines.
-_PAPER: dict[str, dict[str, Any]] = {
+_PAPER: dict[str, Values] = {
     "cifar100": {},
     "digits": {},
     "tiny-imagenet": {"images.size": 64, "train.epochs": 100},
@@ -36,7 +35,7 @@ _PAPER: dict[str, dict[str, Any]] = {
 }
 
 
-def preset_values(preset: Preset, dataset: str) -> dict[str, Any]:
+def preset_values(preset: Preset, dataset: str) -> Values:
     values = dict(_INPUT.get(dataset, {}))
     if preset == "paper":
         return values | _PAPER.get(dataset, {"images.size": 64, "train.min_steps": 1000})
@@ -52,8 +51,8 @@ def preset_values(preset: Preset, dataset: str) -> dict[str, Any]:
     return values | ({"scenario.classes": 40} if dataset == "cifar100" else {})
 
 
-def pretrained_values(preset: Preset, frozen: bool | None) -> dict[str, Any]:
+def pretrained_values(preset: Preset, frozen: bool | None) -> Values:
     """Pretrained weights need gentle steps, and a CPU has time for the head alone."""
     frozen = preset != "paper" if frozen is None else frozen
-    values = {"model.frozen": frozen, "train.lr": 0.01, "train.momentum": 0.9, "train.milestones": [0.75]}
+    values: Values = {"model.frozen": frozen, "train.lr": 0.01, "train.momentum": 0.9, "train.milestones": [0.75]}
     return values | ({} if preset == "smoke" else {"train.epochs": 10, "train.min_steps": 300 if frozen else 100})

@@ -13,6 +13,8 @@ from pydantic import (
     PositiveInt,
 )
 
+from distcl.json_types import Values
+
 T = TypeVar("T")
 ListOf = Annotated[list[T], BeforeValidator(lambda v: v if isinstance(v, list | tuple) else [v])]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
@@ -118,7 +120,7 @@ class MethodSettings(Section):
     """A built-in method, FILE.py or MODULE:CLASS."""
 
 
-MethodT = TypeVar("MethodT", bound=MethodSettings)
+MethodT = TypeVar("MethodT", bound=MethodSettings, covariant=True)
 ModelT = TypeVar("ModelT", bound=Section)
 
 
@@ -139,7 +141,7 @@ class Settings(Section, Generic[MethodT, ModelT]):
     images: ImageSettings
     augment: AugmentSettings
 
-    def flat(self) -> dict[str, Any]:
+    def flat(self) -> Values:
         """All settings under their dotted keys."""
         values = {}
         for name, value in self.model_dump(mode="json").items():
@@ -151,4 +153,5 @@ class Settings(Section, Generic[MethodT, ModelT]):
 
 
 AnySettings = Settings[Any, Any]
+"""Settings of any method, whose `method` and `model` sections have that method's own types."""
 SECTIONS = ("method", "model", "scenario", "memory", "train", "images", "augment")

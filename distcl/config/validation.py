@@ -10,6 +10,7 @@ from pydantic_core import ErrorDetails
 from distcl.config.settings import SECTIONS, AnySettings
 from distcl.config.yaml_file import Entry, Layer
 from distcl.errors import InputError, suggestion
+from distcl.json_types import Json
 
 Options = TypeVar("Options", bound=BaseModel)
 
@@ -24,11 +25,12 @@ def fields_by_key(schema: type[AnySettings]) -> dict[str, FieldInfo]:
 
 
 def validate(schema: type[AnySettings], layer: Layer) -> AnySettings:
-    nested: dict[str, Any] = {section: {} for section in SECTIONS}
+    sections: dict[str, dict[str, object]] = {section: {} for section in SECTIONS}
+    nested: dict[str, object] = dict(sections)
     for key, entry in layer.items():
         _check_known(schema, key, entry)
         section, _, name = key.rpartition(".")
-        (nested[section] if section else nested)[name] = entry.value
+        (sections[section] if section else nested)[name] = entry.value
     try:
         return schema.model_validate(nested)
     except ValidationError as error:
@@ -37,7 +39,7 @@ def validate(schema: type[AnySettings], layer: Layer) -> AnySettings:
         raise InputError(_explain(key, layer.get(key), problems)) from error
 
 
-def validate_key(schema: type[AnySettings], key: str, entry: Entry) -> Any:
+def validate_key(schema: type[AnySettings], key: str, entry: Entry) -> Json:
     """One value on its own, as its setting's type."""
     _check_known(schema, key, entry)
     try:
@@ -47,7 +49,7 @@ def validate_key(schema: type[AnySettings], key: str, entry: Entry) -> Any:
 
 
 @cache
-def _adapter(schema: type[AnySettings], key: str) -> TypeAdapter[Any]:
+def _adapter(schema: type[AnySettings], key: str) -> TypeAdapter[Json]:
     field = fields_by_key(schema)[key]
     annotation: Any = Annotated[field.annotation, None, *field.metadata]
     return TypeAdapter(annotation, config=ConfigDict(allow_inf_nan=False))
@@ -72,7 +74,7 @@ def _explain(key: str, entry: Entry | None, problems: list[ErrorDetails]) -> str
     return f"{entry.source}: {key} cannot be {shown}: {cause}" + ("" if cause.endswith("?") else ".")
 
 
-def options_from(model: type[Options], **values: Any) -> Options:
+def options_from(model: type[Options], **values: object) -> Options:
     """Checks options, naming a bad one by its flag. `None` leaves an option at its default."""
     try:
         return model(**{name: value for name, value in values.items() if value is not None})

@@ -7,19 +7,21 @@ what they look like, which YAML 1.1's own typing would not ensure.
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import yaml
 
 from distcl.config.settings import SECTIONS
 from distcl.errors import InputError
+from distcl.json_types import Json
 
 MAX_BYTES = 256_000
 MAX_VALUES = 100_000  # aliases can expand a small file without bound
 
 
 class Entry(NamedTuple):
-    value: Any
+    value: object
+    """Not yet checked."""
     source: str
     """Where the user gave it, such as `best.yaml, line 4`."""
 
@@ -103,7 +105,7 @@ def _dotted_items(root: yaml.MappingNode) -> Iterator[tuple[str, yaml.Node, yaml
             yield "method.name" if key == "method" else key, key_node, node
 
 
-def _plain(node: yaml.Node, source: str, counter: Iterator[int], depth: int = 0) -> Any:
+def _plain(node: yaml.Node, source: str, counter: Iterator[int], depth: int = 0) -> Json:
     if next(counter) > MAX_VALUES or depth > 8:
         raise InputError(f"{source}: too many values, or nested too deeply.")
     if isinstance(node, yaml.SequenceNode):

@@ -16,9 +16,10 @@ from distcl.data.decoding import Encoded, UnreadableImageError, centre_crop, ope
 from distcl.data.listing import Listing
 from distcl.data.split import DECODER_THREADS, DecodedImages, FileImages, Images, Split
 from distcl.errors import InputError
+from distcl.files import replace_file
 from distcl.hashing import array_digest, digest
-from distcl.storage import FORMAT, replace_file
 
+CACHE_VERSION = 1
 PROBLEMS_SHOWN = 50
 
 
@@ -33,7 +34,7 @@ def cached_split(listing: Listing, settings: ImageSettings, needs_originals: boo
     too_large = count * settings.size**2 * 3 > settings.resident_mb * 2**20
     paths = listing.paths if too_large or needs_originals else None
     shape = (settings.size, settings.crop_fraction)
-    entry = cache_folder() / "decoded" / digest(FORMAT, listing.fingerprint, None if paths else shape)
+    entry = cache_folder() / "decoded" / digest(CACHE_VERSION, listing.fingerprint, None if paths else shape)
     entry.mkdir(parents=True, exist_ok=True)
     with FileLock(entry / "lock"):
         if not (entry / "hashes.npy").exists():

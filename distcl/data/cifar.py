@@ -57,7 +57,7 @@ class _ArraysOnly(pickle.Unpickler):
 
     ALLOWED = ("_reconstruct", "_frombuffer", "ndarray", "dtype")
 
-    def find_class(self, module: str, name: str) -> Any:
+    def find_class(self, module: str, name: str) -> object:
         if (module.partition(".")[0] == "numpy" and name in self.ALLOWED) or (module, name) == (
             "_codecs",
             "encode",

@@ -57,13 +57,13 @@ def centre_crop(image: Image.Image, size: int, fraction: float) -> np.ndarray:
 
 def random_resized_crop(image: Image.Image, size: int, draw: float) -> np.ndarray:
     """A patch of 8% to 100% of the area, with sides in a ratio from 3:4 to 4:3."""
-    chance = random.Random(draw)
+    rng = random.Random(draw)
     for _ in range(10):
-        area = image.width * image.height * chance.uniform(0.08, 1)
-        ratio = (4 / 3) ** chance.uniform(-1, 1)
+        area = image.width * image.height * rng.uniform(0.08, 1)
+        ratio = (4 / 3) ** rng.uniform(-1, 1)
         width, height = math.sqrt(area * ratio), math.sqrt(area / ratio)
         if width <= image.width and height <= image.height:
-            left, top = chance.uniform(0, image.width - width), chance.uniform(0, image.height - height)
+            left, top = rng.uniform(0, image.width - width), rng.uniform(0, image.height - height)
             return _resized(image, size, left, top, width, height)
     return centre_crop(image, size, 1)
 

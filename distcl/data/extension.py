@@ -1,4 +1,4 @@
-"""A stream that is a finished run's tasks, as far as it kept their images, and then one more."""
+"""The stream of an extended run: the old tasks, with only the images that were kept, and then the new task."""
 
 import numpy as np
 import torch

@@ -2,11 +2,10 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -53,7 +52,7 @@ class DecodedImages(Images):
         self.size = pixels.shape[1]
         self._on_gpu: Tensor | None = None
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         if self.streamed and isinstance(self.pixels, np.memmap):
             return _reopen, (self.pixels.filename, self.positions)
         return DecodedImages, (np.asarray(self.pixels), self.positions)
@@ -94,7 +93,7 @@ class FileImages(Images):
         return upload(_stack_in_parallel(crop, rows), device)
 
 
-def _stack_in_parallel(decode: Callable[..., np.ndarray], *columns: Iterable[Any]) -> np.ndarray:
+def _stack_in_parallel(decode: Callable[..., np.ndarray], *columns: np.ndarray) -> np.ndarray:
     with ThreadPoolExecutor(DECODER_THREADS) as pool:  # Pillow releases the GIL
         return np.stack(list(pool.map(decode, *columns)))
 

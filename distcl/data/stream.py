@@ -43,7 +43,7 @@ class Stream:
 
     @cached_property
     def task_digests(self) -> list[str]:
-        """Names for the content of each task."""
+        """A hash of each task's classes and images."""
         return [
             digest(
                 self.train.digest,

@@ -1,4 +1,4 @@
-"""The class that every method extends. As it stands, it is fine-tuning with an unused memory."""
+"""The class that every method extends. Without overrides it fine-tunes, and fills a memory that it never replays."""
 
 from collections.abc import Iterator
 from typing import Any, ClassVar, Generic
@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from distcl.config.settings import AnySettings, MethodSettings, MethodT, Preset, Section
 from distcl.errors import InputError
+from distcl.json_types import Values
 from distcl.methods.sampling import for_task, learning_rate, shuffled, steps_per_epoch, with_replay
-from distcl.methods.task import Batch, Draw, Phase, Task
+from distcl.methods.task import Batch, BatchIndices, Phase, Task
 from distcl.models.layers import Backbone, grown
 from distcl.models.resnet import ResNetSettings
 
@@ -38,7 +39,7 @@ class Method(nn.Module, Generic[MethodT]):
         self.head: Any = None
 
     @classmethod
-    def preset(cls, preset: Preset, dataset: str) -> dict[str, Any]:
+    def preset(cls, preset: Preset, dataset: str) -> Values:
         """The method's own part of a preset, under dotted keys."""
         if preset == "paper" or cls.Network is not ResNetSettings:
             return {}
@@ -50,7 +51,7 @@ class Method(nn.Module, Generic[MethodT]):
 
     @classmethod
     def idle_settings(cls, settings: AnySettings, task: int) -> set[str]:
-        """Keys that cannot change what `task` does. Trials that differ only in these share it."""
+        """The settings that have no effect in `task`. Trials that differ only in these train that task once."""
         return set()
 
     @classmethod
@@ -80,7 +81,7 @@ class Method(nn.Module, Generic[MethodT]):
         """The rows that an epoch passes over."""
         return task.rows
 
-    def add_replay(self, task: Task, draws: Iterator[Draw]) -> Iterator[Draw]:
+    def add_replay(self, task: Task, draws: Iterator[BatchIndices]) -> Iterator[BatchIndices]:
         return with_replay(task, draws, self.replay_size())
 
     def replay_size(self) -> int:
@@ -98,7 +99,7 @@ class Method(nn.Module, Generic[MethodT]):
         return None
 
     def new_class_logits(self, task: Task, features: Tensor) -> Tensor:
-        """What the confidence policy ranks by."""
+        """The logits by which the confidence policy ranks a new class's images."""
         return self.head(features)[:, task.classes.start :]
 
     def classify(self, features: Tensor) -> Tensor:

@@ -1,7 +1,6 @@
 """Dark Experience Replay++ (Buzzega et al., NeurIPS 2020): replay of stored logits and of labels."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import torch.nn.functional as F
@@ -9,11 +8,12 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from distcl.config.settings import AnySettings, MethodSettings, Preset
+from distcl.json_types import Values
 from distcl.memory.reservoir import Reservoir
 from distcl.memory.store import Memory
 from distcl.methods.base import Method
 from distcl.methods.sampling import draw_slots
-from distcl.methods.task import Batch, Draw, Phase, Task
+from distcl.methods.task import Batch, BatchIndices, Phase, Task
 
 
 class DerppSettings(MethodSettings):
@@ -28,7 +28,7 @@ class Derpp(Method[DerppSettings]):
     takes_reservoir = True
 
     @classmethod
-    def preset(cls, preset: Preset, dataset: str) -> dict[str, Any]:
+    def preset(cls, preset: Preset, dataset: str) -> Values:
         return super().preset(preset, dataset) | {"memory.policy": "reservoir"}
 
     @classmethod
@@ -48,15 +48,15 @@ class Derpp(Method[DerppSettings]):
             )
         return super().main_phase(task)
 
-    def add_replay(self, task: Task, draws: Iterator[Draw]) -> Iterator[Draw]:
+    def add_replay(self, task: Task, draws: Iterator[BatchIndices]) -> Iterator[BatchIndices]:
         for step, draw in enumerate(draws):
-            chance, held = task.generator("replay", step), self.reservoir.rows
-            slots = np.concatenate([draw_slots(chance, len(held), len(draw.rows)) for _ in range(2)])
+            rng, held = task.generator("replay", step), self.reservoir.rows
+            slots = np.concatenate([draw_slots(rng, len(held), len(draw.rows)) for _ in range(2)])
             rows = np.concatenate([draw.rows, held[slots]])
             if self.settings.memory.policy == "reservoir":
-                yield Draw(rows, slots, self.reservoir.offer(draw.rows, chance))
+                yield BatchIndices(rows, slots, self.reservoir.offer(draw.rows, rng))
             else:
-                yield Draw(rows, slots)
+                yield BatchIndices(rows, slots)
 
     def loss(self, task: Task, batch: Batch) -> Tensor:
         logits = self.head(batch.features(self.backbone))

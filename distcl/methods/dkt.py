@@ -4,7 +4,7 @@ L = 2(1 − α)·L_bce + α·L_kd + 0.003·L_cs, where α is the old classes' sh
 """
 
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import torch
@@ -13,10 +13,11 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveIn
 from torch import Tensor, nn
 
 from distcl.config.settings import AnySettings, MethodSettings, Preset
+from distcl.json_types import Values
 from distcl.methods.base import Method
 from distcl.methods.dkt_presets import dkt_preset
 from distcl.methods.sampling import for_task, learning_rate, repeated, shuffled, steps_per_epoch
-from distcl.methods.task import Batch, Draw, Phase, Task
+from distcl.methods.task import Batch, BatchIndices, Phase, Task
 from distcl.models.dkt import DktBackbone, DktNetworkSettings, DuplexClassifier
 
 
@@ -81,7 +82,7 @@ class Dkt(Method[DktSettings]):
         self.head = DuplexClassifier(self.backbone.width, self.options.duplex, self.options.keep_biases)
 
     @classmethod
-    def preset(cls, preset: Preset, dataset: str) -> dict[str, Any]:
+    def preset(cls, preset: Preset, dataset: str) -> Values:
         return dkt_preset(preset, dataset)
 
     @classmethod
@@ -142,7 +143,7 @@ class Dkt(Method[DktSettings]):
         epochs, rows, size = self.finetune_epochs(task), task.memory.rows, self.settings.train.batch_size
         if epochs == 0 or len(rows) == 0:
             return None
-        draws: Iterator[Draw]
+        draws: Iterator[BatchIndices]
         if self.options.finetune_pass == "shuffled":
             steps, draws = (
                 steps_per_epoch(len(rows), size),
@@ -150,7 +151,7 @@ class Dkt(Method[DktSettings]):
             )
         else:
             steps = max(1, len(rows) // size)
-            draws = map(Draw, np.tile(np.resize(rows, (steps, size)), (epochs, 1)))
+            draws = map(BatchIndices, np.tile(np.resize(rows, (steps, size)), (epochs, 1)))
         extractor: list[nn.Module] = [self.backbone.stem, self.backbone.sabs, self.backbone.gkab]
         return Phase(
             "finetune",

@@ -1,9 +1,8 @@
 """DKT's published protocols, and its scaled-down ones."""
 
-from typing import Any
-
 from distcl.config.presets import IMAGENETS
 from distcl.config.settings import Preset
+from distcl.json_types import Values
 
 # fmt: off
 CIFAR100_ORDER = [
@@ -14,7 +13,7 @@ CIFAR100_ORDER = [
 ]
 # fmt: on
 
-_COMMON = {
+_COMMON: Values = {
     "memory.policy": "herding",
     "train.optimizer": "adamw",
     "train.weight_decay": 1e-6,
@@ -22,7 +21,7 @@ _COMMON = {
     "train.milestones": [],
     "train.clip": 0,
 }
-_PAPER = {
+_PAPER: Values = {
     "memory.size": 2000,
     "train.epochs": 500,
     "train.batch_size": 512,
@@ -30,7 +29,7 @@ _PAPER = {
     "train.warmup_epochs": 5,
     "augment.randaugment": 9,
 }
-_SMALL = {
+_SMALL: Values = {
     "model.width": 48,
     "model.heads": 2,
     "model.depth": 1,
@@ -46,7 +45,7 @@ _SMALL = {
     "method.finetune_lr": 1e-3,
     "method.short_finetune_until": 0,
 }
-_SMOKE = {
+_SMOKE: Values = {
     "model.width": 16,
     "model.stem_width": 8,
     "model.drop_path": 0.08,
@@ -58,8 +57,8 @@ _SMOKE = {
 }
 
 
-def dkt_preset(preset: Preset, dataset: str) -> dict[str, Any]:
-    values: dict[str, Any] = dict(_COMMON)
+def dkt_preset(preset: Preset, dataset: str) -> Values:
+    values: Values = dict(_COMMON)
     if preset != "paper":
         return values | _SMALL | (_SMOKE if preset == "smoke" else {})
     values |= _PAPER

@@ -1,7 +1,5 @@
 """iCaRL (Rebuffi et al., CVPR 2017): sigmoid distillation, herding, and the nearest class mean."""
 
-from typing import Any
-
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -10,6 +8,7 @@ from torch import Tensor
 
 from distcl.config.settings import AnySettings, MethodSettings, Preset
 from distcl.errors import InputError
+from distcl.json_types import Values
 from distcl.methods.base import Method
 from distcl.methods.task import Batch, Task
 
@@ -28,7 +27,7 @@ class Icarl(Method[IcarlSettings]):
     class_means: Tensor
 
     @classmethod
-    def preset(cls, preset: Preset, dataset: str) -> dict[str, Any]:
+    def preset(cls, preset: Preset, dataset: str) -> Values:
         return super().preset(preset, dataset) | {"memory.policy": "herding"}
 
     @classmethod

@@ -3,7 +3,8 @@
 L = L_I + r(t)·L_A + α·L_r + β·L_d + γ·L_a
 """
 
-from typing import Any, Literal, Self
+from collections.abc import Sequence
+from typing import Literal, Self
 
 import torch
 import torch.nn.functional as F
@@ -11,6 +12,7 @@ from pydantic import NonNegativeFloat, PositiveFloat, model_validator
 from torch import Tensor, nn
 
 from distcl.config.settings import AnySettings, MethodSettings, Preset
+from distcl.json_types import Values
 from distcl.methods.base import Method
 from distcl.methods.task import Batch, Task
 from distcl.models.lvt import LvtBackbone, LvtNetworkSettings
@@ -71,8 +73,8 @@ class Lvt(Method[LvtSettings]):
         self.register_buffer("importance", torch.zeros_like(self.anchor))
 
     @classmethod
-    def preset(cls, preset: Preset, dataset: str) -> dict[str, Any]:
-        values: dict[str, Any] = {"memory.policy": "confidence"}
+    def preset(cls, preset: Preset, dataset: str) -> Values:
+        values: Values = {"memory.policy": "confidence"}
         if preset == "paper":
             return values
         values |= {"model.depth": 1, "model.mlp_ratio": 2, "model.dropout": 0}
@@ -147,5 +149,5 @@ class Lvt(Method[LvtSettings]):
         return self.injection(features) if self.options.dual else super().new_class_logits(task, features)
 
 
-def _joined(tensors: list[Any]) -> Tensor:
+def _joined(tensors: Sequence[Tensor]) -> Tensor:
     return torch.cat([tensor.flatten() for tensor in tensors]) if tensors else torch.zeros(0)

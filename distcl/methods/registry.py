@@ -8,15 +8,15 @@ import traceback
 import types
 from functools import cache
 from pathlib import Path
-from typing import Any
 
+from distcl.config.settings import MethodSettings
 from distcl.errors import InputError, suggestion
 from distcl.hashing import digest
 from distcl.methods.base import Method
 from distcl.shipped import SHIPPED_METHODS
 
 BUILT_IN = ("lvt", "dkt", "er", "derpp", "icarl", "finetune", "joint")
-MethodClass = type[Method[Any]]
+MethodClass = type[Method[MethodSettings]]
 
 
 def _parts(name: str) -> tuple[str, str]:

@@ -6,38 +6,40 @@ from collections.abc import Iterator
 import numpy as np
 
 from distcl.config.settings import TrainSettings
-from distcl.methods.task import Draw, Task
+from distcl.methods.task import BatchIndices, Task
 
 
 def steps_per_epoch(images: int, batch_size: int) -> int:
     return math.ceil(images / batch_size)
 
 
-def shuffled(task: Task, rows: np.ndarray, epochs: int, batch_size: int, purpose: str = "order") -> Iterator[Draw]:
+def shuffled(
+    task: Task, rows: np.ndarray, epochs: int, batch_size: int, purpose: str = "order"
+) -> Iterator[BatchIndices]:
     """Every image in every epoch. The last batch is filled from the first, so all have one shape."""
     for epoch in range(epochs):
         order = task.generator(purpose, epoch).permutation(rows)
-        yield from map(Draw, np.resize(order, (steps_per_epoch(len(rows), batch_size), batch_size)))
+        yield from map(BatchIndices, np.resize(order, (steps_per_epoch(len(rows), batch_size), batch_size)))
 
 
-def repeated(task: Task, rows: np.ndarray, epochs: int, batch_size: int, repeats: int) -> Iterator[Draw]:
+def repeated(task: Task, rows: np.ndarray, epochs: int, batch_size: int, repeats: int) -> Iterator[BatchIndices]:
     """Repeated augmentation: an epoch is whole batches of several views of some of the images."""
     for epoch in range(epochs):
         order = task.generator("order", epoch).permutation(rows).repeat(repeats)
-        yield from map(Draw, np.resize(order, (max(1, len(rows) // batch_size), batch_size)))
+        yield from map(BatchIndices, np.resize(order, (max(1, len(rows) // batch_size), batch_size)))
 
 
-def draw_slots(chance: np.random.Generator, held: int, count: int) -> np.ndarray:
+def draw_slots(rng: np.random.Generator, held: int, count: int) -> np.ndarray:
     """Uniform memory slots, which repeat only if the memory has fewer than `count`."""
     if held == 0:
         return np.zeros(0, np.int64)
-    return np.resize(chance.choice(held, min(held, count), replace=False), count)
+    return np.resize(rng.choice(held, min(held, count), replace=False), count)
 
 
-def with_replay(task: Task, draws: Iterator[Draw], count: int) -> Iterator[Draw]:
+def with_replay(task: Task, draws: Iterator[BatchIndices], count: int) -> Iterator[BatchIndices]:
     for step, draw in enumerate(draws):
         slots = draw_slots(task.generator("replay", step), len(task.memory), count)
-        yield Draw(np.concatenate([draw.rows, task.memory.rows[slots]]), slots)
+        yield BatchIndices(np.concatenate([draw.rows, task.memory.rows[slots]]), slots)
 
 
 def for_task(settings: TrainSettings, steps: int) -> TrainSettings:

@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from torch import Tensor, nn
 
+from distcl.config.settings import MethodSettings
 from distcl.memory.store import Memory
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ def _no_slots() -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Draw:
+class BatchIndices:
     """One step's global batch, chosen on the host: new images first, then any replayed."""
 
     rows: np.ndarray
@@ -29,9 +30,13 @@ class Draw:
     """The reservoir slots that the new images take."""
 
 
+Draw = BatchIndices
+"""The name that plug-ins written for distcl 0.1 import."""
+
+
 @dataclass(frozen=True)
 class Batch:
-    """A draw on the device. All but the images span the global batch."""
+    """One step's batch on the device. Everything here covers the images of all workers."""
 
     labels: Tensor
     slots: Tensor
@@ -50,14 +55,15 @@ class Batch:
 
 @dataclass(frozen=True)
 class Phase:
-    """A stretch of training with an optimiser of its own."""
+    """A part of a task's training, with an optimiser of its own."""
 
     name: str
     steps: int
-    draws: Iterator[Draw]
+    draws: Iterator[BatchIndices]
     loss: Callable[["Task", Batch], Tensor]
     lr: Callable[[int], float]
     frozen: Sequence[nn.Module | nn.Parameter] = ()
+    """Not trained during this phase."""
     in_eval_mode: Sequence[nn.Module] = ()
 
 
@@ -72,7 +78,7 @@ class Task(ABC):
     labels: np.ndarray
     """The class of every row in the training split."""
     memory: Memory
-    teacher: "Method[Any] | None"
+    teacher: "Method[MethodSettings] | None"
     """The method as the previous task left it, frozen, if it sets `needs_teacher`."""
     diagnostics: dict[str, float]
     """Figures to store with the task's scores."""

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from distcl.errors import InputError, suggestion
+from distcl.json_types import Values
 from distcl.models.layers import Backbone
 
 
@@ -18,7 +19,7 @@ def timm_name(name: str) -> str:
     return bare
 
 
-def preprocessing(name: str) -> dict[str, Any]:
+def preprocessing(name: str) -> Values:
     """The input that the network was trained for, as settings."""
     from timm.models import get_pretrained_cfg
 

@@ -2,13 +2,17 @@
 
 from dataclasses import dataclass
 from statistics import fmean, stdev
-from typing import Any
+from typing import TYPE_CHECKING, TypedDict
 
 from distcl.errors import InputError
+from distcl.json_types import Values
 from distcl.report.escaping import latex_text, markdown_text, to_csv
-from distcl.storage import Folder
-from distcl.training.output import read_manifest
-from distcl.training.result import RESULT, RunResult
+from distcl.store.folder import Folder
+from distcl.store.manifest import read_manifest
+from distcl.store.result import RESULT, RunResult
+
+if TYPE_CHECKING:
+    from distcl.search.published import Published
 
 METRICS = {
     "final_accuracy": "Final",
@@ -18,6 +22,13 @@ METRICS = {
 }
 
 
+class Spread(TypedDict):
+    mean: float | None
+    deviation: float | None
+    """The sample standard deviation, so null for one seed."""
+    values: list[float]
+
+
 @dataclass(frozen=True)
 class MethodResult:
     method: str
@@ -25,11 +36,11 @@ class MethodResult:
     """Those that finished. `runs` and each metric's `values` follow their order."""
     runs: list[str]
     """Folders within the comparison's."""
-    metrics: dict[str, dict[str, Any]]
-    """For each of METRICS: mean, deviation (of a sample, so null for one seed) and values."""
+    metrics: dict[str, Spread]
+    """For each of METRICS."""
     parameters: int | None
-    tuned: dict[str, Any] | None
-    published: dict[str, Any] | None
+    tuned: Values | None
+    published: "Published | None"
     failures: list[str]
 
 
@@ -39,8 +50,8 @@ class ComparisonResult:
     methods: list[MethodResult]
 
 
-def summarise(runs: list[RunResult]) -> dict[str, dict[str, Any]]:
-    summary = {}
+def summarise(runs: list[RunResult]) -> dict[str, Spread]:
+    summary: dict[str, Spread] = {}
     for name in METRICS:
         figures = (fmean(run.task_il_matrix[-1]) if name == "task_il_accuracy" else getattr(run, name) for run in runs)
         values = [value for value in figures if value is not None]
@@ -60,13 +71,13 @@ def read_comparison(folder: Folder) -> ComparisonResult:
     return ComparisonResult(folder.location, [MethodResult(**method) for method in document["methods"]])
 
 
-def _spread(metric: dict[str, Any]) -> str:
+def _spread(metric: Spread) -> str:
     if metric["mean"] is None:
         return "n/a"
     return f"{metric['mean']:.2f}" + ("" if metric["deviation"] is None else f" ± {metric['deviation']:.2f}")
 
 
-def _published(figures: dict[str, Any] | None) -> str:
+def _published(figures: "Published | None") -> str:
     if figures is None:
         return ""
     average = f", average {figures['average_accuracy']:.2f}" if figures["average_accuracy"] else ""
@@ -118,11 +129,11 @@ def as_csv(comparison: ComparisonResult) -> str:
     rows = [
         [
             each.method,
-            *(each.metrics[name][part] for name, part in columns),
+            *(each.metrics[name].get(part) for name, part in columns),
             each.parameters,
             len(each.seeds),
             len(each.failures),
-            *((each.published or {}).get(part) for part in published),
+            *(each.published.get(part) if each.published else None for part in published),
         ]
         for each in comparison.methods
     ]

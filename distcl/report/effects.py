@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 
 from distcl.config.abbreviation import short_value
+from distcl.json_types import Json, Values
 from distcl.report.trials import searched_keys
 from distcl.search.results import StudyResult
 
@@ -23,7 +23,7 @@ class Effect:
     """The share of the scores' variance that lies between those groups. On a whole grid, its ANOVA main effect."""
 
 
-def effects(study: StudyResult, base: dict[str, Any]) -> list[Effect]:
+def effects(study: StudyResult, base: Values) -> list[Effect]:
     trials = study.ranking()
     scores = [trial.score or 0 for trial in trials]
     total = float(np.var(scores)) * len(scores) if scores else 0
@@ -36,9 +36,9 @@ def effects(study: StudyResult, base: dict[str, Any]) -> list[Effect]:
     return sorted(found, key=lambda effect: -effect.importance)
 
 
-def _grouped(values: list[Any], scores: list[float]) -> dict[str, list[float]]:
+def _grouped(values: list[Json], scores: list[float]) -> dict[str, list[float]]:
     numeric = all(isinstance(value, int | float) for value in values)
-    pairs = sorted(zip(values, scores, strict=True), key=lambda pair: pair[0] if numeric else str(pair[0]))
+    pairs = sorted(zip(values, scores, strict=True), key=lambda pair: (pair[0], "") if numeric else (0, str(pair[0])))
     distinct = len(set(map(str, values)))
     if numeric and len(pairs) >= RANGE_GROUPS and (distinct > MOST_GROUPS or distinct == len(pairs)):
         parts = np.array_split(np.array(pairs, float), min(RANGE_GROUPS, len(pairs) // 2))

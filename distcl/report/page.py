@@ -8,22 +8,23 @@ from typing import Any
 
 import jinja2
 
+from distcl.json_types import Values
+from distcl.metrics import Matrix, final_accuracy, forgetting, mean_curve
 from distcl.report import plots
 from distcl.report.comparison import read_comparison, table
 from distcl.report.effects import effects
 from distcl.report.escaping import printable
 from distcl.report.trials import leaderboard, tally
 from distcl.report.wording import duration, percent
-from distcl.search.export import nested, to_yaml
 from distcl.search.results import StudyResult, read_study
-from distcl.storage import Folder
-from distcl.training.metrics import Matrix, final_accuracy, forgetting, mean_curve
-from distcl.training.output import read_manifest
-from distcl.training.result import GALLERY, RunResult, read_result
-from distcl.training.state_store import StateStore
+from distcl.store.config_file import nested, to_yaml
+from distcl.store.folder import Folder
+from distcl.store.manifest import read_manifest
+from distcl.store.result import THUMBNAILS, RunResult, read_result
+from distcl.store.state_store import StateStore
 
 LEADERS_SHOWN = 100
-Sections = dict[str, Any]
+Sections = dict[str, object]
 
 
 def render_page(folder: Folder) -> str:
@@ -59,8 +60,8 @@ def _curves(named: dict[str, list[Matrix]], faint: list[Matrix]) -> list[tuple[s
     ]
 
 
-def _gallery(folder: Folder) -> list[dict[str, Any]]:
-    return (folder.read_json(GALLERY) or {"classes": []})["classes"]
+def _thumbnails(folder: Folder) -> list[Values]:
+    return (folder.read_json(THUMBNAILS) or {"classes": []})["classes"]
 
 
 def _seconds(result: RunResult) -> float:
@@ -89,7 +90,7 @@ def _run(folder: Folder, manifest: dict[str, Any]) -> Sections:
             ("Task-IL", plots.accuracy_matrix(result.task_il_matrix)),
         ],
         "classes": rows,
-        "gallery": _gallery(folder),
+        "thumbnails": _thumbnails(folder),
         "compute": [
             ("Training time", duration(_seconds(result))),
             ("Steps", f"{sum(task['steps'] for task in result.history):,.0f}"),
@@ -100,24 +101,25 @@ def _run(folder: Folder, manifest: dict[str, Any]) -> Sections:
 def _study(folder: Folder, manifest: dict[str, Any]) -> Sections:
     study, base = read_study(folder), manifest["settings"]
     ranking, found = study.ranking(), effects(study, base)
+    headline: list[tuple[str, object]] = [("Trials", len(study.trials)), ("Task trainings", study.tasks_trained)]
     sections: Sections = {
         "scored_on": f"Scores are {study.objective} accuracy on held-out training images. Trials: {tally(study)}.",
-        "headline": [("Trials", len(study.trials)), ("Task trainings", study.tasks_trained)],
+        "headline": headline,
         "leaderboard": leaderboard(study, ranking[:LEADERS_SHOWN], base) if ranking else None,
         "importance": plots.importance(found) if found else None,
         "effects": [(effect.key, plots.effect_of(effect)) for effect in found],
         "failures": [f"Trial {trial.number}: {trial.reason}" for trial in study.trials if trial.reason],
-        "gallery": _gallery(folder),
+        "thumbnails": _thumbnails(folder),
         "compute": _study_compute(folder, study, manifest),
         "space": to_yaml(manifest["space"]),
     }
     if best := study.best:
         name = f"Trial {best.number}, the best"
-        sections["headline"].insert(0, ("Best score", percent(best.merit)))
+        headline.insert(0, ("Best score", percent(best.merit)))
         sections["curves"] = _curves({name: [best.matrix]}, [trial.matrix for trial in study.trials if trial.matrix])
         sections["matrices"] = [(name, plots.accuracy_matrix(best.matrix))]
     if study.test:
-        sections["headline"].insert(1, ("Winner on the test set", percent(study.test["final_accuracy"])))
+        headline.insert(1, ("Winner on the test set", percent(study.test["final_accuracy"])))
     return sections
 
 
@@ -142,14 +144,14 @@ def _comparison(folder: Folder, manifest: dict[str, Any]) -> Sections:
     comparison = read_comparison(folder)
     runs = {each.method: [read_result(folder / run) for run in each.runs] for each in comparison.methods if each.runs}
     matrices = {name: [run.matrix for run in each] for name, each in runs.items()}
-    galleries = (_gallery(folder / run) for each in comparison.methods for run in each.runs[:1])
+    thumbnails = (_thumbnails(folder / run) for each in comparison.methods for run in each.runs[:1])
     return {
         "scored_on": "Accuracies are on the test set: mean ± standard deviation over seeds.",
         "leaderboard": table(comparison),
         "failures": [failure for each in comparison.methods for failure in each.failures],
         "curves": _curves(matrices, []),
         "matrices": [(name, plots.accuracy_matrix(_mean_matrix(each))) for name, each in matrices.items()],
-        "gallery": next(filter(None, galleries), []),
+        "thumbnails": next(filter(None, thumbnails), []),
         "compute": [(f"{name}, each run", duration(fmean(map(_seconds, each)))) for name, each in runs.items()],
     }
 

@@ -14,9 +14,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from distcl.config.abbreviation import short_key
+from distcl.metrics import Matrix
 from distcl.report.effects import Effect
 from distcl.report.escaping import printable
-from distcl.training.metrics import Matrix
 
 ACCENT, FAINT = "#1f6fb2", "#b9c2cc"
 MOST_FAINT_LINES = 200

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from distcl.config.abbreviation import short_key, short_value
+from distcl.json_types import Values
 from distcl.report.escaping import to_csv
 from distcl.search.results import StudyResult, TrialResult
 
@@ -11,7 +12,7 @@ def searched_keys(study: StudyResult) -> list[str]:
     return list(dict.fromkeys(key for trial in study.trials for key in trial.params))
 
 
-def leaderboard(study: StudyResult, trials: list[TrialResult], base: dict[str, object]) -> list[list[str]]:
+def leaderboard(study: StudyResult, trials: list[TrialResult], base: Values) -> list[list[str]]:
     """The heading, then a row for each trial. `base` has the values of keys that a trial did not search."""
     keys, confirmed = searched_keys(study), any(trial.seed_scores for trial in trials)
     rows = [["Rank", "Trial", "Score", *(["Seed mean"] if confirmed else []), *map(short_key, keys)]]
@@ -30,7 +31,7 @@ def tally(study: StudyResult) -> str:
     return ", ".join(f"{count} {state}" for state, count in counts.items() if count) or "none"
 
 
-def trials_csv(study: StudyResult, base: dict[str, object]) -> str:
+def trials_csv(study: StudyResult, base: Values) -> str:
     keys = searched_keys(study)
     rows = [
         [

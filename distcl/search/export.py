@@ -2,36 +2,9 @@
 
 from typing import Any
 
-import yaml
-
-from distcl.config.settings import SECTIONS
 from distcl.search.results import StudyResult, TrialResult
-from distcl.storage import FORMAT
-
-
-class _Dumper(yaml.SafeDumper):
-    """Sections as blocks, and lists on one line."""
-
-    def represent_list(self, data: Any) -> yaml.SequenceNode:
-        return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=True)
-
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-
-_Dumper.add_representer(list, _Dumper.represent_list)
-
-
-def nested(values: dict[str, Any]) -> dict[str, Any]:
-    document = {key: value for key, value in values.items() if "." not in key}
-    for section in SECTIONS:
-        prefix = f"{section}."
-        document[section] = {key.removeprefix(prefix): v for key, v in values.items() if key.startswith(prefix)}
-    return document
-
-
-def to_yaml(document: dict[str, Any]) -> str:
-    return yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
+from distcl.store.config_file import nested
+from distcl.store.formats import FORMAT
 
 
 def trial_config(manifest: dict[str, Any], study: StudyResult, trial: TrialResult) -> dict[str, Any]:

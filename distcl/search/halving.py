@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
+from distcl.metrics import Matrix
 from distcl.search.options import Objective
-from distcl.training.metrics import Matrix
 
 RUNG_SHARES = (0.2, 0.3, 0.4, 0.6)
 FEWEST_SURVIVORS = 2
@@ -36,14 +36,14 @@ def projected_objective(matrix: Matrix, tasks: int, objective: Objective) -> flo
 
 
 def plan_rungs(chains: Sequence[Sequence[str]], budget: int) -> list[Rung]:
-    """The gentlest rungs that need at most `budget` trainings. `chains` has each trial's state keys."""
+    """The rungs that keep the most trials and need at most `budget` trainings. `chains` has each trial's state keys."""
     tasks = len(chains[0])
     stops = sorted({max(2, round(share * tasks)) for share in RUNG_SHARES} & set(range(tasks)))
     if not stops:
         return []
     before = len({key for chain in chains for key in chain[: stops[0]]})
     for first in range(len(chains) * stops[-1], 0, -1):
-        # The field shrinks in proportion to the tasks learnt since the first.
+        # Survivors are inversely proportional to the number of tasks learnt after task 1.
         counts = (max(FEWEST_SURVIVORS, first * (stops[0] - 1) // (stop - 1)) for stop in stops)
         rungs = [Rung(stop, min(count, len(chains))) for stop, count in zip(stops, counts, strict=True)]
         if before + trainings_after_first(rungs, tasks) <= budget:

@@ -6,7 +6,7 @@ from typing import Any
 from optuna.storages.journal import BaseJournalBackend
 
 from distcl.search.ledger import JOURNAL, journal_lines, parse_lines
-from distcl.storage import Folder
+from distcl.store.folder import Folder
 
 
 class Journal(BaseJournalBackend):

@@ -8,7 +8,7 @@ from enum import IntEnum
 from typing import Any, Literal
 
 from distcl.errors import InputError
-from distcl.storage import Folder
+from distcl.store.folder import Folder
 
 JOURNAL = "journal.log"
 State = Literal["complete", "pruned", "failed", "running"]
@@ -65,7 +65,7 @@ class Ledger:
         self._lines_read = len(lines)
 
     def entries(self) -> list[Entry]:
-        """One for each point: a reopened trial stands in for the one that it replaces."""
+        """One for each point: a trial that was replaced by a reopened one is left out."""
         replaced = {entry.notes.get("replaces") for entry in self._entries.values()}
         return [entry for entry in self._entries.values() if entry.number not in replaced]
 
@@ -78,7 +78,7 @@ class Ledger:
                 self._entries[self._next_trial_id] = Entry(len(self._entries), log["user_attrs"])
             self._next_trial_id += 1
         elif (entry := self._entries.get(log.get("trial_id", -1))) and entry.state in (None, "running"):
-            # As in Optuna, a line about a trial that has ended is void.
+            # As in Optuna, a line about a trial that has already ended is ignored.
             if operation == _Operation.STATE:
                 entry.state = _STATES[log["state"]]
                 entry.score = log["values"][0] if entry.state == "complete" else None

@@ -1,4 +1,4 @@
-"""How a search goes about its space."""
+"""The options of a search: its sampler, budget, pruning and objective."""
 
 from typing import Literal, Self
 

@@ -1,31 +1,31 @@
-"""Turns a search space into work, and the work's results into the study."""
+"""Schedules a run for each point of a search space, and records the results in the study."""
 
 import math
 import time
 from dataclasses import dataclass
-from typing import Any
 
 from optuna.trial import FrozenTrial, TrialState
 
 from distcl.config.abbreviation import short_key, short_value
 from distcl.errors import InputError
 from distcl.hashing import digest
-from distcl.methods.recipe import Recipe, as_layer
-from distcl.search.cohort import Cohort
+from distcl.json_types import Values
+from distcl.methods.resolved_config import ResolvedConfig, as_layer
+from distcl.metrics import Matrix, Scores, average_accuracy, final_accuracy
+from distcl.scheduling.events import Failure
+from distcl.scheduling.planner import Planner, ScheduledRun, trainings_left
+from distcl.search.bracket import Bracket
 from distcl.search.options import Objective, SearchOptions
 from distcl.search.results import rank
 from distcl.search.samplers import planned_points, propose, trial_budget
 from distcl.search.space import Point, Space
 from distcl.search.study import Study
-from distcl.storage import Folder
-from distcl.training.course import Course, Courses
-from distcl.training.dispatch import Planner, Work, trainings_left
-from distcl.training.events import Failure
-from distcl.training.metrics import Matrix, Scores, average_accuracy, final_accuracy
+from distcl.store.folder import Folder
+from distcl.training.experiment import Experiment, Experiments
 
 COMMIT_SECONDS = 1
 """The journal may lag by this much. Scores are stored with the states, so a kill loses none."""
-TPE_COHORT = 16
+TPE_BRACKET = 16
 OBJECTIVES = {"final": final_accuracy, "average": average_accuracy}
 
 
@@ -41,174 +41,178 @@ def describe(point: Point) -> str:
 class Trial:
     number: int
     point: Point
-    work: Work
+    run: ScheduledRun
     open: bool = True
 
 
 class SearchPlanner(Planner):
-    def __init__(self, base: Recipe, space: Space, options: SearchOptions, courses: Courses, folder: Folder) -> None:
-        """Changes nothing in the folder until `go_live`, so it also serves to check and to plan."""
+    def __init__(
+        self, base: ResolvedConfig, space: Space, options: SearchOptions, experiments: Experiments, folder: Folder
+    ) -> None:
+        """Writes nothing until `start` is called, so it also serves to check a search and to preview it."""
         super().__init__([])
-        self.base, self.space, self.options, self.courses, self.folder = base, space, options, courses, folder
+        self.base, self.space, self.options, self.experiments, self.folder = base, space, options, experiments, folder
         self.study = Study(folder)
         self.budget = trial_budget(space, options)
         self.trials: list[Trial] = []
-        """Those that this launch is about. The study may hold others."""
-        self._known = {digest(trial.work.course.recipe.values): trial for trial in map(self._load, self.study.trials())}
-        self._confirming: dict[int, list[Work]] = {}
+        """The trials of this launch's space. The study may also hold trials of earlier spaces."""
+        self._known = {
+            digest(trial.run.experiment.config.values): trial for trial in map(self._load, self.study.trials())
+        }
+        self._confirming: dict[int, list[ScheduledRun]] = {}
         self._deadline = self._next_commit = math.inf
-        self._cohorts: list[Cohort] = []
+        self._brackets: list[Bracket] = []
         if options.sampler == "tpe":
             for trial in self._known.values():
-                if space.contains(trial.work.course.recipe.values):
-                    self._enlist(trial)
+                if space.contains(trial.run.experiment.config.values):
+                    self._include(trial)
             self._propose()
         for point in planned_points(space, options, base.settings.seed):
             self._add(point)
-        self._form_cohorts()
+        self._form_brackets()
 
-    def go_live(self) -> None:
+    def start(self) -> None:
         self._next_commit = 0
         if self.options.minutes:
             self._deadline = time.time() + 60 * self.options.minutes
             for trial in self.trials:
                 if self.study.trial(trial.number).state == TrialState.WAITING:
-                    trial.work.start_by = self._deadline
+                    trial.run.start_by = self._deadline
 
     def review(self) -> None:
         late = time.time() > self._deadline
         # Past the time budget, trials that have not started wait for a later launch.
-        active = [trial for trial in self.trials if not (late and trial.work.start_by < math.inf)]
-        for cohort in self._cohorts:
-            cohort.steer({trial.work for trial in active})
-        pruned = {work for cohort in self._cohorts for work in cohort.pruned}
+        active = [trial for trial in self.trials if not (late and trial.run.start_by < math.inf)]
+        for bracket in self._brackets:
+            bracket.set_targets({trial.run for trial in active})
+        pruned = {run for bracket in self._brackets for run in bracket.pruned}
         for trial in active:
-            self._record(trial, trial.work in pruned)
+            self._record(trial, trial.run in pruned)
         if not any(trial.open for trial in active) and (late or not self._may_propose()):
             self._confirm()
         if time.monotonic() >= self._next_commit:
             self.study.journal.commit()
             self._next_commit = time.monotonic() + COMMIT_SECONDS
 
-    def add_work(self) -> bool:
+    def add_runs(self) -> bool:
         if time.time() > self._deadline:
-            before = len(self.works)
+            before = len(self.runs)
             self.review()
-            return len(self.works) > before or any(work.wanted for work in self.works)
+            return len(self.runs) > before or any(run.needs_job for run in self.runs)
         if self.options.prune and any(trial.open for trial in self.trials):
-            return False  # the next cohort learns from all of this one
+            return False  # the next bracket learns from all of this one
         if not self._propose():
             return False
-        self._form_cohorts()
+        self._form_brackets()
         self.study.journal.commit()  # a proposal cannot be worked out again
         return True
 
     def pinned_states(self) -> set[str]:
-        """Task 1 where a wider search could share it, and the leaders' last states, for their exemplars."""
-        works = [trial.work for trial in self._known.values()]
-        courses = (work.course for work in works)
-        shareable = {each.keys[0] for each in courses if each.recipe.method.idle_settings(each.recipe.settings, 1)}
-        ranked = sorted((work for work in works if work.done), key=self.score, reverse=True)
+        """Each task 1 that a wider search could share, and the best trials' last states, for the report."""
+        runs = [trial.run for trial in self._known.values()]
+        experiments = (run.experiment for run in runs)
+        shareable = {each.keys[0] for each in experiments if each.config.method.idle_settings(each.config.settings, 1)}
+        ranked = sorted((run for run in runs if run.done), key=self.score, reverse=True)
         return shareable.union(
-            list(dict.fromkeys(w.course.keys[w.tasks - 1] for w in ranked))[: self.options.confirm or 1]
+            list(dict.fromkeys(w.experiment.keys[w.tasks - 1] for w in ranked))[: self.options.confirm or 1]
         )
 
     def planned_trainings(self) -> int:
         if self.options.prune:
-            known = sum(cohort.trainings_left() for cohort in self._cohorts)
+            known = sum(bracket.trainings_left() for bracket in self._brackets)
         else:
-            known = trainings_left(trial.work for trial in self.trials)
+            known = trainings_left(trial.run for trial in self.trials)
         share = self.options.prune_budget if self.options.prune else 1
-        unproposed = max(0, self.budget - len(self.trials)) * self.trials[0].work.tasks * share
-        reruns = [work for works in self._confirming.values() for work in works if work.failure is None]
-        return known + round(unproposed) + sum(work.tasks - work.scores.tasks for work in reruns)
+        unproposed = max(0, self.budget - len(self.trials)) * self.trials[0].run.tasks * share
+        reruns = [run for runs in self._confirming.values() for run in runs if run.failure is None]
+        return known + round(unproposed) + sum(run.tasks - run.scores.tasks for run in reruns)
 
-    def course_of(self, point: Point) -> Course:
+    def experiment_of(self, point: Point) -> Experiment:
         try:
-            return self.courses.for_search(self.base.changed(as_layer(point, self.space.origin)))
+            return self.experiments.for_search(self.base.changed(as_layer(point, self.space.origin)))
         except InputError as error:
             raise InputError(f"At the point {describe(point)}: {error}") from error
 
-    def edge_courses(self) -> list[Course]:
-        """Each value and each end of a range, so that a bad one is refused before TPE gets to it."""
+    def edge_experiments(self) -> list[Experiment]:
+        """One for each choice and each end of a range, so that a bad value is refused before TPE proposes it."""
         if self.options.sampler != "tpe":
             return []
         return [
-            self.course_of(self.trials[0].point | {key: value})
+            self.experiment_of(self.trials[0].point | {key: value})
             for key, values in self.space.dimensions.items()
             for value in (values if isinstance(values, list) else (values.low, values.high))
         ]
 
-    def _new_work(self, name: str, course: Course) -> Work:
-        tasks = min(len(course.keys), self.options.first_tasks or len(course.keys))
-        work = Work(name, course, self.folder, tasks, until=0, keeps_result=False)
-        self.works.append(work)
-        return work
+    def _new_run(self, name: str, experiment: Experiment) -> ScheduledRun:
+        tasks = min(len(experiment.keys), self.options.first_tasks or len(experiment.keys))
+        run = ScheduledRun(name, experiment, self.folder, tasks, until=0, keeps_result=False)
+        self.runs.append(run)
+        return run
 
     def _load(self, stored: FrozenTrial) -> Trial:
         point, outcome = stored.user_attrs["point"], stored.user_attrs.get("outcome", {})
-        work = self._new_work(f"trial {stored.number}", self.course_of(point))
-        work.scores = Scores(outcome.get("matrix", []))
+        run = self._new_run(f"trial {stored.number}", self.experiment_of(point))
+        run.scores = Scores(outcome.get("matrix", []))
         if stored.state == TrialState.FAIL:
-            work.failure = Failure(outcome["failure"], outcome["reason"])
-        return Trial(stored.number, point, work, open=not stored.state.is_finished())
+            run.failure = Failure(outcome["failure"], outcome["reason"])
+        return Trial(stored.number, point, run, open=not stored.state.is_finished())
 
     def _add(self, point: Point) -> None:
-        course = self.course_of(point)
-        key = digest(course.recipe.values)
+        experiment = self.experiment_of(point)
+        key = digest(experiment.config.values)
         if key not in self._known:
             number = self.study.add(self.space.encode(point), self.space.distributions(), {"point": point})
-            self._known[key] = Trial(number, point, self._new_work(f"trial {number}", course))
-            self._known[key].work.start_by = self._deadline
-        self._enlist(self._known[key])
+            self._known[key] = Trial(number, point, self._new_run(f"trial {number}", experiment))
+            self._known[key].run.start_by = self._deadline
+        self._include(self._known[key])
 
-    def _enlist(self, trial: Trial) -> None:
+    def _include(self, trial: Trial) -> None:
         self.trials.append(trial)
-        trial.work.until = trial.work.tasks
+        trial.run.until = trial.run.tasks
         # Divergence would only repeat. Other failures may have been the machine's or the environment's.
-        if trial.work.failure and trial.work.failure.kind != "diverged":
-            trial.work.failure = None
+        if trial.run.failure and trial.run.failure.kind != "diverged":
+            trial.run.failure = None
 
     def _may_propose(self) -> bool:
         return self.options.sampler == "tpe" and len(self.trials) < self.budget
 
     def _propose(self) -> bool:
-        """One TPE point, or with pruning a whole cohort."""
+        """One TPE point, or with pruning a whole bracket."""
         before = len(self.trials)
-        for _ in range(-before % TPE_COHORT or TPE_COHORT if self.options.prune else 1):
+        for _ in range(-before % TPE_BRACKET or TPE_BRACKET if self.options.prune else 1):
             if not self._may_propose():
                 break
-            earlier = [(trial.work.course.recipe.values, self.study.trial(trial.number)) for trial in self.trials]
+            earlier = [(trial.run.experiment.config.values, self.study.trial(trial.number)) for trial in self.trials]
             if point := propose(self.space, earlier, self.base.settings.seed):
                 self._add(point)
             else:
                 self.budget = len(self.trials)
         return len(self.trials) > before
 
-    def _form_cohorts(self) -> None:
+    def _form_brackets(self) -> None:
         if self.options.prune:
-            works = [trial.work for trial in self.trials]
-            size = TPE_COHORT if self.options.sampler == "tpe" else len(works)
-            self._cohorts = [Cohort(works[start : start + size], self.options) for start in range(0, len(works), size)]
+            runs = [trial.run for trial in self.trials]
+            size = TPE_BRACKET if self.options.sampler == "tpe" else len(runs)
+            self._brackets = [Bracket(runs[start : start + size], self.options) for start in range(0, len(runs), size)]
 
     def _record(self, trial: Trial, pruned: bool) -> None:
-        work = trial.work
+        run = trial.run
         if not trial.open:
-            reopened = work.wanted or (work.done and self.study.trial(trial.number).state != TrialState.COMPLETE)
+            reopened = run.needs_job or (run.done and self.study.trial(trial.number).state != TrialState.COMPLETE)
             if not reopened:
                 return
             trial.number, trial.open = self.study.reopen(trial.number), True
-            work.name = f"trial {trial.number}"
-        if not (work.started or work.done or work.failure or pruned):
+            run.name = f"trial {trial.number}"
+        if not (run.started or run.done or run.failure or pruned):
             return
-        curve = objective_curve(work.scores.matrix, self.options.objective)
-        outcome: dict[str, Any] = {"matrix": work.scores.matrix}
-        if work.done:
+        curve = objective_curve(run.scores.matrix, self.options.objective)
+        outcome: Values = {"matrix": run.scores.matrix}
+        if run.done:
             state = TrialState.COMPLETE
-        elif work.failure:
+        elif run.failure:
             state, outcome = (
                 TrialState.FAIL,
-                outcome | {"failure": work.failure.kind, "reason": work.failure.reason},
+                outcome | {"failure": run.failure.kind, "reason": run.failure.reason},
             )
         elif pruned:
             state = TrialState.PRUNED
@@ -219,35 +223,35 @@ class SearchPlanner(Planner):
         self.study.set_note("seed_scores", {})  # the top may have changed
 
     def _confirm(self) -> None:
-        """Rerun the top trials on further seeds. One that then fails is no longer among them."""
+        """Reruns the top trials on further seeds. A trial whose rerun fails gets no mean, and ranks below the rest."""
         if self.options.confirm is None:
             return
         by_number = {trial.number: trial for trial in self._known.values()}
         ranked = sorted(rank(self.study.results()), key=lambda result: (-(result.score or 0), result.number))
-        distinct = {by_number[result.number].work.course.keys[-1]: result.number for result in reversed(ranked)}
+        distinct = {by_number[result.number].run.experiment.keys[-1]: result.number for result in reversed(ranked)}
         top = [result for result in ranked if result.number in distinct.values()][: self.options.confirm]
         for result in top:
             if result.number not in self._confirming:
                 self._confirming[result.number] = self._reruns(by_number[result.number])
         reruns = {result: self._confirming[result] for result in (each.number for each in top)}
-        if all(work.done or work.failure for works in reruns.values() for work in works):
+        if all(run.done or run.failure for runs in reruns.values() for run in runs):
             scores = {
-                str(number): [self.score(work) for work in [by_number[number].work, *works]]
-                for number, works in reruns.items()
-                if all(work.done for work in works)
+                str(number): [self.score(run) for run in [by_number[number].run, *runs]]
+                for number, runs in reruns.items()
+                if all(run.done for run in runs)
             }
             self.study.set_note("seed_scores", scores)
 
-    def _reruns(self, trial: Trial) -> list[Work]:
-        first = trial.work.course.recipe.settings.seed
+    def _reruns(self, trial: Trial) -> list[ScheduledRun]:
+        first = trial.run.experiment.config.settings.seed
         seeds = [(first + step) % 2**32 for step in range(1, self.options.confirm_seeds)]
-        works = [
-            self._new_work(f"trial {trial.number}, seed {seed}", self.course_of(trial.point | {"seed": seed}))
+        runs = [
+            self._new_run(f"trial {trial.number}, seed {seed}", self.experiment_of(trial.point | {"seed": seed}))
             for seed in seeds
         ]
-        for work in works:
-            work.until = work.tasks
-        return works
+        for run in runs:
+            run.until = run.tasks
+        return runs
 
-    def score(self, work: Work) -> float:
-        return OBJECTIVES[self.options.objective](work.scores.matrix)
+    def score(self, run: ScheduledRun) -> float:
+        return OBJECTIVES[self.options.objective](run.scores.matrix)

@@ -1,14 +1,14 @@
 """Published results, each with the protocol that it was measured under."""
 
-from typing import NamedTuple
+from typing import TypedDict
 
-from distcl.config.logistics import LOGISTICS
+from distcl.config.non_result_keys import NON_RESULT_KEYS
 from distcl.data.sources import is_whole
-from distcl.methods.recipe import as_layer, resolve
-from distcl.training.course import Course
+from distcl.methods.resolved_config import as_layer, resolve
+from distcl.training.experiment import Experiment
 
 
-class Published(NamedTuple):
+class Published(TypedDict):
     final_accuracy: float
     average_accuracy: float | None
     source: str
@@ -38,15 +38,17 @@ _PROTOCOL = ("scenario.order", "scenario.order_seed", "memory.policy", "train.ep
 _ABLATIONS = ("method.injection_head", "method.accumulation_head", "method.duplex", "method.finetune_epochs")
 
 
-def published_result(course: Course) -> Published | None:
-    """The papers' figure for this course, if it has their data, tasks, memory, network and schedule."""
-    settings, stream = course.recipe.settings, course.stream
+def published_result(experiment: Experiment) -> Published | None:
+    """The papers' figure for this experiment, if it has their data, tasks, memory, network and schedule."""
+    settings, stream = experiment.config.settings, experiment.stream
     name, dataset, tasks = settings.method.name, settings.dataset, len(stream.tasks)
-    memory = settings.memory.size if course.recipe.method.keeps_memory else None
+    memory = settings.memory.size if experiment.config.method.keeps_memory else None
     if name == "dkt" and (dataset, tasks, memory) in _DKT_LOGS:
-        result = Published(*_DKT_LOGS[dataset, tasks, memory or 0], "DKT authors' logs")
+        final, average = _DKT_LOGS[dataset, tasks, memory or 0]
+        result = Published(final_accuracy=final, average_accuracy=average, source="DKT authors' logs")
     elif (name, memory) in _LVT_PAPER and (dataset, tasks) in _LVT_COLUMNS:
-        result = Published(_LVT_PAPER[name, memory][_LVT_COLUMNS.index((dataset, tasks))], None, "LVT paper")
+        final = _LVT_PAPER[name, memory][_LVT_COLUMNS.index((dataset, tasks))]
+        result = Published(final_accuracy=final, average_accuracy=None, source="LVT paper")
     else:
         return None
     images = sum(len(task.train_rows) for task in stream.tasks)
@@ -54,5 +56,5 @@ def published_result(course: Course) -> Published | None:
         return None
     paper = resolve({}, as_layer({"dataset": dataset, "method.name": name}, "paper"), "paper").values
     keys = [key for key in paper if key.startswith(("model.", "augment.", "images.")) or key in _PROTOCOL + _ABLATIONS]
-    same = all(course.recipe.values[key] == paper[key] for key in set(keys) - LOGISTICS)
+    same = all(experiment.config.values[key] == paper[key] for key in set(keys) - NON_RESULT_KEYS)
     return result if same and len({len(task.classes) for task in stream.tasks}) == 1 else None

@@ -4,18 +4,19 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+from distcl.json_types import Values
+from distcl.metrics import Matrix
 from distcl.search.ledger import Ledger, State, explaining_damage, journal_lines
-from distcl.storage import Folder
-from distcl.training.driver_lock import is_live
-from distcl.training.metrics import Matrix
-from distcl.training.output import read_manifest
-from distcl.training.state_store import StateStore
+from distcl.store.driver_lock import is_live
+from distcl.store.folder import Folder
+from distcl.store.manifest import read_manifest
+from distcl.store.state_store import StateStore
 
 
 @dataclass(frozen=True)
 class TrialResult:
     number: int
-    params: dict[str, Any]
+    params: Values
     state: State
     score: float | None
     """The objective on the held-out images. Only a complete trial has one."""
@@ -40,7 +41,7 @@ class StudyResult:
     trials: list[TrialResult]
     best: TrialResult | None
     tasks_trained: int
-    """Task trainings really carried out, over all launches."""
+    """Task trainings really done, over all launches."""
     waiting: int
     """Planned trials that have not started."""
     objective: str

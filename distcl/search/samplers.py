@@ -2,9 +2,9 @@
 
 import warnings
 from collections.abc import Iterable
-from typing import Any
 
 import optuna
+from optuna.distributions import BaseDistribution
 from optuna.trial import FrozenTrial, TrialState
 
 from distcl.hashing import derive_seed, digest, generator
@@ -56,20 +56,20 @@ def _random_points(space: Space, count: int, seed: int, taken: Iterable[Point] =
 
 
 def propose(space: Space, earlier: list[tuple[Point, FrozenTrial]], seed: int) -> Point | None:
-    """TPE's next point. It is shown the earlier trials afresh, so a resumed or widened study needs no care."""
+    """TPE's next point. A new sampler is given all earlier trials each time, so resuming needs no sampler state."""
     seed = derive_seed(seed, "tpe", len(earlier)) % 2**32
     distributions = space.distributions()
     known = [({key: values[key] for key in space.dimensions}, trial) for values, trial in earlier]
     with warnings.catch_warnings(action="ignore"):
         study = _scratch_study(optuna.samplers.TPESampler(seed=seed, constant_liar=True))
     for point, trial in known:
-        study.add_trial(_as_evidence(space.encode(point), distributions, trial))
+        study.add_trial(_for_sampler(space.encode(point), distributions, trial))
     point = space.decode(study.ask(distributions).params)
     taken = [each for each, _ in known]
     return point if point not in taken else next(iter(_random_points(space, 1, seed, taken)), None)
 
 
-def _as_evidence(params: Point, distributions: dict[str, Any], trial: FrozenTrial) -> FrozenTrial:
+def _for_sampler(params: Point, distributions: dict[str, BaseDistribution], trial: FrozenTrial) -> FrozenTrial:
     if trial.state == TrialState.COMPLETE:
         return optuna.trial.create_trial(params=params, distributions=distributions, value=trial.value)
     # TPE ignores failures, and would keep returning to where training diverges. Pruned ones rank last.

@@ -5,20 +5,27 @@ import json
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalChoiceType,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
 from pydantic import TypeAdapter, ValidationError
 
 from distcl.config.validation import validate_key
 from distcl.config.yaml_file import Entry, Layer, read_layer
 from distcl.errors import InputError, suggestion
-from distcl.methods.recipe import Recipe
+from distcl.json_types import Json, Values
 from distcl.methods.registry import BUILT_IN
+from distcl.methods.resolved_config import ResolvedConfig
 from distcl.search.options import MAX_TRIALS
 from distcl.shipped import shipped_folder
 
-Point = dict[str, Any]
+Point = Values
+"""One value for each searched setting."""
 NOT_SEARCHABLE = ("dataset", "data", "preset", "method.name", "model.backbone")
 
 
@@ -28,10 +35,13 @@ class Range:
     high: float
     log: bool
 
+    def contains(self, value: Json) -> bool:
+        return isinstance(value, int | float) and self.low <= value <= self.high
+
 
 @dataclass(frozen=True)
 class Space:
-    dimensions: dict[str, list[Any] | Range]
+    dimensions: dict[str, list[Json] | Range]
     origin: str
 
     def grid(self) -> list[Point]:
@@ -43,7 +53,7 @@ class Space:
                 f"{self.origin} is a grid of {self.size:,} points, and the limit is {MAX_TRIALS:,}. "
                 "Sample it with --sampler tpe --trials N."
             )
-        lists: list[Any] = list(self.dimensions.values())
+        lists = [values for values in self.dimensions.values() if isinstance(values, list)]
         return [dict(zip(self.dimensions, values, strict=True)) for values in itertools.product(*lists)]
 
     @property
@@ -66,16 +76,16 @@ class Space:
 
     def contains(self, point: Point) -> bool:
         return all(
-            point[key] in values if isinstance(values, list) else values.low <= (point[key] or 0) <= values.high
+            point[key] in values if isinstance(values, list) else values.contains(point[key] or 0)
             for key, values in self.dimensions.items()
         )
 
 
-def _primitive(value: Any) -> Any:
-    return json.dumps(value) if isinstance(value, list) else value
+def _primitive(value: Json) -> CategoricalChoiceType:
+    return value if isinstance(value, bool | int | float | str | None) else json.dumps(value)
 
 
-def _distribution(values: list[Any] | Range) -> BaseDistribution:
+def _distribution(values: list[Json] | Range) -> BaseDistribution:
     if isinstance(values, list):
         return CategoricalDistribution([_primitive(value) for value in values])
     if isinstance(values.low, int):
@@ -87,8 +97,8 @@ def shipped_spaces() -> dict[str, Path]:
     return {path.stem: path for path in shipped_folder("search_spaces").glob("*.yaml")}
 
 
-def default_space_name(recipe: Recipe) -> str:
-    method, preset = recipe.settings.method.name, recipe.settings.preset
+def default_space_name(config: ResolvedConfig) -> str:
+    method, preset = config.settings.method.name, config.settings.preset
     if method not in BUILT_IN:
         raise InputError(f"{method} has no default search space. Give one with --space FILE.")
     return next(name for name in (f"{method}-{preset}", method) if name in shipped_spaces())
@@ -104,42 +114,45 @@ def find_space(name: str | Path) -> Path:
     raise InputError(f"The search space {name} is neither a file nor a shipped one. {suggestion(path.stem, shipped)}")
 
 
-def load_space(name: str | Path | None, recipe: Recipe, overrides: Layer) -> Space:
+def load_space(name: str | Path | None, config: ResolvedConfig, overrides: Layer) -> Space:
     """A key that the user set is taken out of the default space, and contradicts any other."""
-    origin = default_space_name(recipe) if name is None else str(name)
+    origin = default_space_name(config) if name is None else str(name)
     layer = read_layer(shipped_spaces()[origin] if name is None else find_space(name))
     if name is None:
         layer = {key: entry for key, entry in layer.items() if key not in overrides}
-    return parse_space(layer, origin, recipe, overrides)
+    return parse_space(layer, origin, config, overrides)
 
 
-def parse_space(layer: Layer, origin: str, recipe: Recipe, overrides: Layer) -> Space:
+def parse_space(layer: Layer, origin: str, config: ResolvedConfig, overrides: Layer) -> Space:
     if not layer:
         raise InputError(f"The search space {origin} leaves nothing to search.")
-    dimensions: dict[str, list[Any] | Range] = {}
+    dimensions: dict[str, list[Json] | Range] = {}
     for key, entry in layer.items():
         if key in NOT_SEARCHABLE:
             raise InputError(f"{entry.source}: {key} cannot be searched. Run one search for each.")
         if key in overrides:
             raise InputError(f"{entry.source}: {key} is searched, so {overrides[key].source} cannot also fix it.")
-        dimensions[key] = (_range if isinstance(entry.value, dict) else _choices)(key, entry, recipe)
+        dimensions[key] = (
+            _range(key, entry.value, entry.source, config)
+            if isinstance(entry.value, dict)
+            else _choices(key, entry, config)
+        )
     return Space(dimensions, origin)
 
 
-def _choices(key: str, entry: Entry, recipe: Recipe) -> list[Any]:
+def _choices(key: str, entry: Entry, config: ResolvedConfig) -> list[Json]:
     values = list(entry.value) if isinstance(entry.value, list | tuple) else [entry.value]
     if not 0 < len(values) <= MAX_TRIALS:
         raise InputError(f"{entry.source}: {key} needs from 1 to {MAX_TRIALS:,} values.")
-    checked = [validate_key(type(recipe.settings), key, Entry(value, entry.source)) for value in values]
+    checked = [validate_key(type(config.settings), key, Entry(value, entry.source)) for value in values]
     return list({json.dumps(value): value for value in checked}.values())
 
 
-def _range(key: str, entry: Entry, recipe: Recipe) -> Range:
-    fields, source = entry
+def _range(key: str, fields: dict[str, object], source: str, config: ResolvedConfig) -> Range:
     if not {"low", "high"} <= fields.keys() <= {"low", "high", "log"}:
         raise InputError(f"{source}: a range for {key} has low, high and perhaps log, not {', '.join(fields)}.")
-    low, high = (validate_key(type(recipe.settings), key, Entry(fields[end], source)) for end in ("low", "high"))
-    if not all(type(end) in (int, float) for end in (low, high)):
+    low, high = (validate_key(type(config.settings), key, Entry(fields[end], source)) for end in ("low", "high"))
+    if not (isinstance(low, int | float) and isinstance(high, int | float)) or isinstance(low, bool):
         raise InputError(f"{source}: {key} is not a number, so it takes a list of values and not a range.")
     try:
         log = TypeAdapter(bool).validate_python(fields.get("log", False))

@@ -1,16 +1,15 @@
 """The Optuna study in a folder, as its one driver writes it."""
 
-from typing import Any
-
 import optuna
 from optuna.distributions import BaseDistribution
 from optuna.storages import JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
+from distcl.json_types import Json, Values
 from distcl.search.journal import Journal
 from distcl.search.ledger import Ledger, explaining_damage
 from distcl.search.results import TrialResult, trial_results
-from distcl.storage import Folder
+from distcl.store.folder import Folder
 
 STUDY_NAME = "distcl"
 
@@ -27,7 +26,7 @@ class Study:
         self.id = self.storage.get_study_id_from_name(STUDY_NAME)
 
     def trials(self) -> list[FrozenTrial]:
-        """One for each point. Optuna cannot reopen a trial, so a later one may stand in for it."""
+        """One for each point. Optuna cannot reopen a finished trial, so a new trial may have replaced it."""
         everything = self.storage.get_all_trials(self.id, deepcopy=False)
         replaced = {trial.user_attrs.get("replaces") for trial in everything}
         return [trial for trial in everything if trial.number not in replaced]
@@ -35,7 +34,7 @@ class Study:
     def trial(self, number: int) -> FrozenTrial:
         return self.storage.get_trial(self._trial_id(number))
 
-    def add(self, params: dict[str, Any], distributions: dict[str, BaseDistribution], notes: dict[str, Any]) -> int:
+    def add(self, params: Values, distributions: dict[str, BaseDistribution], notes: Values) -> int:
         template = optuna.trial.create_trial(
             state=TrialState.WAITING, params=params, distributions=distributions, user_attrs=notes
         )
@@ -52,16 +51,16 @@ class Study:
         for task in range(len(trial.intermediate_values), len(curve)):
             self.storage.set_trial_intermediate_value(trial_id, task + 1, curve[task])
 
-    def finish(self, number: int, state: TrialState, curve: list[float], outcome: dict[str, Any]) -> None:
+    def finish(self, number: int, state: TrialState, curve: list[float], outcome: Values) -> None:
         self.advance(number, curve)
         trial_id = self._trial_id(number)
         self.storage.set_trial_user_attr(trial_id, "outcome", outcome)
         self.storage.set_trial_state_values(trial_id, state, curve[-1:] if state == TrialState.COMPLETE else None)
 
-    def note(self, name: str) -> Any:
+    def note(self, name: str) -> Json:
         return self.storage.get_study_user_attrs(self.id).get(name)
 
-    def set_note(self, name: str, value: Any) -> None:
+    def set_note(self, name: str, value: Json) -> None:
         if self.note(name) != value:
             self.storage.set_study_user_attr(self.id, name, value)
 

@@ -1,1 +1,1 @@
-"""The one training loop, its collectives, metrics and stored states."""
+"""The training loop, which every method shares."""

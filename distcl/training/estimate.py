@@ -1,4 +1,4 @@
-"""How long a course's tasks would take, from timing a few of their steps on this machine."""
+"""How long an experiment's tasks would take, from timing a few of their steps on this machine."""
 
 import itertools
 import math
@@ -9,13 +9,13 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from distcl.methods.recipe import as_layer
+from distcl.distributed.collectives import Group
+from distcl.kernels.allocator import keep_freed_memory
+from distcl.methods.resolved_config import as_layer
 from distcl.methods.task import Phase
-from distcl.training.allocator import keep_freed_memory
-from distcl.training.collectives import Group
-from distcl.training.course import Course
+from distcl.training.dry_run import dry_run_task, steps_by_task
+from distcl.training.experiment import Experiment
 from distcl.training.feed import feed
-from distcl.training.rehearsal import rehearsed_task, steps_by_task
 from distcl.training.step import Stepper
 from distcl.training.task_context import TaskContext
 
@@ -49,28 +49,28 @@ def step_seconds(task: TaskContext, phase: Phase, seconds: float = SECONDS_TIMED
     return spent / steps
 
 
-def task_seconds(course: Course, group: Group) -> list[float]:
-    """Task 1 and the last are timed. Those between have the last one's cost for each step and image."""
+def task_seconds(experiment: Experiment, group: Group) -> list[float]:
+    """Times task 1 and the last task. The others are taken to cost the same for each step and image as the last."""
     keep_freed_memory()
-    tasks = course.stream.tasks
-    later = _unit_costs(course, len(tasks), group)
-    first = _unit_costs(course, 1, group) if len(tasks) > 1 and not course.inherited else later
+    tasks = experiment.stream.tasks
+    later = _unit_costs(experiment, len(tasks), group)
+    first = _unit_costs(experiment, 1, group) if len(tasks) > 1 and not experiment.inherited else later
     seconds, scored = [], 0
-    for number, (data, steps) in enumerate(zip(tasks, steps_by_task(course), strict=True), 1):
+    for number, (data, steps) in enumerate(zip(tasks, steps_by_task(experiment), strict=True), 1):
         per_step, per_trained, per_scored = first if number == 1 else later
         scored += len(data.scored_rows)
         seconds.append(steps * per_step + len(data.train_rows) * per_trained + scored * per_scored)
     return seconds
 
 
-def _unit_costs(course: Course, number: int, group: Group) -> tuple[float, float, float]:
+def _unit_costs(experiment: Experiment, number: int, group: Group) -> tuple[float, float, float]:
     """Seconds for a step, for a training image at the task's end, and for a scored image."""
-    settings, labels = course.recipe.settings, course.stream.train_labels
+    settings, labels = experiment.config.settings, experiment.stream.train_labels
     batch = settings.train.batch_size
-    if group.device.type == "cpu":  # where a step's time is proportional to its batch, and can be a minute
+    if group.device.type == "cpu":  # a whole batch can take a minute here, so time a part of it and scale up
         batch = min(batch, max(2, CPU_BATCH_PIXELS // settings.images.size**2))
-    recipe = course.recipe.changed(as_layer({"train.batch_size": batch}, "the estimate"))
-    task = rehearsed_task(replace(course, recipe=recipe), number, group)
+    config = experiment.config.changed(as_layer({"train.batch_size": batch}, "the estimate"))
+    task = dry_run_task(replace(experiment, config=config), number, group)
     phase = task.method.main_phase(task)
 
     def seconds_per_image(rows: np.ndarray) -> float:

@@ -1,14 +1,15 @@
 """Scores a method on every task so far. Each image is counted once, on any number of workers."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from distcl.config.settings import MethodSettings
 from distcl.data.stream import Stream
+from distcl.distributed.collectives import Group
 from distcl.errors import DivergedError
 from distcl.methods.base import Method
-from distcl.training.collectives import Group
 from distcl.training.forward import embed
 
 
@@ -24,7 +25,7 @@ def _percent(correct: np.ndarray) -> float:
 
 
 @torch.no_grad()
-def evaluate(method: Method[Any], stream: Stream, tasks: int, group: Group) -> Evaluation:
+def evaluate(method: Method[MethodSettings], stream: Stream, tasks: int, group: Group) -> Evaluation:
     method.eval()
     class_il, task_il, outcomes = [], [], []
     by_class: list[float | None] = []

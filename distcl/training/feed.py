@@ -1,4 +1,4 @@
-"""Turns a phase's draws into augmented batches on the device.
+"""Turns a phase's batch indices into augmented batches on the device.
 
 Several steps are augmented at once, which spreads the cost of launching the kernels.
 """
@@ -15,8 +15,8 @@ from distcl.config.settings import AnySettings
 from distcl.data.augment import DRAWS, augment, normalise, read_for_training
 from distcl.data.split import upload
 from distcl.data.stream import Stream
-from distcl.methods.task import Draw
-from distcl.training.collectives import Group
+from distcl.distributed.collectives import Group
+from distcl.methods.task import BatchIndices
 
 
 class Inputs(NamedTuple):
@@ -28,13 +28,15 @@ class Inputs(NamedTuple):
 
 
 class _Chunk(NamedTuple):
-    draws: list[Draw]
+    """Several consecutive steps."""
+
+    draws: list[BatchIndices]
     choices: list[np.ndarray]
     pixels: Tensor
 
 
 def feed(
-    draws: Iterator[Draw],
+    draws: Iterator[BatchIndices],
     first_step: int,
     generator: Callable[[int], np.random.Generator],
     stream: Stream,
@@ -45,7 +47,7 @@ def feed(
     images, device = stream.train.images, group.device
     pixels_at_once = 2**23 if device.type == "cuda" else 2**18
     chunk_steps = max(1, pixels_at_once // (settings.train.batch_size * images.size**2))
-    # A resumed task starts at a chunk's edge, so that its arithmetic is the unbroken run's.
+    # A resumed task starts at the beginning of a chunk, so that it rounds as an uninterrupted run does.
     skipped = first_step % chunk_steps
     numbered = itertools.islice(enumerate(draws), first_step - skipped, None)
 
@@ -73,7 +75,7 @@ def feed(
 
 
 def feed_features(
-    draws: Iterator[Draw], first_step: int, features: Callable[[np.ndarray], Tensor], labels: np.ndarray
+    draws: Iterator[BatchIndices], first_step: int, features: Callable[[np.ndarray], Tensor], labels: np.ndarray
 ) -> Iterator[Inputs]:
     """For a frozen backbone: the global batch's features in place of this rank's images."""
     steps = list(draws)

@@ -15,11 +15,11 @@ from torch import Tensor, nn
 from distcl.config.settings import AnySettings
 from distcl.data.augment import augment, normalise, read_for_training
 from distcl.data.split import Images
+from distcl.distributed.collectives import Group
+from distcl.distributed.global_batch_norm import GlobalBatchNorm
 from distcl.hashing import array_digest, digest
+from distcl.kernels.cpu_kernels import CpuKernels
 from distcl.models.layers import Backbone
-from distcl.training.collectives import Group
-from distcl.training.cpu_kernels import CpuKernels
-from distcl.training.global_batch_norm import GlobalBatchNorm
 
 _FROZEN_FEATURES: WeakKeyDictionary[Images, dict[str, Tensor]] = WeakKeyDictionary()
 

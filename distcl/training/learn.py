@@ -1,4 +1,4 @@
-"""state(t) = learn(state(t − 1), task t): the unit of all work."""
+"""Learns one task: state(t) = learn(state(t − 1), task t)."""
 
 import copy
 import math
@@ -10,20 +10,19 @@ from functools import partial
 import torch
 
 from distcl.data.stream import Stream
+from distcl.distributed.collectives import Group
 from distcl.errors import DivergedError
 from distcl.hashing import derive_seed
-from distcl.methods.recipe import Recipe
+from distcl.methods.resolved_config import ResolvedConfig
 from distcl.methods.task import Phase
-from distcl.training.collectives import Group
+from distcl.metrics import Progress, Scores
+from distcl.store.state import State, place
 from distcl.training.evaluation import evaluate
-from distcl.training.events import Progress
 from distcl.training.feed import feed, feed_features
-from distcl.training.metrics import Scores
-from distcl.training.state import State, place
 from distcl.training.step import Stepper
 from distcl.training.task_context import TaskContext
 
-STEPS_PER_LOOK = 25
+STEPS_PER_LOSS_READ = 25
 """The host reads the loss once in this many steps, so that it can run ahead of a GPU."""
 
 
@@ -36,7 +35,7 @@ class Hooks:
 
 def learn(
     previous: State,
-    recipe: Recipe,
+    config: ResolvedConfig,
     stream: Stream,
     group: Group,
     hooks: Hooks,
@@ -47,14 +46,14 @@ def learn(
     def save(state: State) -> None:
         hooks.save(replace(state, scores=Scores(history=[{"seconds": time.perf_counter() - started}])))
 
-    task = begin_task(previous, recipe, stream, group)
+    task = begin_task(previous, config, stream, group)
     method = task.method
     main = method.main_phase(task)
     loss = fit(task, main, Hooks(hooks.report, save), unfinished)
     method.consolidate(task)
     task.check_memories_agree()
     if closing := method.closing_phase(task):
-        fit(task, closing, Hooks())  # short, and so never stored half done
+        fit(task, closing, Hooks())  # it is short, so its progress is not stored
     result, before = evaluate(method, stream, task.number, group), previous.scores
     steps = main.steps + (closing.steps if closing else 0)
     record = {"steps": steps, "seconds": time.perf_counter() - started, "loss": loss, **task.diagnostics}
@@ -70,10 +69,10 @@ def learn(
     return State(method.state_dict(), task.memory, scores)
 
 
-def begin_task(previous: State, recipe: Recipe, stream: Stream, group: Group) -> TaskContext:
-    number, seed = previous.scores.tasks + 1, recipe.settings.seed
+def begin_task(previous: State, config: ResolvedConfig, stream: Stream, group: Group) -> TaskContext:
+    number, seed = previous.scores.tasks + 1, config.settings.seed
     seed_torch(group.device, seed, "backbone")
-    method = previous.restore(recipe)
+    method = previous.restore(config)
     if number == 1:
         method.backbone.load_initial_weights()
     teacher = None
@@ -104,7 +103,7 @@ def fit(task: TaskContext, phase: Phase, hooks: Hooks, unfinished: State | None 
         seed_torch(group.device, settings.seed, task.number, phase.name, step, group.rank)
         losses.append(stepper(inputs, phase.lr(step)))
         done = step + 1
-        if done % STEPS_PER_LOOK and done < phase.steps:
+        if done % STEPS_PER_LOSS_READ and done < phase.steps:
             continue
         mean_loss = torch.stack(losses).mean().item()
         losses.clear()

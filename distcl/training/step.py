@@ -1,25 +1,25 @@
 """One optimisation step, the same for every method."""
 
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from distcl.config.settings import TrainSettings
+from distcl.config.settings import MethodSettings, TrainSettings
+from distcl.distributed.collectives import Group
+from distcl.kernels.graphed_step import GraphedStep
 from distcl.methods.base import Method
 from distcl.methods.task import Batch, Phase, Task
-from distcl.training.collectives import Group
 from distcl.training.feed import Inputs
 from distcl.training.forward import global_features
-from distcl.training.graphed_step import GraphedStep
 
 
 class _Objective(nn.Module):
     """A phase's loss as a module, which is what DDP wraps."""
 
-    def __init__(self, method: Method[Any], phase: Phase, task: Task, group: Group) -> None:
+    def __init__(self, method: Method[MethodSettings], phase: Phase, task: Task, group: Group) -> None:
         super().__init__()
         self.method, self.phase, self.task = method, phase, task
         compiled = method.settings.train.compile and group.size == 1
@@ -32,7 +32,7 @@ class _Objective(nn.Module):
 
 
 class Stepper:
-    def __init__(self, method: Method[Any], phase: Phase, task: Task, group: Group) -> None:
+    def __init__(self, method: Method[MethodSettings], phase: Phase, task: Task, group: Group) -> None:
         method.train().requires_grad_(True)
         method.backbone.requires_grad_(not method.backbone.frozen)
         for part in phase.frozen:
@@ -42,7 +42,7 @@ class Stepper:
         self.parameters = [parameter for parameter in method.parameters() if parameter.requires_grad]
         self.clip = method.settings.train.clip
         graphed = method.settings.train.cuda_graphs and group.device.type == "cuda" and group.size == 1
-        # A graph would keep a plain number for good, but reads a tensor at each replay.
+        # A CUDA graph would fix a Python float at its first value, but it rereads a tensor at each replay.
         self.graphed_lr = torch.zeros((), device=group.device) if graphed else None
         self.optimizer = _optimizer(self.parameters, method.settings.train, capturable=graphed)
         self.graph = GraphedStep() if graphed else None
@@ -60,7 +60,7 @@ class Stepper:
             parameter_group["lr"] = rate
         return self.graph(self._step, inputs) if self.graph else self._step(inputs)
 
-    def _step(self, inputs: Inputs) -> Tensor:
+    def _step(self, inputs: Sequence[Tensor]) -> Tensor:
         loss = self.objective(*inputs)
         loss.backward()
         if self.clip:

@@ -1,23 +1,23 @@
-"""The `Task` that methods see, spread over the workers behind their backs."""
+"""The `Task` that methods are given. It shares their work among the workers, so methods need no distributed code."""
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from distcl.config.settings import MethodSettings
 from distcl.data.augment import DRAWS, normalise
 from distcl.data.split import upload
 from distcl.data.stream import Stream
+from distcl.distributed.collectives import Group
 from distcl.errors import DistclError, DivergedError
 from distcl.hashing import array_digest, generator
 from distcl.memory.policies import by_herding, by_merit, log_odds
 from distcl.memory.store import Memory
 from distcl.methods.base import Method
 from distcl.methods.task import Batch, Task
-from distcl.training.collectives import Group
 from distcl.training.forward import embed, global_features
 
 
@@ -25,8 +25,8 @@ class TaskContext(Task):
     def __init__(
         self,
         number: int,
-        method: Method[Any],
-        teacher: Method[Any] | None,
+        method: Method[MethodSettings],
+        teacher: Method[MethodSettings] | None,
         memory: Memory,
         stream: Stream,
         group: Group,

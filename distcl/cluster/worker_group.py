@@ -1,0 +1,121 @@
+"""A worker group is one TorchTrainer whose DDP workers take one job after another, so they start only once.
+
+The driver creates it, and not a Tune trial. Its controller therefore runs on the head node, and its CPUs and GPUs
+are freed when the driver ends.
+"""
+
+import threading
+import time
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import ray
+import torch
+import torch.distributed as dist
+from ray.actor import ActorHandle
+from ray.train import FailureConfig, RunConfig, ScalingConfig, get_context
+from ray.train.backend import Backend
+from ray.train.torch import TorchConfig, TorchTrainer, get_device
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from distcl.cluster.compute import Allocation
+from distcl.cluster.job_queue import JobQueue
+from distcl.cluster.ray_internals import free_tcp_address
+from distcl.cluster.serialized_job import SerializedJob
+from distcl.distributed.collectives import Group, local_device
+from distcl.scheduling.events import Failure
+
+
+class WorkerGroup:
+    def __init__(self, allocation: Allocation, scratch: Path, embedded: bool) -> None:
+        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+        actor_class: Any = ray.remote(JobQueue)
+        self.queue = queue = actor_class.options(num_cpus=0, scheduling_strategy=here).remote(allocation.workers)
+        self.idle_since: float | None = time.monotonic()
+        self.error: Exception | None = None
+        self._ready = self.queue.wait_for_workers.remote()
+        name = uuid.uuid4().hex
+        trainer = TorchTrainer(
+            lambda: _serve(queue, bool(allocation.gpus)),
+            torch_config=_Rendezvous(file=str(scratch / f"{name}.store") if embedded else None),
+            scaling_config=ScalingConfig(
+                num_workers=allocation.workers,
+                use_gpu=bool(allocation.gpus),
+                resources_per_worker=allocation.resources,
+            ),
+            # The dispatcher retries, with a new group, from the stored states.
+            run_config=RunConfig(name=name, storage_path=str(scratch), failure_config=FailureConfig(max_failures=0)),
+        )
+        self.thread = threading.Thread(target=self._fit, args=(trainer,), daemon=True)
+        self.thread.start()
+
+    def _fit(self, trainer: TorchTrainer) -> None:
+        try:
+            trainer.fit()
+        except Exception as error:
+            self.error = error
+            if ray.is_initialized():
+                with suppress(ray.exceptions.RayError):
+                    self.queue.post.remote(Failure("lost", "A worker's process or machine went away."), None)
+
+    @property
+    def ready(self) -> bool:
+        """Whether its workers have started."""
+        return bool(ray.wait([self._ready], timeout=0)[0])
+
+    def stop(self) -> None:
+        """Asks the workers to exit once they have finished their current job."""
+        self.queue.submit.remote(None)
+
+
+def _serve(queue: ActorHandle, use_gpu: bool) -> None:
+    """What each worker runs."""
+    group = Group(local_device(use_gpu), distributed=True)
+    job: SerializedJob | None
+    while (job := ray.get(queue.take.remote(group.rank))) is not None:
+        failure = job.run(group, lambda event: ray.get(queue.post.remote(event)))
+        if failure is not None and failure.kind != "diverged":
+            # The other ranks may be waiting in a collective. Raising makes Ray Train end them.
+            ray.get(queue.post.remote(failure, None))
+            raise RuntimeError(failure.reason)
+        if group.rank == 0:
+            ray.get(queue.post.remote(*([failure] if failure else []), None))
+
+
+@dataclass
+class _Rendezvous(TorchConfig):
+    """How the workers find each other. On one machine they use a file, since a TCP store listens on every interface."""
+
+    file: str | None = None
+
+    @property
+    def backend_cls(self) -> type[Backend]:
+        return _Backend
+
+
+class _Backend(Backend):
+    share_cuda_visible_devices = True
+
+    def on_start(self, worker_group: Any, backend_config: Any) -> None:
+        url = (
+            f"file://{backend_config.file}" if backend_config.file else worker_group.execute_single(0, free_tcp_address)
+        )
+        worker_group.execute(_join, url, backend_config.timeout_s)
+
+
+def _join(url: str, timeout_s: int) -> None:
+    context = get_context()
+    on_gpu = bool(ray.get_gpu_ids()) and torch.cuda.is_available()
+    if on_gpu:
+        torch.cuda.set_device(get_device())
+    dist.init_process_group(
+        "nccl" if on_gpu else "gloo",
+        url,
+        timedelta(seconds=timeout_s),
+        world_size=context.get_world_size(),
+        rank=context.get_world_rank(),
+    )

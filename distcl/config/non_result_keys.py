@@ -1,0 +1,6 @@
+"""The settings that never change a result: they say where things come from, or how often to save.
+
+They are kept apart from settings.py so that `distcl status` need not import pydantic.
+"""
+
+NON_RESULT_KEYS = frozenset({"dataset", "data", "preset", "images.resident_mb", "train.save_seconds"})

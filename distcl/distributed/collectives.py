@@ -1,0 +1,81 @@
+"""The collective operations between a run's workers."""
+
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+T = TypeVar("T")
+
+
+class Group:
+    """The workers of one run. A group of one needs no process group and sends nothing."""
+
+    def __init__(self, device: torch.device, distributed: bool = False) -> None:
+        self.device = device
+        self.rank, self.size = (dist.get_rank(), dist.get_world_size()) if distributed else (0, 1)
+        # A second process group with a long time-out, for waiting while rank 0 works alone.
+        self._long_timeout: Any = dist.new_group(backend="gloo", timeout=timedelta(days=7)) if distributed else None
+
+    def alone(self) -> "Group":
+        """A group of this worker only."""
+        return Group(self.device)
+
+    def share(self, total: int, rank: int | None = None) -> slice:
+        """A rank's slice of `total` items. Slices differ in length by at most one."""
+        rank = self.rank if rank is None else rank
+        return slice(total * rank // self.size, total * (rank + 1) // self.size)
+
+    def sum(self, tensor: Tensor) -> Tensor:
+        if self.size > 1:
+            dist.all_reduce(tensor)
+        return tensor
+
+    def gather(self, local: Tensor, total: int) -> Tensor:
+        """All ranks' slices, joined. Gradients flow back to this rank's."""
+        return local if self.size == 1 else _Gather.apply(local, total, self)
+
+    def from_rank_zero(self, work: Callable[[], T]) -> T:
+        """Rank 0 does the work, and every rank gets its result or its error."""
+        if self.size == 1:
+            return work()
+        message: list[Any] = [None, None]
+        if self.rank == 0:
+            try:
+                message[0] = work()
+            except Exception as error:
+                message[1] = error
+        dist.broadcast_object_list(message, 0, self._long_timeout)
+        if message[1] is not None:
+            raise message[1]
+        return message[0]
+
+    def collect(self, value: T) -> list[T]:
+        """Every rank's value."""
+        values = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value, self._long_timeout)
+        return values
+
+
+class _Gather(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, local: Tensor, total: int, group: Group) -> Tensor:
+        ctx.share, ctx.size = group.share(total), group.size
+        whole = local.new_zeros(total, *local.shape[1:])
+        whole[ctx.share] = local
+        return group.sum(whole)  # gloo's all_gather cannot take uneven slices
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        # Every rank computes the whole loss, but only this one reaches this slice. DDP then averages.
+        return gradient[ctx.share] * ctx.size, None, None
+
+
+def local_device(use_gpu: bool = True) -> torch.device:
+    if use_gpu and torch.cuda.is_available():
+        return torch.device("cuda", torch.cuda.current_device())
+    return torch.device("cpu")

@@ -1,0 +1,1 @@
+"""Faster replacements for eager torch, each with the same result up to rounding."""

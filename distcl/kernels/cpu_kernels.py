@@ -1,0 +1,108 @@
+"""Faster ways to the same results on a CPU, swapped in while a backbone runs. Networks need no change.
+
+Each applies only to tensors large enough for it to be faster. Those of the small and smoke presets are not.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from distcl.kernels.tiled_attention import tiled_attention
+from distcl.kernels.winograd import TILE, winograd_convolution
+from distcl.models.lvt import external_attention
+
+WINOGRAD_CHANNELS = 64
+WINOGRAD_ELEMENTS = 2**18
+MATRIX_CHANNELS = 128
+GELU_ELEMENTS = 2**21
+TILED_TOKENS = 128
+DROPOUT_ELEMENTS = 2**18
+LINEAR_ELEMENTS = 2**19
+
+
+@cache
+def convolutions_outrun_products() -> bool:
+    """On AMD's AVX-512 cores, oneDNN's convolutions reach over twice the rate of MKL's matrix products.
+
+    Told from the CPU's features and not by timing, so that a machine always rounds the same way.
+    """
+    cpu = torch.cpu.get_capabilities()
+    return "AMD" in cpu["cpu_name"] and bool(cpu.get("avx512_f"))
+
+
+def _pair(value: int | str | Sequence[int]) -> tuple[object, ...]:
+    return tuple(value) if isinstance(value, tuple | list) else (value, value)
+
+
+def _convolution(
+    images: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: int | Sequence[int] = 1,
+    padding: int | str | Sequence[int] = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+) -> Tensor:
+    if groups == 1 and images.dim() == 4 and _pair(stride) == _pair(dilation) == (1, 1):
+        (height, width), channels = images.shape[2:], min(weight.shape[:2])
+        shape = (*weight.shape[2:], *_pair(padding))
+        if shape == (1, 1, 0, 0) and channels >= MATRIX_CHANNELS:
+            return F.linear(images.permute(0, 2, 3, 1), weight.flatten(1), bias).permute(0, 3, 1, 2)
+        enough = channels >= WINOGRAD_CHANNELS and images.numel() >= WINOGRAD_ELEMENTS
+        if shape == (3, 3, 1, 1) and enough and bias is None and height % TILE == width % TILE == 0:
+            return winograd_convolution(images, weight)
+    return F.conv2d(images, weight, bias, stride, padding, dilation, groups)
+
+
+def _linear(values: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if values.numel() < LINEAR_ELEMENTS or min(weight.shape) < MATRIX_CHANNELS:
+        return F.linear(values, weight, bias)
+    column = values.reshape(1, -1, 1, values.shape[-1]).permute(0, 3, 1, 2)
+    return F.conv2d(column, weight[:, :, None, None], bias).permute(0, 2, 3, 1).reshape(*values.shape[:-1], -1)
+
+
+def _dropout(values: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """torch draws a double for each element, on one thread. Sixteen bits each are enough."""
+    dropped = round(p * 2**16)
+    if not training or inplace or not 0 < dropped < 2**16 or values.numel() < DROPOUT_ELEMENTS:
+        return F.dropout(values, p, training, inplace)
+    rng = np.random.SFC64(int(torch.randint(2**62, ())))
+    bits = rng.random_raw(-(-values.numel() // 4)).view(np.uint16)[: values.numel()]
+    factors = np.multiply(bits >= dropped, np.float32(2**16 / (2**16 - dropped)))
+    return values * torch.from_numpy(factors).view(values.shape)
+
+
+def _gelu(values: Tensor, approximate: str = "none") -> Tensor:
+    """oneDNN's faster kernel takes only contiguous tensors, which a permuted channels-last one is."""
+    if values.dim() == 4 and values.numel() >= GELU_ELEMENTS:
+        return F.gelu(values.permute(0, 2, 3, 1), approximate=approximate).permute(0, 3, 1, 2)
+    return F.gelu(values, approximate=approximate)
+
+
+def _attention(query: Tensor, key: Tensor, value: Tensor, norm: nn.BatchNorm2d, bias: Tensor, scale: float) -> Tensor:
+    tiled = norm.training and key.shape[1] >= TILED_TOKENS
+    return (tiled_attention if tiled else external_attention)(query, key, value, norm, bias, scale)
+
+
+class CpuKernels(TorchFunctionMode):
+    def __init__(self, whole_batch: bool = True) -> None:
+        """`whole_batch` says that batch-norm statistics need no other worker."""
+        super().__init__()
+        self.replacements: dict[Callable[..., object], Callable[..., Tensor]] = {F.dropout: _dropout, F.gelu: _gelu}
+        self.replacements |= {F.linear: _linear} if convolutions_outrun_products() else {F.conv2d: _convolution}
+        if whole_batch:
+            self.replacements[external_attention] = _attention
+
+    def __torch_function__(
+        self,
+        func: Callable[..., object],
+        types: object,
+        args: tuple[object, ...] = (),
+        kwargs: dict[str, object] | None = None,
+    ) -> object:
+        return (self.replacements.get(func, func) if args else func)(*args, **(kwargs or {}))

@@ -1,0 +1,47 @@
+"""What is uploaded with a job: this distcl, the local files that its command names, and the command."""
+
+import io
+import json
+import uuid
+import zipfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from distcl.shipped import PACKAGE, shipped_folder
+
+ENTRYPOINT = ["python", "-m", "distcl.launch.entry"]
+
+
+@dataclass
+class Bundle:
+    arguments: list[str]
+    files: dict[str, bytes] = field(default_factory=dict)
+    results: str | None = None
+    """Where a default --out goes."""
+    tear_down: bool = False
+    id: str = field(default_factory=lambda: uuid.uuid4().hex[:8])
+
+    def contents(self) -> dict[str, bytes]:
+        job = {"arguments": self.arguments, "results": self.results, "tear_down": self.tear_down}
+        contents = {"job.json": json.dumps(job).encode(), **self.files}
+        folders = {"distcl": PACKAGE} | {
+            f"distcl/{name}": shipped_folder(name) for name in ("search_spaces", "clusters")
+        }
+        for prefix, folder in folders.items():
+            for path in sorted(folder.rglob("*")):
+                if path.is_file() and "__pycache__" not in path.parts:
+                    contents[f"{prefix}/{path.relative_to(folder).as_posix()}"] = path.read_bytes()
+        return contents
+
+    def write(self, folder: Path) -> None:
+        for name, content in self.contents().items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content)
+
+    def zipped(self) -> bytes:
+        """With one top folder, which Ray requires of a working directory and strips."""
+        buffer = io.BytesIO()
+        with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+            for name, content in self.contents().items():
+                archive.writestr(f"job/{name}", content)
+        return buffer.getvalue()

@@ -1,0 +1,78 @@
+"""The commands that bring each kind of cluster up and down."""
+
+import getpass
+import os
+from importlib.util import find_spec
+from urllib.parse import urlsplit
+
+from distcl.errors import InputError
+from distcl.launch.cluster_file import ClusterFile, dig
+from distcl.launch.kubernetes import CLUSTER_LABEL, kubectl
+from distcl.launch.tools import Step, require_tool
+from distcl.shipped import shipped_folder
+
+_LAUNCHER_NEEDS = {"aws": ("boto3", "boto3"), "gcp": ("googleapiclient", "google-api-python-client cryptography")}
+
+
+def require_launcher(file: ClusterFile) -> None:
+    """What Ray's launcher needs besides Ray. It would otherwise find out with a machine already started."""
+    if file.kind in _LAUNCHER_NEEDS:
+        module, packages = _LAUNCHER_NEEDS[file.kind]
+        if find_spec(module) is None:
+            raise InputError(f"Ray's {file.kind} launcher needs more packages: pip install {packages}")
+        for tool in ("ray", "ssh", "rsync"):
+            require_tool(tool)
+
+
+def up_steps(file: ClusterFile) -> list[Step]:
+    """A RayJob or a SLURM job starts its own nodes, so for those this only checks that one could."""
+    path = os.path.abspath(file.path)
+    if file.kind == "slurm":
+        return [Step(["sbatch", "--test-only", path])]
+    if file.kind == "kubernetes":
+        advice = "kubectl must reach a cluster that has the KubeRay operator, 1.6 or later."
+        return [
+            Step(kubectl(file, "get", "crd", "rayjobs.ray.io"), advice),
+            Step(kubectl(file, "create", "--dry-run=server", "--filename", path)),
+        ]
+    preparation = _aws_preparation(file) if file.kind == "aws" else _gcp_preparation(file)
+    return [_credentials(file), *preparation, Step(["ray", "up", "--yes", "--disable-usage-stats", path])]
+
+
+def down_steps(file: ClusterFile) -> list[Step]:
+    if file.kind == "slurm":
+        return [Step(["scancel", f"--name={file.name}", f"--user={getpass.getuser()}"])]
+    if file.kind == "kubernetes":
+        return [Step(kubectl(file, "delete", "rayjob,configmap", "--selector", f"{CLUSTER_LABEL}={file.name}"))]
+    return [_credentials(file), Step(["ray", "down", "--yes", os.path.abspath(file.path)])]
+
+
+def _credentials(file: ClusterFile) -> Step:
+    if file.kind == "aws":
+        return Step(
+            ["aws", "sts", "get-caller-identity"], "No AWS credentials work. Run `aws configure` or `aws sso login`."
+        )
+    command = ["gcloud", "auth", "application-default", "print-access-token"]
+    return Step(command, "No Google Cloud credentials work. Run `gcloud auth application-default login`.")
+
+
+def _aws_preparation(file: ClusterFile) -> list[Step]:
+    bucket, region = urlsplit(file.results).netloc, file.document["provider"]["region"]
+    advice = f"The results bucket is not there, or not yours. Make it with `aws s3 mb s3://{bucket} --region {region}`."
+    steps = [Step(["aws", "s3api", "head-bucket", "--bucket", bucket], advice)]
+    nodes = file.document["available_node_types"].values()
+    head, worker = f"{file.name}-head", f"{file.name}-worker"
+    if {head, worker} <= {
+        dig(node, "node_config", "IamInstanceProfile", "Name") for node in nodes
+    }:  # not the user's own
+        command = ["aws", "cloudformation", "deploy", "--region", region, "--stack-name", f"{file.name}-roles"]
+        command += ["--template-file", str(shipped_folder("clusters") / "aws-roles.yaml")]
+        command += ["--capabilities", "CAPABILITY_NAMED_IAM", "--no-fail-on-empty-changeset", "--parameter-overrides"]
+        steps.append(Step([*command, f"Bucket={bucket}", f"HeadProfile={head}", f"WorkerProfile={worker}"]))
+    return steps
+
+
+def _gcp_preparation(file: ClusterFile) -> list[Step]:
+    bucket = f"gs://{urlsplit(file.results).netloc}"
+    advice = f"The results bucket is not there, or not yours. Make it with `gcloud storage buckets create {bucket}`."
+    return [Step(["gcloud", "storage", "buckets", "describe", bucket], advice)]

@@ -1,0 +1,71 @@
+"""Accuracy matrices, and the figures that follow from them. All are in percent."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from statistics import fmean
+from typing import Any, NamedTuple
+
+Matrix = list[list[float]]
+"""Row i holds the accuracy on tasks 1 to i after learning task i."""
+
+
+class Progress(NamedTuple):
+    """How far a task has come, and the mean loss of its latest steps."""
+
+    task: int
+    step: int
+    steps: int
+    loss: float
+
+
+def final_accuracy(matrix: Matrix) -> float:
+    return fmean(matrix[-1])
+
+
+def average_accuracy(matrix: Matrix) -> float:
+    return fmean(map(fmean, matrix))
+
+
+def forgetting(matrix: Matrix) -> float | None:
+    drops = [max(row[task] for row in matrix[task:-1]) - last for task, last in enumerate(matrix[-1][:-1])]
+    return fmean(drops) if drops else None
+
+
+def backward_transfer(matrix: Matrix) -> float | None:
+    changes = [last - matrix[task][task] for task, last in enumerate(matrix[-1][:-1])]
+    return fmean(changes) if changes else None
+
+
+@dataclass(frozen=True)
+class Scores:
+    """All that is known of a run after some task, apart from its weights."""
+
+    matrix: Matrix = field(default_factory=list)
+    task_il_matrix: Matrix = field(default_factory=list)
+    class_accuracy: list[float | None] = field(default_factory=list)
+    overall_accuracy: float = 0
+    """Over all scored images, so that larger tasks count for more."""
+    task_sizes: list[int] = field(default_factory=list)
+    parameters: int = 0
+    history: list[dict[str, float]] = field(default_factory=list)
+    """For each task: its steps, seconds, last loss and the method's diagnostics."""
+
+    @property
+    def tasks(self) -> int:
+        return len(self.matrix)
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "final_accuracy": final_accuracy(self.matrix),
+            "average_accuracy": average_accuracy(self.matrix),
+            "forgetting": forgetting(self.matrix),
+            "backward_transfer": backward_transfer(self.matrix),
+            **asdict(self),
+        }
+
+
+def mean_curve(figure: Callable[[Matrix], float | None], runs: list[Matrix]) -> list[float | None]:
+    """The figure after each task, averaged over runs. A mean matrix would understate forgetting, as peaks differ."""
+    after_each = ([figure(matrix[:task]) for matrix in runs] for task in range(1, len(runs[0]) + 1))
+    defined = ([value for value in values if value is not None] for values in after_each)
+    return [fmean(values) if values else None for values in defined]

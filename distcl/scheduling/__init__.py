@@ -1,0 +1,1 @@
+"""Decides which tasks to train, and in what order."""

@@ -1,0 +1,37 @@
+"""Where jobs run. `cluster.executor` has the other implementation, on Ray."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
+
+import torch
+
+from distcl.distributed.collectives import Group, local_device
+from distcl.scheduling.dispatcher import Dispatcher
+from distcl.scheduling.events import Failure
+from distcl.scheduling.job import run_job
+
+
+class Executor(Protocol):
+    def execute(self, dispatcher: Dispatcher) -> None:
+        """Runs the dispatcher's jobs and reports their events to it, until it has no job left."""
+
+
+@dataclass(frozen=True)
+class InProcessExecutor:
+    """Runs one job after another in this process, without Ray."""
+
+    use_gpu: bool
+    threads: int | None = None
+    """None keeps torch's current number."""
+
+    def execute(self, dispatcher: Dispatcher) -> None:
+        if self.threads:
+            torch.set_num_threads(self.threads)
+        group = Group(local_device(self.use_gpu))
+        while run := dispatcher.next_run():
+            try:
+                run_job(dispatcher.start(run), group, partial(dispatcher.notify, run.name))
+            except Exception as error:
+                dispatcher.notify(run.name, Failure.of(error))
+            dispatcher.end(run.name)

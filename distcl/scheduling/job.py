@@ -1,0 +1,93 @@
+"""A job trains an experiment from its latest stored state up to a given task."""
+
+import math
+import socket
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+
+from distcl.distributed.collectives import Group
+from distcl.kernels.allocator import keep_freed_memory
+from distcl.metrics import Progress
+from distcl.scheduling.events import Event, Started
+from distcl.store.folder import Folder
+from distcl.store.manifest import check_shared
+from distcl.store.state import State
+from distcl.store.state_store import StateStore
+from distcl.store.tensorboard_log import log_task
+from distcl.training.experiment import Experiment
+from distcl.training.learn import Hooks, learn
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    name: str
+    experiment: Experiment
+    folder: Folder
+    until: int
+    logs: bool = False
+    """Whether to write a TensorBoard log."""
+    start_by: float = math.inf
+    """A job that waited for resources beyond this time does nothing."""
+
+    @property
+    def keys(self) -> list[str]:
+        return self.experiment.keys[: self.until]
+
+
+def run_job(job: Job, group: Group, emit: Callable[[Event], None]) -> None:
+    """Only rank 0 reads and writes states, and emits events."""
+    check_shared(job.folder)
+    if group.device.type == "cuda":
+        torch.backends.cudnn.benchmark = True  # every step of a task has the same shapes
+    else:
+        keep_freed_memory()
+    store, keys = StateStore(job.folder), job.keys
+    if group.rank:
+        emit = _ignore
+    if group.from_rank_zero(lambda: time.time() > job.start_by):
+        return
+    emit(Started(group.device.type, group.collect(socket.gethostname())))
+    key, content = group.from_rank_zero(lambda: _latest(store, keys))
+    state = State.from_bytes(content, f"{store.file_name(key)} in {job.folder}") if content else State()
+    if content:
+        group.from_rank_zero(
+            lambda: store.write_scores(key, state.scores)
+        )  # a kill may have come before they were written
+        emit(state.scores)
+    for _ in range(state.scores.tasks, job.until):
+        state = _learn_and_store(job, state, store, group, emit)
+        emit(state.scores)
+
+
+def _learn_and_store(
+    job: Job, previous: State, store: StateStore, group: Group, emit: Callable[[Event], None]
+) -> State:
+    key = job.keys[previous.scores.tasks]
+    content = group.from_rank_zero(lambda: store.read(key, progress=True))
+    unfinished = State.from_bytes(content, f"{store.file_name(key, True)} in {job.folder}") if content else None
+    losses: list[Progress] = []
+
+    def report(progress: Progress) -> None:
+        losses.append(progress)
+        emit(progress)
+
+    hooks = Hooks(report, _ignore if group.rank else lambda state: store.write_progress(key, state.to_bytes()))
+    state = learn(previous, job.experiment.config, job.experiment.stream, group, hooks, unfinished)
+    if job.logs:
+        group.from_rank_zero(lambda: log_task(job.folder, state.scores, losses))
+    group.from_rank_zero(lambda: store.write(key, state.to_bytes(), state.scores))
+    return state
+
+
+def _latest(store: StateStore, keys: list[str]) -> tuple[str, bytes | None]:
+    for key in reversed(keys):
+        if content := store.read(key):
+            return key, content
+    return "", None
+
+
+def _ignore(anything: object) -> None:
+    pass

@@ -1,0 +1,56 @@
+"""What a finished run reports."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from distcl.errors import InputError
+from distcl.metrics import Matrix
+from distcl.store.folder import Folder
+from distcl.store.manifest import read_manifest
+
+RESULT = "result.json"
+THUMBNAILS = "gallery.json"
+
+
+@dataclass(frozen=True)
+class RunResult:
+    """Accuracies are in percent, on the test set."""
+
+    out: str
+    final_accuracy: float
+    """The mean over tasks, after the last."""
+    average_accuracy: float
+    """The mean of that figure after each task."""
+    overall_accuracy: float
+    """Over all test images, after the last task."""
+    forgetting: float | None
+    backward_transfer: float | None
+    matrix: Matrix
+    task_il_matrix: Matrix
+    classes: list[str]
+    """Names, in the order learnt."""
+    class_accuracy: list[float | None]
+    task_sizes: list[int]
+    exemplars: list[int]
+    """Sample ids: positions in the training data."""
+    parameters: int
+    history: list[dict[str, float]]
+    state: str
+    """The key of the final state."""
+    class_accuracy_before: list[float | None] | None = None
+    """In an extended run, the old classes' accuracy before it."""
+    old_class_drop: float | None = None
+    """How many points their mean accuracy fell."""
+
+    def write(self, folder: Folder) -> None:
+        document: dict[str, Any] = asdict(self)
+        del document["out"]  # the folder may be moved
+        folder.write_json(RESULT, document)
+
+
+def read_result(folder: Folder) -> RunResult:
+    read_manifest(folder, "run")
+    document = folder.read_json(RESULT)
+    if document is None:
+        raise InputError(f"The run in {folder} has not finished. Rerun its command to resume it.")
+    return RunResult(folder.location, **document)

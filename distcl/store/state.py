@@ -1,0 +1,65 @@
+"""A state is everything that a run carries from one task to the next. It is stored as one safetensors file."""
+
+import json
+from dataclasses import asdict, dataclass, field
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from distcl.config.settings import MethodSettings
+from distcl.errors import StorageError
+from distcl.memory.store import Memory
+from distcl.methods.base import Method
+from distcl.methods.resolved_config import ResolvedConfig
+from distcl.metrics import Scores
+from distcl.store.formats import FORMAT, check_format
+
+
+@dataclass(frozen=True)
+class State:
+    weights: dict[str, Tensor] = field(default_factory=dict)
+    memory: Memory = field(default_factory=Memory)
+    scores: Scores = field(default_factory=Scores)
+    optimizer: dict[str, Tensor] = field(default_factory=dict)
+    step: int = 0
+    """How many steps of an unfinished task are done. `optimizer` is also stored only for such a task."""
+
+    def to_bytes(self) -> bytes:
+        groups = {"weights": self.weights, "memory": self.memory.tensors(), "optimizer": self.optimizer}
+        tensors = {
+            f"{group}.{name}": tensor.detach().cpu().contiguous()
+            for group, members in groups.items()
+            for name, tensor in members.items()
+        }
+        facts = {"format": FORMAT, "scores": asdict(self.scores), "step": self.step}
+        return safetensors.torch.save(tensors, {"distcl": json.dumps(facts)})
+
+    @classmethod
+    def from_bytes(cls, content: bytes, source: str) -> "State":
+        try:
+            tensors = safetensors.torch.load(content)
+        except safetensors.SafetensorError as error:
+            raise StorageError(f"{source} is damaged ({error}). Delete it to train it again.") from error
+        header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+        facts = json.loads(header["__metadata__"]["distcl"])
+        check_format(facts["format"], source)
+
+        def group(prefix: str) -> dict[str, Tensor]:
+            return {name.removeprefix(prefix): each for name, each in tensors.items() if name.startswith(prefix)}
+
+        memory = Memory.from_tensors(group("memory."))
+        return cls(group("weights."), memory, Scores(**facts["scores"]), group("optimizer."), facts["step"])
+
+    def restore(self, config: ResolvedConfig) -> Method[MethodSettings]:
+        """The method as this state left it, on the CPU."""
+        method = config.method(config.settings)
+        for size in self.scores.task_sizes:
+            method.grow(size)
+        if self.weights:
+            method.load_state_dict(self.weights)
+        return method
+
+
+def place(method: Method[MethodSettings], device: torch.device) -> Method[MethodSettings]:
+    return method.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

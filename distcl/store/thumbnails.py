@@ -1,0 +1,27 @@
+"""Thumbnails of each class's first exemplars, for the report."""
+
+import base64
+import io
+
+import numpy as np
+from PIL import Image
+
+from distcl.data.stream import Stream
+from distcl.store.folder import Folder
+from distcl.store.kept_images import pixels_of
+from distcl.store.result import THUMBNAILS
+
+CLASSES_SHOWN, EXEMPLARS_SHOWN, SIDE = 100, 5, 64
+
+
+def write_thumbnails(folder: Folder, stream: Stream, memory_rows: np.ndarray) -> None:
+    classes = []
+    for label, name in enumerate(stream.class_names[:CLASSES_SHOWN]):
+        rows = memory_rows[stream.train_labels[memory_rows] == label]
+        if len(rows):
+            strip = Image.fromarray(np.hstack(list(pixels_of(stream.train, rows[:EXEMPLARS_SHOWN]))))
+            strip.thumbnail((SIDE * EXEMPLARS_SHOWN, SIDE))
+            buffer = io.BytesIO()
+            strip.save(buffer, "png")
+            classes.append({"name": name, "count": len(rows), "png": base64.b64encode(buffer.getvalue()).decode()})
+    folder.write_json(THUMBNAILS, {"classes": classes})

@@ -1,0 +1,44 @@
+"""Sets up an experiment's tasks without training them, so that a dry run can count and time their steps."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from distcl.distributed.collectives import Group
+from distcl.memory.store import Memory
+from distcl.metrics import Scores
+from distcl.store.state import State
+from distcl.training.experiment import Experiment
+from distcl.training.learn import begin_task
+from distcl.training.task_context import TaskContext
+
+
+def dummy_memory(experiment: Experiment, tasks: int) -> Memory:
+    """A memory of the size that the real one would have after `tasks` tasks."""
+    if tasks == 0 or not experiment.config.method.keeps_memory:
+        return Memory()
+    seen, size = experiment.stream.tasks[:tasks], experiment.config.settings.memory.size
+    rows, classes = np.concatenate([task.train_rows for task in seen]), seen[-1].classes.stop
+    memory = Memory(rows, torch.zeros(len(rows), classes), torch.full((len(rows),), classes))
+    return memory.cut(experiment.stream.train_labels, size // classes)
+
+
+def dry_run_task(experiment: Experiment, number: int, group: Group) -> TaskContext:
+    sizes = [len(task.classes) for task in experiment.stream.tasks[: number - 1]]
+    previous = State(memory=dummy_memory(experiment, number - 1), scores=Scores([[0]] * len(sizes), task_sizes=sizes))
+    return begin_task(previous, experiment.config, experiment.stream, group)
+
+
+def steps_by_task(experiment: Experiment) -> Iterator[int]:
+    method, group = experiment.config.method(experiment.config.settings), Group(torch.device("cpu"))
+    for number, data in enumerate(experiment.stream.tasks, 1):
+        method.grow(len(data.classes))
+        if number <= len(experiment.inherited):
+            yield 0
+            continue
+        task = TaskContext(number, method, None, dummy_memory(experiment, number - 1), experiment.stream, group)
+        steps = method.main_phase(task).steps
+        task.memory = dummy_memory(experiment, number)
+        closing = method.closing_phase(task)
+        yield steps + (closing.steps if closing else 0)

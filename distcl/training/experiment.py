@@ -1,0 +1,79 @@
+"""An experiment is a resolved config on a stream of tasks. It gives the key of the state after each task."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from distcl.config.non_result_keys import NON_RESULT_KEYS
+from distcl.config.settings import AnySettings
+from distcl.data.listing import SplitName
+from distcl.data.sources import load_split
+from distcl.data.split import Split
+from distcl.data.stream import Stream, build_stream, class_order
+from distcl.hashing import digest
+from distcl.json_types import Values
+from distcl.methods.resolved_config import ResolvedConfig
+from distcl.store.formats import FORMAT
+
+
+@dataclass(frozen=True, eq=False)
+class Experiment:
+    config: ResolvedConfig
+    stream: Stream
+    inherited: tuple[str, ...] = ()
+    """Keys for the tasks that an extended run has already learnt."""
+
+    def acting_settings(self, task: int) -> Values:
+        config = self.config
+        idle = NON_RESULT_KEYS | config.method.idle_settings(config.settings, task)
+        idle |= set() if config.method.keeps_memory else {"memory.size", "memory.policy"}
+        idle |= {"method.name"} if config.source else set()  # a file's path; its code is in the key
+        # The scenario acts only through the task's images, which are in the key too.
+        return {k: v for k, v in config.values.items() if k not in idle and not k.startswith("scenario.")}
+
+    @cached_property
+    def keys(self) -> list[str]:
+        """Two experiments with the same key at a task have the same state after it."""
+        keys = [digest(FORMAT, self.config.source, self.config.method.__name__)]
+        keys += self.inherited
+        for task, images in list(enumerate(self.stream.task_digests, 1))[len(self.inherited) :]:
+            keys.append(digest(keys[-1], images, self.acting_settings(task)))
+        return keys[1:]
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The settings that may have been left to the data."""
+        return {"scenario.classes": len(self.stream.order), "scenario.tasks": len(self.stream.tasks)}
+
+
+class Experiments:
+    """Makes experiments, loading each split and dividing each scenario once."""
+
+    def __init__(self) -> None:
+        self._splits: dict[str, Split] = {}
+        self._streams: dict[str, Stream] = {}
+
+    def for_search(self, config: ResolvedConfig) -> Experiment:
+        """Scored on held-out training images. The test split is not opened."""
+        return self._experiment(config, None)
+
+    def for_test(self, config: ResolvedConfig) -> Experiment:
+        self._split(config.settings, "train")  # first, so that its faults are the ones reported
+        return self._experiment(config, self._split(config.settings, "test"))
+
+    def class_count(self, settings: AnySettings) -> int:
+        return len(class_order(settings.scenario, len(self._split(settings, "train").class_names)))
+
+    def _experiment(self, config: ResolvedConfig, test: Split | None) -> Experiment:
+        settings = config.settings
+        train = self._split(settings, "train")
+        key = digest(id(train), id(test), settings.scenario.model_dump())
+        if key not in self._streams:
+            self._streams[key] = build_stream(settings.scenario, train, test)
+        config.method.check(settings, len(self._streams[key].order))
+        return Experiment(config, self._streams[key])
+
+    def _split(self, settings: AnySettings, name: SplitName) -> Split:
+        key = digest(name, settings.dataset, settings.data, settings.images.model_dump(), settings.augment.crop)
+        if key not in self._splits:
+            self._splits[key] = load_split(settings, name)
+        return self._splits[key]

@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV := .venv
+PYTEST := tests/isolated $(VENV)/bin/pytest --numprocesses 2 --dist loadgroup
 
 .PHONY: install demo test test-slow lint
 
@@ -14,10 +15,10 @@ demo: install
 	$(VENV)/bin/distcl tune digits --preset small
 
 test: install
-	tests/isolated $(VENV)/bin/pytest --numprocesses 2 --dist loadgroup
+	$(PYTEST)
 
 test-slow: install
-	tests/isolated $(VENV)/bin/pytest -m slow
+	$(PYTEST) -m slow
 
 lint: install
 	$(VENV)/bin/ruff check .

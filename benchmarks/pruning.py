@@ -52,7 +52,7 @@ def main() -> None:
     parser.add_argument("--space", help="the grid to replay, if the study holds several")
     arguments = parser.parse_args()
     folder, experiments = Folder(arguments.study), Experiments()
-    base = ResolvedConfig(read_manifest(folder, "study")["settings"])
+    base = ResolvedConfig.from_stored(read_manifest(folder, "study").settings)
 
     def chain_of(point: dict[str, object]) -> list[str]:
         return experiments.for_search(base.changed(as_layer(point, "study"))).keys

@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from distcl.caller_state import environment_restored
+
 if TYPE_CHECKING:
     from distcl.api.functions import train, tune
     from distcl.api.predicting import Classifier, Prediction, load
@@ -53,4 +55,5 @@ _MODULES = {
 def __getattr__(name: str) -> object:
     if name not in _MODULES:
         raise AttributeError(f"module 'distcl' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"distcl.{_MODULES[name]}"), name)
+    with environment_restored():
+        return getattr(importlib.import_module(f"distcl.{_MODULES[name]}"), name)

@@ -1,7 +1,11 @@
-"""Errors that reach the user as one message, without a traceback."""
+"""Errors and notes, which reach the user as one message without a traceback."""
 
 import difflib
+import logging
 from collections.abc import Iterable
+
+NOTES = logging.getLogger("distcl")
+"""For what the user should know although the command goes on."""
 
 
 class DistclError(Exception):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 Matrix = list[list[float]]
 """Row i holds the accuracy on tasks 1 to i after learning task i."""
@@ -36,6 +36,15 @@ def backward_transfer(matrix: Matrix) -> float | None:
     return fmean(changes) if changes else None
 
 
+class TrainedWith(TypedDict):
+    """What a task's result depends on apart from the data and the settings. None: format 1 did not record it."""
+
+    device: str | None
+    precision: str | None
+    workers: int | None
+    revision: int
+
+
 @dataclass(frozen=True)
 class Scores:
     """All that is known of a run after some task, apart from its weights."""
@@ -49,6 +58,8 @@ class Scores:
     parameters: int = 0
     history: list[dict[str, float]] = field(default_factory=list)
     """For each task: its steps, seconds, last loss and the method's diagnostics."""
+    trained_with: list[TrainedWith] = field(default_factory=list)
+    """For each task."""
 
     @property
     def tasks(self) -> int:

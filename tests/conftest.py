@@ -4,6 +4,9 @@ import pytest
 import torch
 from hypothesis import settings
 
+from distcl.config.presets import preset_values
+from distcl.methods import resolved_config
+
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 
@@ -14,6 +17,13 @@ def private_cache(tmp_path_factory):
     whole_run = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own  # so that CIFAR-100 is decoded once
     os.environ["DISTCL_CACHE"] = str(whole_run / "cache")
     torch.set_num_threads(1)  # as a trial has, so that results can be compared bit for bit
+
+
+@pytest.fixture
+def improve_presets(monkeypatch):
+    """Returns a function that changes every preset as a later release might, also turning a new setting on."""
+    changes = {"train.epochs": 2, "train.momentum": 0.5, "train.nesterov": True}
+    return lambda: monkeypatch.setattr(resolved_config, "preset_values", lambda *names: preset_values(*names) | changes)
 
 
 @pytest.fixture(autouse=True)

@@ -3,6 +3,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from contextlib import redirect_stderr, redirect_stdout
 from functools import cache
 from pathlib import Path
@@ -18,6 +19,7 @@ from distcl.api.request import Request
 from distcl.api.session import Session
 from distcl.api.tuning import Search
 from distcl.cli.app import main
+from distcl.cluster.compute import this_machine
 from distcl.distributed.collectives import Group
 from distcl.methods.resolved_config import as_layer, resolve
 from distcl.scheduling.executor import InProcessExecutor
@@ -41,6 +43,7 @@ def needs(available, what):
 
 needs_data = needs(DATA.is_dir(), "CIFAR-100 and the Tiny ImageNet sample in $DISTCL_TEST_DATA")
 needs_isolation = needs(os.environ.get("DISTCL_ISOLATED"), "root on Linux, to run under tests/isolated")
+needs_two_cpus = needs(this_machine()[0]["CPU"] >= 2, "two CPUs")
 uses_ray = pytest.mark.xdist_group("ray")  # one Ray at a time, while the other test process takes the rest
 
 
@@ -84,10 +87,20 @@ def in_process(compute, watch=None):
     return Session(compute, watch, InProcessExecutor(use_gpu=False))
 
 
-def search(space, out="study", method="lvt", settings=None, test_winner=False, watch=None, **options):
-    request = Request("digits", method, "smoke", assignments=as_layer(settings or {}, "test"), out=out)
+def search(space, out="study", method="lvt", settings=None, test_winner=False, watch=None, overwrite=False, **options):
+    request = Request(
+        "digits", method, "smoke", assignments=as_layer(settings or {}, "test"), out=out, overwrite=overwrite
+    )
     plan = Search.plan(request, space, SearchOptions(**options))
     return plan.run(in_process(request.compute, watch), test_winner)
+
+
+def interrupt_when(condition):
+    def watch(planner):
+        if condition(planner):
+            raise KeyboardInterrupt
+
+    return watch
 
 
 class Outcome(NamedTuple):
@@ -115,6 +128,19 @@ def run(*arguments, prefix=(), timeout=300, **options):
     command = [*prefix, *DISTCL, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
     return Outcome(done.returncode, done.stdout, done.stderr)
+
+
+def train_json(*options, out="run"):
+    """Trains on the smoke preset of digits, in this process."""
+    return cli("train", *SMOKE, *options, *(["--out", out] if out else []), "--json").json
+
+
+def wait_until(condition, what, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"waited in vain for {what}"
+        time.sleep(0.1)
+    return result
 
 
 def write_class_folders(root, counts, size=20, suffix="png", seed=0):

@@ -8,12 +8,14 @@ import socket
 import subprocess
 import sys
 import sysconfig
-import time
-from contextlib import suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import boto3
 import psutil
+import pytest
+
+from helpers import wait_until
 
 OUTSIDE = "10.77.0.1"
 NODES = {"head": "10.77.0.2", "left": "10.77.0.3", "right": "10.77.0.4"}
@@ -43,14 +45,6 @@ mount --bind {folder}/hosts /etc/hosts
 echo {{}} > /run/node/ray_bootstrap_config.yaml  # without it, Ray probes the clouds' metadata addresses
 exec "$@"
 """
-
-
-def wait_until(condition, what, seconds=240):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"waited in vain for {what}"
-        time.sleep(0.5)
-    return result
 
 
 def answers(host, port):
@@ -146,3 +140,13 @@ class Testbed:
         self.s3.kill()
         self.s3.wait()
         ip("link del bridge0")
+
+
+@contextmanager
+def running_testbed(folder):
+    """The bridge and the S3 server, with their credentials in this process's environment. No node has started yet."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in ENVIRONMENT.items():
+            patch.setenv(name, value)
+        with closing(Testbed(folder)) as testbed:
+            yield testbed

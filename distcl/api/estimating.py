@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import torch
 
-from distcl.api.session import local_allocation, torch_threads
+from distcl.api.session import local_allocation
+from distcl.caller_state import caller_state_restored
 from distcl.cluster.compute import Compute
 from distcl.distributed.collectives import Group, local_device
 from distcl.training.estimate import task_seconds
@@ -36,7 +37,8 @@ def estimate(loads: list[Load], compute: Compute, concurrency: int, single_job: 
     device = local_device(allocation is None or bool(allocation.gpus))
     threads = allocation.threads if allocation else 1
     work = wall = 0.0
-    with torch_threads(threads):
+    with caller_state_restored():
+        torch.set_num_threads(threads)
         for experiment, first_tasks, later_tasks in loads:
             first, *later = task_seconds(experiment, Group(device))[len(experiment.inherited) :]
             first_work, later_work = first * first_tasks, fmean(later or [0]) * later_tasks

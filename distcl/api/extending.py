@@ -7,20 +7,24 @@ from statistics import fmean
 import numpy as np
 
 from distcl.api.finished_run import FinishedRun
-from distcl.api.request import Location, Request, manifest_of
+from distcl.api.locating import default_name, locate, manifest_of
+from distcl.api.request import Location, Request
+from distcl.api.resume_notes import note_code, note_conditions
 from distcl.api.session import check_batch, local_allocation
 from distcl.api.training import Training
+from distcl.config.non_result_keys import NON_RESULT_KEYS
 from distcl.config.yaml_file import Layer
 from distcl.data.extension import extended_stream, joined_split
 from distcl.data.sources import load_split
 from distcl.data.stream import Stream, build_stream
 from distcl.distributed.collectives import Group, local_device
-from distcl.errors import InputError
+from distcl.errors import NOTES, InputError
 from distcl.hashing import digest
 from distcl.methods.resolved_config import ResolvedConfig, as_layer, set_options
 from distcl.scheduling.planner import ScheduledRun
+from distcl.store.claim import check_available, trained_manifest
+from distcl.store.folder import Folder
 from distcl.store.kept_images import KeptImages
-from distcl.store.manifest import check_compatible
 from distcl.store.result import RunResult
 from distcl.store.state import State, place
 from distcl.store.state_store import StateStore
@@ -35,7 +39,14 @@ ONE_TASK = {
     "scenario.order": "labels",
 }
 # The stored network and images were made for these.
-SETTLED = ("model.", "images.", "method.name", "method.injection_head", "method.accumulation_head", "method.duplex")
+UNCHANGEABLE = (
+    "model.",
+    "images.",
+    "method.name",
+    "method.injection_head",
+    "method.accumulation_head",
+    "method.duplex",
+)
 
 
 @dataclass
@@ -43,31 +54,40 @@ class Extension(Training):
     parent: FinishedRun
 
     @classmethod
-    def plan_from(cls, location: Location, request: Request) -> "Extension":
-        parent = FinishedRun.open(location)
+    def plan_from(cls, location: Location, request: Request, trust_code: bool = False) -> "Extension":
+        parent = FinishedRun.open(location, trust_code)
         if parent.config.settings.method.name == "joint":
             raise InputError(
                 "joint trains on all earlier data, which a run does not carry. Train it anew on all classes."
             )
         local_allocation(request.compute, single_job=True)
-        given = request.config_layer() | request.overrides()
-        config = _extended_config(parent.config, os.fspath(request.dataset or ""), given)
+        given, dataset = request.given(), os.fspath(request.dataset or "")
+        # The default folder's name depends on no preset, so only a folder that --out names can differ from it.
+        stored = None if request.out is None or request.overwrite else trained_manifest(Folder(os.fspath(request.out)))
+        resumed = stored.settings if stored and stored.fixed.get("extends") == parent.result.state else {}
+        remembered = {key: value for key, value in resumed.items() if key not in {*NON_RESULT_KEYS, "method.name"}}
+        config = _extended_config(parent.config, dataset, as_layer(remembered, "stored settings") | given)
         stream = _stream(parent, config)
         config.method.check(config.settings, len(stream.order))
         inherited = tuple(digest(parent.result.state, task) for task in range(parent.state.scores.tasks))
         experiment = Experiment(config, stream, inherited)
         check_batch(experiment, request.compute)
-        manifest = manifest_of("run", experiment, {"extends": parent.result.state})
-        changes = {key: config.values[key] for key in given if key != "dataset"}
-        manifest["command"] = ["extend", parent.folder.location, config.settings.dataset, *set_options(changes)]
-        folder = request.folder(manifest)
-        if f"{folder.location}/".startswith(f"{parent.folder.location}/"):
-            raise InputError(f"--out must be outside {parent.folder}, which extend leaves untouched.")
-        check_compatible(folder, manifest)
-        return cls(experiment, folder, manifest, parent)
+        plain = _extended_config(parent.config, dataset, {}).values
+        changes = {key: value for key, value in config.values.items() if value != plain[key]}
+        command = ["extend", parent.folder.location, config.settings.dataset, *set_options(changes)]
+        manifest = manifest_of("run", experiment, command, request, {"extends": parent.result.state})
+        folder, request = locate(request, "run", lambda each: default_name(manifest))
+        _check_apart(folder, parent.folder, request.overwrite)
+        check_available(folder, manifest, request.overwrite)
+        if request.stored:
+            if kept := [f"{key} {value}" for key, value in changes.items() if key not in given]:
+                NOTES.warning(f"{folder} keeps the settings that it began with: {', '.join(kept)}.")
+            note_code(folder, request.stored, config)
+            note_conditions(folder, [folder], config, request.compute)
+        return cls(experiment, folder, manifest, request.overwrite, parent)
 
     def schedule(self, name: str) -> ScheduledRun:
-        """Puts the parent's last state here first, with its memory pointing at the kept images."""
+        """First copies the parent's last state here, with its memory's rows renumbered to those of the kept images."""
         store, state = StateStore(self.folder), self.parent.state
         if self.experiment.keys[-1] not in store.stored_keys():
             moved = replace(state, memory=replace(state.memory, rows=np.arange(len(state.memory))))
@@ -84,12 +104,23 @@ class Extension(Training):
         return replace(super().result(state), class_accuracy_before=before, old_class_drop=drop)
 
 
+def _check_apart(out: Folder, parent: Folder, overwrite: bool) -> None:
+    inner, outer = (
+        f"{each.location if each.remote else each.path.resolve()}".partition("?")[0].rstrip("/") + "/"
+        for each in (out, parent)
+    )
+    if inner.startswith(outer) or (overwrite and outer.startswith(inner)):
+        raise InputError(f"--out must be outside {parent}, which extend leaves untouched.")
+
+
 def _extended_config(config: ResolvedConfig, folder: str, given: Layer) -> ResolvedConfig:
     if not os.path.isdir(path := os.path.abspath(os.path.expanduser(folder))):
         raise InputError(f"{folder} is not a folder. It should hold one folder of images for each new class.")
     extended = config.changed(as_layer(ONE_TASK, "extend") | given | as_layer({"dataset": path}, "FOLDER"))
     for key in given:
-        if (key.startswith(SETTLED) or key in ONE_TASK) and extended.values[key] != (config.values | ONE_TASK)[key]:
+        if (key.startswith(UNCHANGEABLE) or key in ONE_TASK) and extended.values[key] != (config.values | ONE_TASK)[
+            key
+        ]:
             raise InputError(f"{given[key].source}: extend cannot change {key}.")
     if extended.settings.memory.size < config.settings.memory.size:
         raise InputError(f"extend can raise memory.size from {config.settings.memory.size}, but not lower it.")

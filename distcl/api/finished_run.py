@@ -4,13 +4,13 @@ import os
 from dataclasses import dataclass
 
 from distcl.config.settings import MethodSettings
-from distcl.errors import InputError
-from distcl.hashing import digest
+from distcl.errors import NOTES, InputError
 from distcl.methods.base import Method
-from distcl.methods.registry import method_source
+from distcl.methods.registry import short_name
 from distcl.methods.resolved_config import ResolvedConfig
 from distcl.store.folder import Folder
 from distcl.store.manifest import read_manifest
+from distcl.store.method_copy import code_of_run
 from distcl.store.result import RunResult, read_result
 from distcl.store.state import State
 from distcl.store.state_store import StateStore
@@ -24,17 +24,19 @@ class FinishedRun:
     state: State
 
     @classmethod
-    def open(cls, location: str | os.PathLike[str]) -> "FinishedRun":
+    def open(cls, location: str | os.PathLike[str], trust_code: bool = False) -> "FinishedRun":
         folder = Folder(os.fspath(location))
         manifest, result = read_manifest(folder, "run"), read_result(folder)
-        name = manifest["settings"]["method.name"]
-        source = method_source(name)
-        if source is not None and digest(source) != manifest["fixed"]["method code"]:
-            raise InputError(f"{name} has changed since it trained {folder}. Restore that version to use the run.")
+        config = ResolvedConfig.from_stored(manifest.settings, code_of_run(folder, manifest, trust_code))
+        if manifest.revision != config.revision:
+            NOTES.warning(
+                f"{folder} was trained by revision {manifest.revision} of {short_name(manifest.method_name)}, "
+                f"and this distcl has revision {config.revision}."
+            )
         content = StateStore(folder).read(result.state)
         if content is None:
             raise InputError(f"{folder} lacks its weights, {StateStore.file_name(result.state)}.")
-        return cls(folder, ResolvedConfig(manifest["settings"], source), result, State.from_bytes(content, str(folder)))
+        return cls(folder, config, result, State.from_bytes(content, str(folder)))
 
     def method(self) -> Method[MethodSettings]:
         return self.state.restore(self.config).eval()

@@ -6,6 +6,7 @@ from distcl.api.request import Location, Request
 from distcl.api.session import Session
 from distcl.api.training import Training
 from distcl.api.tuning import Search, SpaceSource
+from distcl.caller_state import caller_state_restored
 from distcl.cluster.compute import Compute
 from distcl.config.settings import Preset
 from distcl.config.validation import options_from
@@ -29,6 +30,7 @@ def train(
     address: str | None = None,
     cpus_per_worker: float | None = None,
     gpus_per_worker: float | None = None,
+    overwrite: bool = False,
 ) -> RunResult:
     """Train on all training images and report on the test set. `settings` takes the keys of `--set`."""
     compute = options_from(
@@ -38,8 +40,10 @@ def train(
         cpus_per_worker=cpus_per_worker,
         gpus_per_worker=gpus_per_worker,
     )
-    request = Request(dataset, method, preset, config, as_layer(settings or {}, "settings"), data, seed, out, compute)
-    with Session(compute) as session:
+    request = Request(
+        dataset, method, preset, config, as_layer(settings or {}, "settings"), data, seed, out, compute, overwrite
+    )
+    with caller_state_restored(), Session(compute) as session:
         return Training.plan(request).run(session)
 
 
@@ -69,6 +73,7 @@ def tune(
     cpus_per_worker: float | None = None,
     gpus_per_worker: float | None = None,
     concurrency: int | None = None,
+    overwrite: bool = False,
 ) -> StudyResult:
     """Search on held-out training images. `space` is a file, a shipped space's name or a mapping."""
     compute = options_from(
@@ -91,6 +96,8 @@ def tune(
         confirm=confirm,
         confirm_seeds=confirm_seeds,
     )
-    request = Request(dataset, method, preset, config, as_layer(settings or {}, "settings"), data, seed, out, compute)
-    with Session(compute) as session:
+    request = Request(
+        dataset, method, preset, config, as_layer(settings or {}, "settings"), data, seed, out, compute, overwrite
+    )
+    with caller_state_restored(), Session(compute) as session:
         return Search.plan(request, space, options).run(session, test_winner)

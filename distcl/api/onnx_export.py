@@ -14,9 +14,9 @@ from distcl.api.finished_run import FinishedRun
 from distcl.config.settings import MethodSettings
 from distcl.errors import DistclError
 from distcl.methods.base import Method
-from distcl.store.formats import FORMAT
 from distcl.store.kept_images import KeptImages
 
+METADATA_FORMAT = 1
 TOLERANCE = 1e-3
 IMAGES_CHECKED = 32
 
@@ -59,7 +59,7 @@ def export_onnx(run: FinishedRun) -> tuple[bytes, float]:
     model = program.model_proto
     for node in model.graph.node:
         del node.metadata_props[:]  # stack traces, with this machine's paths
-    for key, value in (("format", FORMAT), ("classes", run.result.classes), ("preprocessing", preprocessing)):
+    for key, value in (("format", METADATA_FORMAT), ("classes", run.result.classes), ("preprocessing", preprocessing)):
         model.metadata_props.add(key=key, value=json.dumps(value))
     content = model.SerializeToString()
     return content, _checked_difference(content, network, KeptImages.read(run.folder).held_out)

@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 
 from distcl.api.finished_run import FinishedRun
+from distcl.caller_state import caller_state_restored
 from distcl.data.augment import normalise
 from distcl.data.decoding import UnreadableImageError, centre_crop, open_rgb, upright_rgb
 from distcl.data.folders import find_images
@@ -92,6 +93,10 @@ def unreadable_message(problems: list[str]) -> str:
     return "\n  ".join([f"{len(problems)} of the images cannot be read:", *problems])
 
 
-def load(run: str | os.PathLike[str]) -> Classifier:
-    """The classifier of a finished run, from its folder or URI."""
-    return Classifier(FinishedRun.open(run))
+def load(run: str | os.PathLike[str], *, trust_code: bool = False) -> Classifier:
+    """The classifier of a finished run, from its folder or URI.
+
+    `trust_code` allows the run's own copy of a user's method to be executed, if the original has changed or moved.
+    """
+    with caller_state_restored():
+        return Classifier(FinishedRun.open(run, trust_code))

@@ -1,27 +1,24 @@
-"""What a caller asks for, before any of it is checked."""
+"""What a caller asks for, and how that becomes a value for every setting."""
 
 import os
-import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from distcl.cluster.compute import Compute, this_machine
+from distcl.config.non_result_keys import NON_RESULT_KEYS
+from distcl.config.presets import NAMED_DATASETS
 from distcl.config.settings import Preset
 from distcl.config.yaml_file import Entry, Layer
 from distcl.errors import InputError
-from distcl.hashing import digest
-from distcl.methods.registry import short_name
-from distcl.methods.resolved_config import ResolvedConfig, resolve
-from distcl.shipped import RESULTS_ROOT
-from distcl.store.config_file import read_config
-from distcl.store.folder import Folder
-from distcl.store.manifest import Kind, identity
-from distcl.training.experiment import Experiment, Experiments
+from distcl.methods.registry import BUILT_IN, absolute_name, method_code
+from distcl.methods.resolved_config import ResolvedConfig, as_layer, merge_layers, resolve
+from distcl.store.config_file import ConfigFile, read_config
+from distcl.store.manifest import Manifest
+from distcl.store.method_copy import with_stored_key
+from distcl.training.experiment import Experiments
 
 Location = str | os.PathLike[str]
-DEFAULT_ROOT = "distcl-out"
 
 
 @dataclass(frozen=True)
@@ -35,6 +32,9 @@ class Request:
     seed: int | None = None
     out: Location | None = None
     compute: Compute = field(default_factory=Compute)
+    overwrite: bool = False
+    stored: Manifest | None = None
+    """Of the work that this request resumes. `api.locating` finds it."""
 
     def overrides(self) -> Layer:
         options = {
@@ -49,48 +49,63 @@ class Request:
             raise InputError(f"{key} is given twice: by {given[key].source} and by {self.assignments[key].source}.")
         return given | self.assignments
 
-    def config_layer(self) -> Layer:
-        return read_config(Path(self.config).expanduser()) if self.config else {}
+    def config_file(self) -> ConfigFile:
+        return read_config(Path(self.config).expanduser()) if self.config else ConfigFile({})
+
+    def given(self) -> Layer:
+        """Everything that the caller has set, in the config file or in options."""
+        return merge_layers(self.config_file().layer, self.overrides())
 
     def default_preset(self) -> Preset:
         has_gpu = self.compute.gpus_per_worker != 0 and this_machine()[0]["GPU"]
         return "paper" if self.compute.address or has_gpu else "small"
 
-    def resolve(self) -> ResolvedConfig:
-        return resolve(self.config_layer(), self.overrides(), self.default_preset())
+    def resumes_stored_method(self) -> bool:
+        if self.stored is None:
+            return False
+        stored_name = self.stored.method_name
+        if (entry := self.given().get("method.name")) is None:
+            return stored_name in BUILT_IN  # a folder must never make distcl run code that the caller did not name
+        name = absolute_name(str(entry.value))
+        code = method_code(name)
+        return with_stored_key(name, code, self.stored) is not None if code else name == stored_name
 
-    def config_for(self, experiments: Experiments) -> ResolvedConfig:
-        """With a preset's memory raised to one exemplar a class, if the data has more classes than that."""
+    def remembered(self) -> Layer:
+        """The stored settings that replace the preset's. An exported config is complete, and takes none."""
+        if self.stored is None or self.config_file().exported or not self.resumes_stored_method():
+            return {}
+        return remembered_settings(self.stored, self.given())
+
+    def resolve(self) -> ResolvedConfig:
+        file, remembered = self.config_file(), self.remembered()
+        stored = file.exported or bool(remembered)
+        config = resolve(remembered | file.layer, self.overrides(), self.default_preset(), stored)
+        if config.code and self.stored:
+            code = with_stored_key(config.settings.method.name, config.code, self.stored)
+            return replace(config, code=code or config.code)
+        return config
+
+    def resolve_for(self, experiments: Experiments) -> ResolvedConfig:
+        """Also reads the data, and raises a preset's memory to one exemplar a class if it is less than that."""
         config = self.resolve()
-        if "memory.size" in self.config_layer() | self.overrides():
+        if "memory.size" in self.given() | self.remembered():
             return config
         size = max(config.settings.memory.size, experiments.class_count(config.settings))
         return config.changed({"memory.size": Entry(size, "the data")})
 
-    def preset_note(self) -> str | None:
-        if "preset" in self.config_layer() | self.overrides() or self.default_preset() == "paper":
+    def preset_note(self, preset: Preset) -> str | None:
+        if "preset" in self.given() or not preset == self.default_preset() == "small":
             return None
         return "No GPU found, so this uses the small preset. --preset paper gives the published protocol."
 
-    def folder(self, manifest: dict[str, Any]) -> Folder:
-        """By default it is named after the work, so that the same command resumes."""
-        if self.out is not None:
-            return Folder(os.fspath(self.out))
-        settings = manifest["settings"]
-        parts = [
-            manifest["kind"],
-            Path(settings["dataset"]).name,
-            settings["preset"],
-            digest(identity(manifest))[:8],
-        ]
-        if manifest["kind"] != "comparison":
-            parts.insert(2, short_name(settings["method.name"]))
-        return Folder(os.environ.get(RESULTS_ROOT) or DEFAULT_ROOT) / re.sub(r"[?#%]", "_", "-".join(parts))
 
-
-def manifest_of(kind: Kind, experiment: Experiment, fixed: Mapping[str, Any]) -> dict[str, Any]:
-    config, stream = experiment.config, experiment.stream
-    contents = {"training data": stream.train.digest}
-    contents |= {"test data": stream.scored.digest} if stream.scored is not stream.train else {}
-    contents |= {"method code": digest(config.source)} if config.source else {}
-    return {"kind": kind, "settings": config.values, "counts": experiment.counts, "fixed": {**contents, **fixed}}
+def remembered_settings(stored: Manifest, given: Mapping[str, Entry]) -> Layer:
+    """A folder's settings. There are none for a command that names another preset or another named data set."""
+    settings = stored.settings
+    dataset, preset = (given[key].value if key in given else settings[key] for key in ("dataset", "preset"))
+    is_named = dataset in NAMED_DATASETS or settings["dataset"] in NAMED_DATASETS  # a folder of images may move
+    if preset != settings["preset"] or (is_named and dataset != settings["dataset"]):
+        return {}
+    # The rest of these describe the machine or the moment, such as where a copy of the data is.
+    left_out = NON_RESULT_KEYS - {"preset"} - (set() if "dataset" in given else {"dataset", "data"})
+    return as_layer({key: value for key, value in settings.items() if key not in left_out}, "stored settings")

@@ -1,11 +1,9 @@
 """Where jobs run: in this process, or on one Ray session that is started when first needed."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
-
-import torch
 
 from distcl.cluster.compute import Allocation, Compute, allocate, this_machine
 from distcl.errors import InputError
@@ -28,18 +26,6 @@ def check_batch(experiment: Experiment, compute: Compute) -> None:
         raise InputError(f"train.batch_size is {size}, too few images to share among {compute.workers} workers.")
 
 
-@contextmanager
-def torch_threads(count: int) -> Iterator[None]:
-    """Leaves the caller's thread count and random generator as they were."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        with torch.random.fork_rng(devices=[]):
-            yield
-    finally:
-        torch.set_num_threads(before)
-
-
 class Session:
     """Lasts for one command, which may run several planners: a search and then its winner, for example."""
 
@@ -58,8 +44,7 @@ class Session:
     def run(self, planner: Planner, single_job: bool = False) -> None:
         dispatcher = Dispatcher(planner, lambda: self.watch(planner))
         if dispatcher.next_run() is not None:
-            with torch_threads(torch.get_num_threads()):
-                (self.executor or self._choose_executor(single_job)).execute(dispatcher)
+            (self.executor or self._choose_executor(single_job)).execute(dispatcher)
 
     def _choose_executor(self, single_job: bool) -> Executor:
         allocation = local_allocation(self.compute, single_job)

@@ -1,17 +1,19 @@
 """Training one model on all training images, and testing it."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from distcl.api.estimating import Load
-from distcl.api.request import Request, manifest_of
+from distcl.api.locating import default_name, locate, manifest_of
+from distcl.api.request import Request
+from distcl.api.resume_notes import note_on_resuming
 from distcl.api.session import Session, check_batch, local_allocation
 from distcl.errors import DistclError
 from distcl.methods.resolved_config import command_arguments
 from distcl.scheduling.planner import Planner, ScheduledRun
+from distcl.store.claim import check_available, claim
 from distcl.store.folder import Folder
 from distcl.store.kept_images import KeptImages
-from distcl.store.manifest import check_compatible, claim
+from distcl.store.manifest import Manifest
 from distcl.store.result import RunResult
 from distcl.store.state import State
 from distcl.store.state_store import StateStore
@@ -23,37 +25,45 @@ from distcl.training.experiment import Experiment, Experiments
 class Training:
     experiment: Experiment
     folder: Folder
-    manifest: dict[str, Any]
+    manifest: Manifest
+    overwrite: bool
 
     @classmethod
     def plan(cls, request: Request) -> "Training":
         """Checks everything, and writes nothing."""
         local_allocation(request.compute, single_job=True)
         experiments = Experiments()
-        experiment = experiments.for_test(request.config_for(experiments))
+
+        def draft(request: Request) -> tuple[Experiment, Manifest]:
+            experiment = experiments.for_test(request.resolve_for(experiments))
+            return experiment, _manifest(experiment, request)
+
+        folder, request = locate(request, "run", lambda each: default_name(draft(each)[1]))
+        experiment, manifest = draft(request)
         check_batch(experiment, request.compute)
-        manifest = _manifest(experiment)
-        run = cls(experiment, request.folder(manifest), manifest)
-        check_compatible(run.folder, manifest)
-        return run
+        check_available(folder, manifest, request.overwrite)
+        note_on_resuming(folder, request, experiment.config, experiments)
+        return cls(experiment, folder, manifest, request.overwrite)
 
     @classmethod
     def inside(cls, folder: Folder, experiment: Experiment) -> "Training":
-        return cls(experiment, folder, _manifest(experiment))
+        """A run that is part of a study or a comparison."""
+        return cls(experiment, folder, _manifest(experiment, Request()), overwrite=False)
 
     def schedule(self, name: str) -> ScheduledRun:
         tasks = len(self.experiment.keys)
         return ScheduledRun(name, self.experiment, self.folder, tasks, until=tasks)
 
     def run(self, session: Session, name: str = "run") -> RunResult:
-        with claim(self.folder, self.manifest):
+        with claim(self.folder, self.manifest, self.overwrite):
             run = self.schedule(name)
             session.run(Planner([run]), single_job=True)
             if run.failure:
                 raise DistclError(run.failure.reason)
-            return self.conclude()
+            return self.write_result()
 
-    def conclude(self) -> RunResult:
+    def write_result(self) -> RunResult:
+        """Writes the files of a finished run, from its last state."""
         content = StateStore(self.folder).read(self.experiment.keys[-1])
         state = State.from_bytes(content or b"", f"The last state in {self.folder}")
         KeptImages.of(self.experiment.stream, state.memory.rows).write(self.folder)
@@ -65,16 +75,17 @@ class Training:
     def result(self, state: State) -> RunResult:
         stream = self.experiment.stream
         exemplars = stream.train.ids[state.memory.rows].tolist()
-        facts: dict[str, Any] = {
-            "classes": stream.class_names,
-            "exemplars": exemplars,
-            "state": self.experiment.keys[-1],
-        }
-        return RunResult(self.folder.location, **facts, **state.scores.summary())
+        return RunResult(
+            self.folder.location,
+            classes=stream.class_names,
+            exemplars=exemplars,
+            state=self.experiment.keys[-1],
+            **state.scores.summary(),
+        )
 
     def loads(self) -> list[Load]:
         return [Load(self.experiment, 1, len(self.experiment.keys) - len(self.experiment.inherited) - 1)]
 
 
-def _manifest(experiment: Experiment) -> dict[str, Any]:
-    return manifest_of("run", experiment, {}) | {"command": ["train", *command_arguments(experiment.config)]}
+def _manifest(experiment: Experiment, request: Request) -> Manifest:
+    return manifest_of("run", experiment, ["train", *command_arguments(experiment.config)], request, {})

@@ -2,30 +2,35 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from distcl.api.estimating import Load
-from distcl.api.request import Location, Request, manifest_of
+from distcl.api.locating import default_name, locate, manifest_of
+from distcl.api.request import Location, Request
+from distcl.api.resume_notes import note_on_resuming
 from distcl.api.session import Session, check_batch, local_allocation
 from distcl.api.training import Training
-from distcl.errors import DistclError, InputError
+from distcl.errors import NOTES, DistclError, InputError
+from distcl.json_types import Values
 from distcl.methods.resolved_config import ResolvedConfig, as_layer, command_arguments
 from distcl.search.options import SearchOptions
 from distcl.search.planner import SearchPlanner
 from distcl.search.results import StudyResult, TrialResult, rank, read_study
 from distcl.search.samplers import trial_budget
-from distcl.search.space import Range, Space, load_space, parse_space
+from distcl.search.space import Space, load_space, parse_space
 from distcl.search.study import Study
+from distcl.store.claim import check_available, claim
 from distcl.store.folder import Folder
-from distcl.store.manifest import check_compatible, claim
+from distcl.store.manifest import Manifest
 from distcl.store.state import State
 from distcl.store.state_store import StateStore
 from distcl.store.thumbnails import write_thumbnails
 from distcl.training.experiment import Experiments
 
 SpaceSource = Location | Mapping[str, object] | None
+STORED_SPACE = "the stored space"
 
 
 class SearchFailedError(DistclError):
@@ -43,44 +48,32 @@ class Search:
     options: SearchOptions
     experiments: Experiments
     folder: Folder
-    manifest: dict[str, Any]
+    manifest: Manifest
     preview: SearchPlanner
     """The search as it stands before this launch."""
+    overwrite: bool
 
     @classmethod
     def plan(
         cls, request: Request, source: SpaceSource, options: SearchOptions, experiments: Experiments | None = None
     ) -> "Search":
         """Checks everything, the data and every known point included, and writes nothing."""
-        base, experiments = request.resolve(), experiments or Experiments()
-        if isinstance(source, Mapping):
-            space = parse_space(as_layer(source, "space"), "space", base, request.overrides())
-        else:
-            space = load_space(None if source is None else Path(source), base, request.overrides())
-        trial_budget(space, options)
-        local_allocation(request.compute, single_job=False)
-        base = request.config_for(experiments)  # only now, since it reads the data
-        experiment = experiments.for_search(base)
-        if (options.first_tasks or 0) > len(experiment.keys):
-            raise InputError(
-                f"--first-tasks is {options.first_tasks}, but there are only {len(experiment.keys)} tasks."
-            )
-        if options.confirm and "seed" in space.dimensions:
-            raise InputError("--confirm reruns trials on other seeds, so the space cannot also search seed.")
-        manifest = manifest_of(
-            "study", experiment, {"--objective": options.objective, "--first-tasks": options.first_tasks}
+        experiments = experiments or Experiments()
+        folder, request = locate(
+            request, "study", lambda each: default_name(_draft(each, source, options, experiments)[2])
         )
-        manifest["space"] = {key: asdict(v) if isinstance(v, Range) else v for key, v in space.dimensions.items()}
-        manifest["command"] = ["tune", *command_arguments(base), "--space", "space.yaml", *options.as_arguments()]
-        folder = request.folder(manifest)
-        check_compatible(folder, manifest)
-        preview = SearchPlanner(base, space, options, experiments, folder)
+        base, space, manifest = _draft(request, source, options, experiments)
+        starts_anew = check_available(folder, manifest, request.overwrite)
+        preview = SearchPlanner(base, space, options, experiments, folder, starts_anew)
         for each in [trial.run.experiment for trial in preview.trials] + preview.edge_experiments():
             check_batch(each, request.compute)
-        return cls(base, space, options, experiments, folder, manifest, preview)
+        note_on_resuming(folder, request, base, experiments)
+        if space.origin == STORED_SPACE:
+            _note_remembered_space(folder, space, base, request)
+        return cls(base, space, options, experiments, folder, manifest, preview, request.overwrite)
 
     def run(self, session: Session, test_winner: bool = False) -> StudyResult:
-        with claim(self.folder, self.manifest):
+        with claim(self.folder, self.manifest, self.overwrite):
             planner = SearchPlanner(self.base, self.space, self.options, self.experiments, self.folder)
             planner.start()
             try:
@@ -115,7 +108,44 @@ class Search:
             write_thumbnails(self.folder, experiment.stream, State.from_bytes(content, str(self.folder)).memory.rows)
 
     def _test_winner(self, session: Session, study: Study, best: TrialResult) -> None:
-        run = Training.inside(self.folder / f"winner-{best.number}", self.experiments.for_test(self.config_of(best)))
-        tested = run.run(session, f"trial {best.number} on all data")
+        winner = Training.inside(self.folder / f"winner-{best.number}", self.experiments.for_test(self.config_of(best)))
+        tested = winner.run(session, f"trial {best.number} on all data")
         study.set_note("test", {"trial": best.number, **asdict(tested)})
         study.journal.commit()
+
+
+def _draft(
+    request: Request, source: SpaceSource, options: SearchOptions, experiments: Experiments
+) -> tuple[ResolvedConfig, Space, Manifest]:
+    space = _space(request, source)
+    trial_budget(space, options)
+    local_allocation(request.compute, single_job=False)
+    base = request.resolve_for(experiments)  # only now, since it reads the data
+    experiment = experiments.for_search(base)
+    if (options.first_tasks or 0) > len(experiment.keys):
+        raise InputError(f"--first-tasks is {options.first_tasks}, but there are only {len(experiment.keys)} tasks.")
+    if options.confirm and "seed" in space.dimensions:
+        raise InputError("--confirm reruns trials on other seeds, so the space cannot also search seed.")
+    command = ["tune", *command_arguments(base), "--space", "space.yaml", *options.as_arguments()]
+    fixed: Values = {"--objective": options.objective, "--first-tasks": options.first_tasks}
+    return base, space, replace(manifest_of("study", experiment, command, request, fixed), space=space.as_values())
+
+
+def _space(request: Request, source: SpaceSource) -> Space:
+    base, overrides = request.resolve(), request.overrides()
+    if isinstance(source, Mapping):
+        return parse_space(as_layer(source, "space"), "space", base, overrides)
+    if source is None and request.stored and request.resumes_stored_method():
+        searched = {key: values for key, values in request.stored.space.items() if key not in overrides}
+        return parse_space(as_layer(searched, STORED_SPACE), STORED_SPACE, base, overrides)
+    return load_space(None if source is None else Path(source), base, overrides)
+
+
+def _note_remembered_space(folder: Folder, space: Space, base: ResolvedConfig, request: Request) -> None:
+    with suppress(InputError):  # a user's method has no default space
+        default = load_space(None, base, request.overrides())
+        if default.dimensions != space.dimensions:
+            NOTES.warning(
+                f"{folder} keeps the space that it last searched, which differs from the default space today. "
+                f"--space {default.origin} adds the default's points."
+            )

@@ -4,14 +4,16 @@ import io
 import os
 import signal
 import sys
+import warnings
 from typing import Annotated
 
 import typer
 
 from distcl import __version__
 from distcl.cli import cluster, compare, export, extend, predict, report, status, submit, train, tune
-from distcl.cli.output import say
+from distcl.cli.output import say, show_notes
 from distcl.errors import DistclError, InputError
+from distcl.kernels.allocator import keep_freed_memory
 
 app = typer.Typer(
     help="Tune and train continual-learning image classifiers, from a laptop to a GPU cluster.",
@@ -57,6 +59,10 @@ def main() -> None:
         signal.signal(number, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    # distcl's own limit on pixels is stricter, and has its own message.
+    warnings.filterwarnings("ignore", message=".*decompression bomb")
+    keep_freed_memory()
+    show_notes()
     try:
         app(prog_name="distcl")
     except (DistclError, OSError) as error:
@@ -66,5 +72,6 @@ def main() -> None:
         sys.exit(2 if isinstance(error, InputError) else 1)
     except SystemExit as ending:
         if ending.code == 130 and sys.argv[1] in ("tune", "train", "compare", "extend"):
-            say("Interrupted. The same command resumes.")
+            without = ", without --overwrite," if "--overwrite" in sys.argv else ""
+            say(f"Interrupted. The same command{without} resumes.")
         raise

@@ -41,12 +41,21 @@ def init(
     name: Annotated[str, Option(metavar="NAME", help="The cluster's name.")] = "distcl",
 ) -> None:
     """Write a cluster file."""
-    arguments = dict(locals())
-
     from distcl.config.validation import options_from
     from distcl.launch.templates import PYTHON_TAG, Choices, default_file_name, fill_template, ray_version
 
-    text = fill_template(options_from(Choices, **{option: arguments[option] for option in Choices.model_fields}))
+    choices = options_from(
+        Choices,
+        kind=kind,
+        name=name,
+        region=region,
+        gpu=gpu,
+        max_nodes=max_nodes,
+        bucket=bucket,
+        project=project,
+        image=image,
+    )
+    text = fill_template(choices)
     output = output or Path(default_file_name(kind))
     if output.is_file():
         raise InputError(f"{output} exists. Remove it, or choose another with -o.")

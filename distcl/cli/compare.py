@@ -23,6 +23,7 @@ def compare(
     data: shared.Data = None,
     seed: shared.Seed = None,
     out: shared.Out = None,
+    overwrite: shared.Overwrite = False,
     workers: shared.Workers = 1,
     address: shared.Address = None,
     cpus_per_worker: shared.Cpus = None,
@@ -32,17 +33,22 @@ def compare(
     as_json: shared.Json = False,
 ) -> None:
     """Train several methods over several seeds, and tabulate their test results."""
-    request = shared.request_from(locals())
     if not tune and (trials is not None or prune):
         raise InputError("--trials and --prune act on the searches of --tune, which is not given.")
 
     from distcl.api.comparing import DEFAULT_TUNING_TRIALS, Comparison
+    from distcl.api.request import Request
     from distcl.api.session import Session
     from distcl.cli.live_view import LiveView
     from distcl.cli.plan_view import describe_plan, resolved, show_dry_run
     from distcl.config.validation import options_from
+    from distcl.config.yaml_file import parse_assignments
     from distcl.search.options import SearchOptions
 
+    compute = shared.make_compute(workers, address, cpus_per_worker, gpus_per_worker, concurrency)
+    request = Request(
+        dataset, None, preset, config, parse_assignments(assignments or []), data, seed, out, compute, overwrite
+    )
     tuning = options_from(SearchOptions, trials=DEFAULT_TUNING_TRIALS if trials is None else trials, prune=prune)
     with busy("Checking the settings and the data"):
         comparison = Comparison.plan(request, methods, seeds, tuning if tune else None)

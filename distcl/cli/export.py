@@ -17,6 +17,7 @@ def export(
     ] = None,
     top: Annotated[int, Option(metavar="K", help="The K best: FILE, then FILE-2 and so on.")] = 1,
     as_csv: Annotated[bool, Option("--csv", help="All trials, as CSV.")] = False,
+    trust_code: shared.TrustCode = False,
     as_json: shared.Json = False,
 ) -> None:
     """Write a study's best config or all its trials, or a run's model as ONNX."""
@@ -31,17 +32,17 @@ def export(
     folder = Folder(source)
     manifest = read_manifest(folder, "study", "run")
     as_onnx = output is not None and output.suffix.lower() == ".onnx"
-    if manifest["kind"] == "run":
+    if manifest.kind == "run":
         if not (output and as_onnx) or top > 1 or as_csv or as_json:
             raise InputError(f"{folder} is a run, whose model is exported with -o FILE.onnx and no other option.")
-        return _export_model(source, output)
+        return _export_model(source, output, trust_code)
     if as_onnx:
         raise InputError(f"{folder} is a study, which has no model. Export its config, and train that first.")
     study = read_study(folder)
     if as_csv or (output and output.suffix.lower() == ".csv"):
         if top > 1 or as_json:
             raise InputError("A CSV export holds all trials, so it takes neither --top nor --json.")
-        table = trials_csv(study, manifest["settings"])
+        table = trials_csv(study, manifest.settings)
         return write_file(output, table.encode()) if output else print(table, end="")
     configs = [trial_config(manifest, study, trial) for trial in study.ranking()[:top]]
     if not configs:
@@ -60,10 +61,10 @@ def export(
         print("---\n".join(map(to_yaml, configs)), end="")
 
 
-def _export_model(source: str, output: Path) -> None:
+def _export_model(source: str, output: Path, trust_code: bool) -> None:
     from distcl.api.finished_run import FinishedRun
     from distcl.api.onnx_export import export_onnx
 
-    content, difference = export_onnx(FinishedRun.open(source))
+    content, difference = export_onnx(FinishedRun.open(source, trust_code))
     write_file(output, content)
     say(f"onnxruntime's probabilities match PyTorch's to {difference:.1g}.")

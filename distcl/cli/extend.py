@@ -17,6 +17,8 @@ def extend(
     assignments: shared.Assignments = None,
     seed: shared.Seed = None,
     out: shared.Out = None,
+    overwrite: shared.Overwrite = False,
+    trust_code: shared.TrustCode = False,
     workers: shared.Workers = 1,
     address: shared.Address = None,
     cpus_per_worker: shared.Cpus = None,
@@ -25,15 +27,26 @@ def extend(
     as_json: shared.Json = False,
 ) -> None:
     """Learn new classes as one more task, into a new run. The old data is not needed."""
-    request = shared.request_from(locals())
     if max_drop is not None and not 0 <= max_drop <= 100:
         raise InputError(f"--max-drop must be from 0 to 100, not {max_drop}.")
 
     from distcl.api.extending import Extension
+    from distcl.api.request import Request
     from distcl.cli.single_run import run_and_show
+    from distcl.config.yaml_file import parse_assignments
 
+    compute = shared.make_compute(workers, address, cpus_per_worker, gpus_per_worker)
+    request = Request(
+        dataset,
+        config=config,
+        assignments=parse_assignments(assignments or []),
+        seed=seed,
+        out=out,
+        compute=compute,
+        overwrite=overwrite,
+    )
     with busy("Checking the settings and the data"):
-        extension = Extension.plan_from(run, request)
+        extension = Extension.plan_from(run, request, trust_code)
     result = run_and_show(extension, request, dry_run, as_json)
     if result and max_drop is not None and (drop := result.old_class_drop or 0) > max_drop:
         raise DistclError(f"The old classes fell by {drop:.2f} points, more than --max-drop {max_drop:g}.")

@@ -1,12 +1,12 @@
 """The options that several commands take."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 if TYPE_CHECKING:
-    from distcl.api.request import Request
+    from distcl.cluster.compute import Compute
 
 Dataset = Annotated[
     str | None,
@@ -41,17 +41,18 @@ Concurrency = Annotated[int | None, Option(metavar="N", help="The most trials at
 Prune = Annotated[bool, Option("--prune", help="Stop weak trials at task boundaries.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Print the settings and the plan, and train nothing.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Delete the results in the folder, and start anew.")]
+TrustCode = Annotated[
+    bool, Option("--trust-code", help="Execute the run's own copy of its method, if the original has changed or moved.")
+]
 
 
-def request_from(arguments: dict[str, Any]) -> "Request":
-    """From a command's own arguments, which all commands name alike."""
-    from distcl.api.request import Request
+def make_compute(
+    workers: int, address: str | None, cpus: float | None, gpus: float | None, concurrency: int | None = None
+) -> "Compute":
     from distcl.cluster.compute import Compute
     from distcl.config.validation import options_from
-    from distcl.config.yaml_file import parse_assignments
 
-    return Request(
-        **{name: arguments.get(name) for name in ("dataset", "method", "preset", "config", "data", "seed", "out")},
-        assignments=parse_assignments(arguments["assignments"] or []),
-        compute=options_from(Compute, **{name: arguments.get(name) for name in Compute.model_fields}),
+    return options_from(
+        Compute, workers=workers, address=address, cpus_per_worker=cpus, gpus_per_worker=gpus, concurrency=concurrency
     )

@@ -1,6 +1,7 @@
 """Results go to stdout and all else to stderr. Nothing is read as markup, so users' text stays text."""
 
 import json
+import logging
 import shlex
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -11,7 +12,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from distcl.errors import InputError
+from distcl.errors import NOTES, InputError
 from distcl.files import replace_file
 from distcl.report.escaping import printable
 
@@ -30,6 +31,16 @@ out, err = _console(stderr=False), _console(stderr=True)
 
 def say(text: str, style: str = "") -> None:
     err.print(Text(printable(text), style), soft_wrap=True)
+
+
+class _NoteHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage(), "yellow")
+
+
+def show_notes() -> None:
+    """Prints distcl's notes as the rest of the progress is printed."""
+    NOTES.handlers = [_NoteHandler()]
 
 
 def show(text: str, style: str = "") -> None:

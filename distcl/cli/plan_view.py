@@ -1,4 +1,4 @@
-"""What is about to be done, shown before it is."""
+"""Shows the plan before training starts, and the estimate of a dry run."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ from distcl.api.request import Request
 from distcl.api.session import local_allocation
 from distcl.cli.output import say, show_json
 from distcl.cluster.compute import this_machine
+from distcl.json_types import Values
 from distcl.methods.registry import short_name
 from distcl.report.wording import counted, duration
 from distcl.store.config_file import nested, to_yaml
@@ -31,7 +32,7 @@ def describe_plan(
         "steps": sum(sum(steps_by_task(experiment)) for experiment in experiments) // len(experiments),
         "resources": allocation and allocation._asdict(),
     }
-    if not first.inherited and (note := request.preset_note()):
+    if not first.inherited and (note := request.preset_note(settings.preset)):
         say(note, style="yellow")
     for note in stream.train.notes:
         say(note, style="yellow")
@@ -51,9 +52,7 @@ def describe_plan(
     return plan
 
 
-def show_dry_run(
-    request: Request, plan: dict[str, Any], loads: list[Load], settings: dict[str, Any], as_json: bool
-) -> None:
+def show_dry_run(request: Request, plan: dict[str, Any], loads: list[Load], settings: Values, as_json: bool) -> None:
     concurrency = plan.get("concurrency", request.compute.concurrency or 1)
     measured = estimate(loads, request.compute, concurrency, single_job="trials" not in plan)
     plan["estimate"] = measured._asdict()
@@ -66,5 +65,5 @@ def show_dry_run(
         print(to_yaml(settings), end="")
 
 
-def resolved(experiment: Experiment) -> dict[str, Any]:
+def resolved(experiment: Experiment) -> Values:
     return nested(experiment.config.values | experiment.counts)

@@ -12,6 +12,7 @@ def predict(
     run: Annotated[str, Argument(metavar="RUN", help="A finished run's folder or URI.")],
     images: Annotated[list[str], Argument(metavar="IMAGE_OR_FOLDER...")],
     as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
+    trust_code: shared.TrustCode = False,
     as_json: shared.Json = False,
 ) -> None:
     """Label images with a finished run."""
@@ -19,10 +20,8 @@ def predict(
         raise InputError("Give --csv or --json, not both.")
 
     from distcl.api.predicting import load, unreadable_message
-    from distcl.kernels.allocator import keep_freed_memory
 
-    keep_freed_memory()
-    predictions, problems = load(run)._predict(images)
+    predictions, problems = load(run, trust_code=trust_code)._predict(images)
     heading = ["path", "label", "confidence"]
     if as_json:
         show_json(predictions)

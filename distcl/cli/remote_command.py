@@ -1,17 +1,19 @@
-"""Checks a command as far as this machine can, and packs it for a cluster."""
+"""Checks a command as far as this machine can, and bundles it for a cluster."""
 
+import json
 import os
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import typer
 
-from distcl.api.comparing import method_requests
-from distcl.cli.options import request_from
+from distcl.api.method_requests import method_requests
+from distcl.api.request import Request
+from distcl.cli.options import make_compute
 from distcl.config.presets import NAMED_DATASETS
 from distcl.config.validation import options_from
-from distcl.config.yaml_file import Entry
+from distcl.config.yaml_file import Entry, parse_assignments
 from distcl.errors import InputError
 from distcl.launch.bundle import Bundle
 from distcl.methods.registry import shipped_file_name
@@ -30,16 +32,21 @@ def bundle_for(context: typer.Context, command: list[str], results: str | None) 
         raise InputError(f"submit runs {', '.join(COMMANDS)}, not {name}.")
     commands: Any = context.find_root().command
     given = commands.get_command(context, name).make_context(f"distcl {name}", list(words)).params
+    if given["overwrite"]:
+        raise InputError(
+            "A cluster may restart a job, and --overwrite would then delete its progress. Choose another --out."
+        )
     out = given["out"]
     if not (out or results) or (out and "://" not in out and not os.path.isabs(out)):
         raise InputError(
             "Results must outlive the job: give --out an s3:// or gs:// URI, or a shared folder's full path."
         )
     bundle = Bundle([name, *words, "--address", given["address"] or "auto"], results=results)
-    configs = _configs(name, given | {"address": "auto"})
+    configs = _configs(name, given)
     for config in configs:
-        if config.source is not None:
-            bundle.files[f"methods/{shipped_file_name(config.settings.method.name)}"] = config.source.encode()
+        if config.code:
+            path = f"methods/{shipped_file_name(config.settings.method.name)}"
+            bundle.files[path] = json.dumps(asdict(config.code.files)).encode()
     if bundle.files:
         names = ",".join(config.settings.method.name for config in configs)
         bundle.arguments += ["--methods" if name == "compare" else "--method", names]
@@ -57,8 +64,21 @@ def _attach(bundle: Bundle, option: str, path: Path) -> None:
 
 
 def _configs(name: str, given: dict[str, Any]) -> list[ResolvedConfig]:
-    request = request_from(given)
-    settings = request.config_layer() | request.overrides()
+    compute = make_compute(
+        given["workers"], "auto", given["cpus_per_worker"], given["gpus_per_worker"], given.get("concurrency")
+    )
+    assignments = parse_assignments(given["assignments"] or [])
+    request = Request(
+        given["dataset"],
+        given.get("method"),
+        given["preset"],
+        given["config"],
+        assignments,
+        given["data"],
+        given["seed"],
+        compute=compute,
+    )
+    settings = request.given()
     for key in ("dataset", "data"):
         value = settings.get(key, Entry(None, "")).value
         if isinstance(value, str) and value not in NAMED_DATASETS and not value.startswith(("/", "~")):
@@ -68,7 +88,7 @@ def _configs(name: str, given: dict[str, Any]) -> list[ResolvedConfig]:
         assignments = {key: entry for key, entry in request.assignments.items() if key != "dataset"}
         request = replace(request, dataset="digits", assignments=assignments)
     if name == "compare":
-        return [each.resolve() for each in method_requests(request, given["methods"]).values()]
+        return [each.resolve() for each in method_requests(request, given["methods"], None).values()]
     config = request.resolve()
     if name == "tune":
         options = options_from(SearchOptions, **{option: given[option] for option in SearchOptions.model_fields})

@@ -4,6 +4,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from distcl.cli.output import write_file
+from distcl.store.file_names import REPORT
 from distcl.store.folder import Folder
 
 
@@ -18,4 +19,4 @@ def report(
 
     folder = Folder(source)
     page = render_page(folder)
-    write_file(output or Path("." if folder.remote else str(folder), "report.html"), page.encode())
+    write_file(output or Path("." if folder.remote else str(folder), REPORT), page.encode())

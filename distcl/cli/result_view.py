@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from distcl.cli.output import command_line, make_table, out, show
 from distcl.json_types import Values
-from distcl.report.wording import percent
+from distcl.report.wording import percent, provenance
 from distcl.store.folder import Folder
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ def show_run(result: "RunResult") -> None:
     ]
     out.print(make_table(["On the test set", "%"], rows))
     show(f"\n{len(result.classes)} classes, {result.parameters:,} parameters, {len(result.exemplars)} exemplars.")
+    show(provenance(result.trained_with))
     show(f"Next: {command_line('predict', Folder(result.out), 'IMAGE')}", style="bold")
 
 
@@ -47,7 +48,7 @@ def show_study(study: "StudyResult", base: Values) -> None:
         heading, *rows = leaderboard(study, study.ranking()[:LEADERS_SHOWN], base)
         show(f"Best trials, by {study.objective} accuracy on held-out training images", style="bold")
         out.print(make_table(heading, rows, text_columns=()))
-    show(f"\nTrials: {tally(study)}. Task trainings: {study.tasks_trained}.")
+    show(f"\nTrials: {tally(study)}. Task trainings: {study.tasks_trained}. Method revision: {study.revision}.")
     for trial in [trial for trial in study.trials if trial.reason][:FAILURES_SHOWN]:
         show(f"Trial {trial.number} failed. {trial.reason}", style="red")
     if study.live:

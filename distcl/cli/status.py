@@ -15,26 +15,27 @@ def status(
     """Show a study, run or comparison, finished or not. It needs no Ray."""
     from distcl.report.comparison import read_comparison
     from distcl.store.driver_lock import is_live
+    from distcl.store.file_names import RESULT
     from distcl.store.manifest import read_manifest
-    from distcl.store.result import RESULT, read_result
+    from distcl.store.result import read_result
     from distcl.store.state_store import StateStore
 
     folder = Folder(source)
     manifest = read_manifest(folder, "study", "run", "comparison")
-    kind = manifest["kind"]
+    kind = manifest.kind
     if kind == "study":
         from distcl.search.results import read_study
 
         study = read_study(folder)
-        return show_json(study) if as_json else show_study(study, manifest["settings"])
+        return show_json(study) if as_json else show_study(study, manifest.settings)
     if folder.read(RESULT) is not None:
         if kind == "run":
             return (show_json if as_json else show_run)(read_result(folder))
         return (show_json if as_json else show_comparison)(read_comparison(folder))
-    runs = [folder] if kind == "run" else [folder / name for name in manifest["runs"]]
+    runs = [folder] if kind == "run" else [folder / name for name in manifest.runs]
     done, tasks = (
         sum(len(StateStore(run).scored_keys()) for run in runs),
-        len(runs) * manifest["counts"]["scenario.tasks"],
+        len(runs) * manifest.counts["scenario.tasks"],
     )
     live = is_live(folder)
     if as_json:

@@ -11,6 +11,7 @@ def train(
     data: shared.Data = None,
     seed: shared.Seed = None,
     out: shared.Out = None,
+    overwrite: shared.Overwrite = False,
     workers: shared.Workers = 1,
     address: shared.Address = None,
     cpus_per_worker: shared.Cpus = None,
@@ -19,11 +20,15 @@ def train(
     as_json: shared.Json = False,
 ) -> None:
     """Train one model on all training images, and report on the test set."""
-    request = shared.request_from(locals())
-
+    from distcl.api.request import Request
     from distcl.api.training import Training
     from distcl.cli.single_run import run_and_show
+    from distcl.config.yaml_file import parse_assignments
 
+    compute = shared.make_compute(workers, address, cpus_per_worker, gpus_per_worker)
+    request = Request(
+        dataset, method, preset, config, parse_assignments(assignments or []), data, seed, out, compute, overwrite
+    )
     with busy("Checking the settings and the data"):
         training = Training.plan(request)
     run_and_show(training, request, dry_run, as_json)

@@ -39,6 +39,7 @@ def tune(
     data: shared.Data = None,
     seed: shared.Seed = None,
     out: shared.Out = None,
+    overwrite: shared.Overwrite = False,
     workers: shared.Workers = 1,
     address: shared.Address = None,
     cpus_per_worker: shared.Cpus = None,
@@ -48,17 +49,31 @@ def tune(
     as_json: shared.Json = False,
 ) -> None:
     """Search for a method's best settings, on held-out training images."""
-    arguments = dict(locals())
-    request = shared.request_from(arguments)
-
+    from distcl.api.request import Request
     from distcl.api.session import Session
     from distcl.api.tuning import Search, SearchFailedError
     from distcl.cli.live_view import LiveView
     from distcl.cli.plan_view import describe_plan, resolved, show_dry_run
     from distcl.config.validation import options_from
+    from distcl.config.yaml_file import parse_assignments
     from distcl.search.options import SearchOptions
 
-    options = options_from(SearchOptions, **{name: arguments[name] for name in SearchOptions.model_fields})
+    compute = shared.make_compute(workers, address, cpus_per_worker, gpus_per_worker, concurrency)
+    request = Request(
+        dataset, method, preset, config, parse_assignments(assignments or []), data, seed, out, compute, overwrite
+    )
+    options = options_from(
+        SearchOptions,
+        sampler=sampler,
+        trials=trials,
+        minutes=minutes,
+        prune=prune,
+        prune_budget=prune_budget,
+        objective=objective,
+        first_tasks=first_tasks,
+        confirm=confirm,
+        confirm_seeds=confirm_seeds,
+    )
     with busy("Checking the settings and the data"):
         search = Search.plan(request, space, options)
     experiment, preview = search.experiments.for_search(search.base), search.preview
@@ -66,7 +81,7 @@ def tune(
     plan |= {
         "trials": preview.budget,
         "task_trainings": preview.planned_trainings(),
-        "space": search.manifest["space"],
+        "space": search.manifest.space,
     }
     say(f"  search     {plan['trials']} trials by {sampler} over {', '.join(search.space.dimensions)}")
     tasks = preview.trials[0].run.tasks

@@ -24,8 +24,8 @@ from distcl.cluster.worker_group_pool import WorkerGroupPool
 from distcl.errors import InputError
 from distcl.scheduling.dispatcher import Dispatcher
 from distcl.scheduling.events import Failure
+from distcl.store.claim import check_shared
 from distcl.store.folder import Folder
-from distcl.store.manifest import check_shared
 
 RECOUNT_SECONDS = 5
 MOST_PENDING = 64

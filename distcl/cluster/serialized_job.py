@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import ray
 
 from distcl.cluster.runtime import REAL_HOME
+from distcl.kernels.allocator import keep_freed_memory
 from distcl.metrics import Progress
 from distcl.scheduling.events import Event, Failure
 
@@ -44,6 +45,7 @@ class SerializedJob:
         if REAL_HOME in os.environ:  # credentials and model caches are there
             os.environ["HOME"] = os.environ[REAL_HOME]
         torch.set_num_threads(self.threads)
+        keep_freed_memory()
         last_progress = time.monotonic()
 
         def emit_throttled(event: Event) -> None:

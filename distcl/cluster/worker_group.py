@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import ray
 import torch
@@ -75,8 +75,7 @@ class WorkerGroup:
 def _serve(queue: ActorHandle, use_gpu: bool) -> None:
     """What each worker runs."""
     group = Group(local_device(use_gpu), distributed=True)
-    job: SerializedJob | None
-    while (job := ray.get(queue.take.remote(group.rank))) is not None:
+    while job := cast("SerializedJob | None", ray.get(queue.take.remote(group.rank))):
         failure = job.run(group, lambda event: ray.get(queue.post.remote(event)))
         if failure is not None and failure.kind != "diverged":
             # The other ranks may be waiting in a collective. Raising makes Ray Train end them.

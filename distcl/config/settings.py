@@ -1,5 +1,6 @@
 """Every setting that is not a method's or a network's own."""
 
+from dataclasses import dataclass
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import (
@@ -13,13 +14,24 @@ from pydantic import (
     PositiveInt,
 )
 
-from distcl.json_types import Values
+from distcl.json_types import Json, Values
 
 T = TypeVar("T")
 ListOf = Annotated[list[T], BeforeValidator(lambda v: v if isinstance(v, list | tuple) else [v])]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Preset = Literal["paper", "small", "smoke"]
+
+
+@dataclass(frozen=True)
+class Added:
+    """Marks a setting that an earlier release did not have, as in `Annotated[bool, Added(False)]`.
+
+    `old_value` must give the behaviour from before the setting existed. At that value the setting is left out of
+    state keys and of a folder's identity, and stored settings that lack it get that value. The default may differ.
+    """
+
+    old_value: Json
 
 
 class Section(BaseModel):
@@ -91,6 +103,8 @@ class TrainSettings(Section):
     """Made anew for each task."""
     momentum: Fraction = 0
     """SGD's momentum."""
+    nesterov: Annotated[bool, Added(False)] = False
+    """Use Nesterov's form of that momentum."""
     weight_decay: NonNegativeFloat = 0
     """Not applied to biases and norms."""
     schedule: Literal["steps", "cosine"] = "steps"

@@ -7,10 +7,10 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
-from distcl.config.settings import SECTIONS, AnySettings
+from distcl.config.settings import SECTIONS, Added, AnySettings
 from distcl.config.yaml_file import Entry, Layer
 from distcl.errors import InputError, suggestion
-from distcl.json_types import Json
+from distcl.json_types import Json, Values
 
 Options = TypeVar("Options", bound=BaseModel)
 
@@ -22,6 +22,13 @@ def fields_by_key(schema: type[AnySettings]) -> dict[str, FieldInfo]:
         section: Any = field.annotation
         fields |= {f"{name}.{k}": f for k, f in section.model_fields.items()} if name in SECTIONS else {name: field}
     return fields
+
+
+@cache
+def old_values(schema: type[AnySettings]) -> Values:
+    """For each setting that is marked as `Added`, the value that gives the behaviour from before it."""
+    fields = fields_by_key(schema).items()
+    return {key: mark.old_value for key, field in fields for mark in field.metadata if isinstance(mark, Added)}
 
 
 def validate(schema: type[AnySettings], layer: Layer) -> AnySettings:

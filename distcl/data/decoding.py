@@ -3,7 +3,6 @@
 import io
 import math
 import random
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -15,9 +14,6 @@ IMAGE_SUFFIXES = frozenset(
 )
 
 Encoded = Path | bytes | np.ndarray
-
-# The limit above is stricter, and says so in its own words.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 class UnreadableImageError(Exception):
@@ -32,7 +28,7 @@ def open_rgb(source: Encoded) -> Image.Image:
             if opened.width * opened.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             return upright_rgb(opened)
-    except Image.DecompressionBombError as error:
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise UnreadableImageError(f"larger than the limit of {MAX_PIXELS // 10**6} megapixels") from error
     except Image.UnidentifiedImageError as error:
         raise UnreadableImageError("not an image") from error

@@ -9,7 +9,10 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 @cache
 def keep_freed_memory() -> None:
-    """glibc hands large blocks back to the kernel, and the next step on a CPU then faults them all in again."""
+    """Stops glibc from returning large blocks to the kernel, which the next step on a CPU would fault in again.
+
+    This cannot be undone, so it is only for processes that distcl owns: its command and Ray's workers.
+    """
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 2**30)

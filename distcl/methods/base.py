@@ -22,6 +22,8 @@ class Method(nn.Module, Generic[MethodT]):
     Only parameters, buffers and the memory carry over to the next task.
     """
 
+    revision: ClassVar[int] = 1
+    """Of a built-in method. It is raised by any change to the method's results that is not a new setting."""
     Options: ClassVar[type[MethodSettings]] = MethodSettings
     """The `method.*` settings."""
     Network: ClassVar[type[Section]] = ResNetSettings

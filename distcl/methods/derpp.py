@@ -24,6 +24,7 @@ class DerppSettings(MethodSettings):
 
 
 class Derpp(Method[DerppSettings]):
+    revision = 1
     Options = DerppSettings
     takes_reservoir = True
 

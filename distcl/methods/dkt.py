@@ -70,6 +70,7 @@ def cluster_separation(features: Tensor, teacher_features: Tensor, labels: Tenso
 
 
 class Dkt(Method[DktSettings]):
+    revision = 1
     Options = DktSettings
     Network = DktNetworkSettings
     needs_teacher = True

@@ -17,6 +17,7 @@ class ErSettings(MethodSettings):
 
 
 class Er(Method[ErSettings]):
+    revision = 1
     Options = ErSettings
 
     @classmethod

@@ -5,4 +5,5 @@ from distcl.methods.base import Method
 
 
 class Finetune(Method[MethodSettings]):
+    revision = 1
     keeps_memory = False

@@ -22,6 +22,7 @@ class IcarlSettings(MethodSettings):
 
 
 class Icarl(Method[IcarlSettings]):
+    revision = 1
     Options = IcarlSettings
     needs_teacher = True
     class_means: Tensor

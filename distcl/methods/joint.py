@@ -8,6 +8,7 @@ from distcl.methods.task import Task
 
 
 class Joint(Method[MethodSettings]):
+    revision = 1
     keeps_memory = False
 
     def training_rows(self, task: Task) -> np.ndarray:

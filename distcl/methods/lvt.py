@@ -60,6 +60,7 @@ def distillation(logits: Tensor, stored: Tensor, known: Tensor, temperature: flo
 
 
 class Lvt(Method[LvtSettings]):
+    revision = 1
     Options = LvtSettings
     Network = LvtNetworkSettings
     backbone: LvtBackbone

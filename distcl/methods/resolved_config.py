@@ -1,71 +1,101 @@
-"""A method with all its settings: the preset, then a config file, then single overrides."""
+"""A method with a value for every setting, taken from the preset, then a config file, then single overrides."""
 
 import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, get_args
+from typing import cast, get_args
 
 from distcl.config.presets import NAMED_DATASETS, preset_values, pretrained_values
 from distcl.config.settings import AnySettings, Preset, Settings
-from distcl.config.validation import validate
+from distcl.config.validation import fields_by_key, old_values, validate
 from distcl.config.yaml_file import Entry, Layer
 from distcl.errors import InputError, suggestion
 from distcl.json_types import Json, Values
-from distcl.methods.registry import MethodClass, absolute_name, load_method, method_source
+from distcl.methods.method_code import MethodCode
+from distcl.methods.registry import MethodClass, absolute_name, built_in_bases, load_method, method_code
 from distcl.models.pretrained import preprocessing
 
 
 @dataclass(frozen=True, eq=False)
 class ResolvedConfig:
-    """Plain values, so that it can be stored and sent to workers."""
+    """It holds plain values only, so that it can be stored and sent to workers."""
 
     values: Values
-    source: str | None = None
-    """The code of a user's method file."""
+    code: MethodCode | None = None
+    """Of a user's method."""
+
+    @classmethod
+    def from_stored(cls, values: Values, code: MethodCode | None = None) -> "ResolvedConfig":
+        """Settings that were added since the values were stored get their old values."""
+        stored = cls(values, code)
+        return stored.changed(as_layer(stored.old_values | values, "stored settings"))
 
     def __reduce__(self) -> tuple[object, ...]:
-        return ResolvedConfig, (self.values, self.source)
+        return ResolvedConfig, (self.values, self.code)
 
-    @property
+    @cached_property
     def method(self) -> MethodClass:
-        return load_method(str(self.values["method.name"]), self.source)
+        return load_method(str(self.values["method.name"]), self.code)
 
     @cached_property
     def settings(self) -> AnySettings:
-        return _validate(self.method, as_layer(self.values, "stored settings"))
+        return validate(schema_of(self.method), as_layer(self.values, "stored settings"))
+
+    @cached_property
+    def old_values(self) -> Values:
+        return old_values(schema_of(self.method))
+
+    @property
+    def revision(self) -> int:
+        """A user's method has the revision of the built-in one that it extends."""
+        return built_in_bases(self.method)[0].revision
+
+    @property
+    def code_key(self) -> str | None:
+        return self.code.key if self.code else None
 
     def changed(self, layer: Layer) -> "ResolvedConfig":
-        settings = _validate(self.method, as_layer(self.values, "settings") | layer)
-        return ResolvedConfig(settings.flat(), self.source)
+        settings = validate(schema_of(self.method), as_layer(self.values, "settings") | layer)
+        return ResolvedConfig(settings.flat(), self.code)
 
 
 def as_layer(values: Mapping[str, object], source: str) -> Layer:
     return {key: Entry(value, source) for key, value in values.items()}
 
 
-def _validate(method: MethodClass, layer: Layer) -> AnySettings:
-    return validate(Settings[method.Options, method.Network], layer)  # type: ignore[name-defined]
+def schema_of(method: MethodClass) -> type[AnySettings]:
+    return Settings[method.Options, method.Network]  # type: ignore[name-defined]
 
 
-def resolve(config: Layer, overrides: Layer, default_preset: Preset) -> ResolvedConfig:
+def merge_layers(config: Layer, overrides: Layer) -> Layer:
     given = config | overrides
+    if "data" not in overrides and "dataset" in config and given["dataset"].value != config["dataset"].value:
+        given.pop("data", None)  # the config's copy is of another data set
+    return given
+
+
+def resolve(config: Layer, overrides: Layer, default_preset: Preset, stored: bool = False) -> ResolvedConfig:
+    """`stored` says that distcl wrote `config`, so that any setting which it lacks was added later."""
+    given = merge_layers(config, overrides)
     dataset = _text(given, "dataset")
     if dataset is None:
         raise InputError(f"Name a data set ({', '.join(NAMED_DATASETS)} or a folder), or give --config.")
-    if "data" not in overrides and dataset != _text(config, "dataset") and "dataset" in config:
-        given.pop("data", None)  # the config's copy is of another data set
     if dataset not in NAMED_DATASETS:
         if not os.path.exists(os.path.expanduser(dataset)):
             raise InputError(f"{dataset} is neither a data set nor a folder. {suggestion(dataset, NAMED_DATASETS)}")
         dataset = _absolute(dataset)
-    preset: Any = _text(given, "preset") or default_preset
+    preset = cast(Preset, _text(given, "preset") or default_preset)
     if preset not in get_args(Preset):
         raise InputError(f"Unknown preset {preset}. {suggestion(preset, get_args(Preset))}")
     name, data = absolute_name(_text(given, "method.name") or "lvt"), _text(given, "data")
-    source = method_source(name)
-    method = load_method(name, source)
+    code = method_code(name)
+    method = load_method(name, code)
+    schema = schema_of(method)
+    # A config that has every other setting was written by distcl too: `--dry-run` prints one.
+    if stored or fields_by_key(schema).keys() - old_values(schema).keys() <= config.keys():
+        given = as_layer(old_values(schema), "stored settings") | given
     defaults = preset_values(preset, dataset) | method.preset(preset, dataset)
     if "scenario.order" in given and isinstance(order := given["scenario.order"].value, list):
         # The preset's count of classes must not contradict the user's own list of them.
@@ -73,12 +103,12 @@ def resolve(config: Layer, overrides: Layer, default_preset: Preset) -> Resolved
         defaults["scenario.classes"] = min(len(order), most if isinstance(most, int) else len(order)) or None
     chosen = {"dataset": dataset, "data": data and _absolute(data), "preset": preset, "method.name": name}
     given |= as_layer(chosen, "options")
-    settings = _validate(method, as_layer(defaults, f"preset {preset}") | given)
+    settings = validate(schema, as_layer(defaults, f"preset {preset}") | given)
     if backbone := getattr(settings.model, "backbone", None):
         frozen = settings.model.frozen if "model.frozen" in given else None
         defaults |= preprocessing(backbone) | pretrained_values(preset, frozen)
-        settings = _validate(method, as_layer(defaults, f"preset {preset}") | given)
-    return ResolvedConfig(settings.flat(), source)
+        settings = validate(schema, as_layer(defaults, f"preset {preset}") | given)
+    return ResolvedConfig(settings.flat(), code)
 
 
 def set_options(values: Mapping[str, Json]) -> list[str]:

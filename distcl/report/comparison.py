@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, TypedDict
 from distcl.errors import InputError
 from distcl.json_types import Values
 from distcl.report.escaping import latex_text, markdown_text, to_csv
+from distcl.store.file_names import RESULT
 from distcl.store.folder import Folder
 from distcl.store.manifest import read_manifest
-from distcl.store.result import RESULT, RunResult
+from distcl.store.result import RunResult
 
 if TYPE_CHECKING:
     from distcl.search.published import Published
@@ -42,6 +43,7 @@ class MethodResult:
     tuned: Values | None
     published: "Published | None"
     failures: list[str]
+    revision: int = 1
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,8 @@
 """One self-contained HTML page for a study, a run or a comparison."""
 
 import shlex
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 import jinja2
 
@@ -15,12 +13,13 @@ from distcl.report.comparison import read_comparison, table
 from distcl.report.effects import effects
 from distcl.report.escaping import printable
 from distcl.report.trials import leaderboard, tally
-from distcl.report.wording import duration, percent
+from distcl.report.wording import duration, percent, provenance
 from distcl.search.results import StudyResult, read_study
 from distcl.store.config_file import nested, to_yaml
+from distcl.store.file_names import THUMBNAILS
 from distcl.store.folder import Folder
-from distcl.store.manifest import read_manifest
-from distcl.store.result import THUMBNAILS, RunResult, read_result
+from distcl.store.manifest import Manifest, read_manifest
+from distcl.store.result import RunResult, read_result
 from distcl.store.state_store import StateStore
 
 LEADERS_SHOWN = 100
@@ -29,18 +28,18 @@ Sections = dict[str, object]
 
 def render_page(folder: Folder) -> str:
     manifest = read_manifest(folder, "study", "run", "comparison")
-    build = {"study": _study, "run": _run, "comparison": _comparison}[manifest["kind"]]
-    settings = manifest["settings"]
-    methods = manifest.get("methods") or [settings["method.name"]]
+    build = {"study": _study, "run": _run, "comparison": _comparison}[manifest.kind]
+    settings = manifest.settings
+    methods = manifest.methods or [manifest.method_name]
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, finalize=lambda value: printable(value) if type(value) is str else value
     )
     return environment.from_string(Path(__file__).with_name("page.html").read_text()).render(
-        title=f"{', '.join(Path(name).name for name in methods)} on {Path(settings['dataset']).name}",
-        kind=manifest["kind"],
+        title=f"{', '.join(Path(name).name for name in methods)} on {Path(str(settings['dataset'])).name}",
+        kind=manifest.kind,
         preset=settings["preset"],
-        counts=manifest["counts"],
-        command=shlex.join(["distcl", *manifest["command"]]),
+        counts=manifest.counts,
+        command=shlex.join(["distcl", *manifest.command]),
         settings=to_yaml(nested(settings)),
         **build(folder, manifest),
     )
@@ -68,7 +67,7 @@ def _seconds(result: RunResult) -> float:
     return sum(task["seconds"] for task in result.history)
 
 
-def _run(folder: Folder, manifest: dict[str, Any]) -> Sections:
+def _run(folder: Folder, manifest: Manifest) -> Sections:
     result = read_result(folder)
     before = result.class_accuracy_before
     tasks = [number for number, size in enumerate(result.task_sizes, 1) for _ in range(size)]
@@ -77,7 +76,7 @@ def _run(folder: Folder, manifest: dict[str, Any]) -> Sections:
         earlier = [percent(before[label]) if label < len(before) else "new"] if before else []
         rows.append([name, str(tasks[label]), *earlier, percent(result.class_accuracy[label])])
     return {
-        "scored_on": "Accuracies are on the test set.",
+        "scored_on": f"Accuracies are on the test set. {provenance(result.trained_with)}",
         "headline": [
             ("Final accuracy", percent(result.final_accuracy)),
             ("Average accuracy", percent(result.average_accuracy)),
@@ -98,12 +97,13 @@ def _run(folder: Folder, manifest: dict[str, Any]) -> Sections:
     }
 
 
-def _study(folder: Folder, manifest: dict[str, Any]) -> Sections:
-    study, base = read_study(folder), manifest["settings"]
+def _study(folder: Folder, manifest: Manifest) -> Sections:
+    study, base = read_study(folder), manifest.settings
     ranking, found = study.ranking(), effects(study, base)
     headline: list[tuple[str, object]] = [("Trials", len(study.trials)), ("Task trainings", study.tasks_trained)]
     sections: Sections = {
-        "scored_on": f"Scores are {study.objective} accuracy on held-out training images. Trials: {tally(study)}.",
+        "scored_on": f"Scores are {study.objective} accuracy on held-out training images. Trials: {tally(study)}. "
+        f"The method is at revision {study.revision}.",
         "headline": headline,
         "leaderboard": leaderboard(study, ranking[:LEADERS_SHOWN], base) if ranking else None,
         "importance": plots.importance(found) if found else None,
@@ -111,7 +111,7 @@ def _study(folder: Folder, manifest: dict[str, Any]) -> Sections:
         "failures": [f"Trial {trial.number}: {trial.reason}" for trial in study.trials if trial.reason],
         "thumbnails": _thumbnails(folder),
         "compute": _study_compute(folder, study, manifest),
-        "space": to_yaml(manifest["space"]),
+        "space": to_yaml(manifest.space),
     }
     if best := study.best:
         name = f"Trial {best.number}, the best"
@@ -123,11 +123,9 @@ def _study(folder: Folder, manifest: dict[str, Any]) -> Sections:
     return sections
 
 
-def _study_compute(folder: Folder, study: StudyResult, manifest: dict[str, Any]) -> list[tuple[str, object]]:
-    store = StateStore(folder)
-    with ThreadPoolExecutor(16) as pool:  # an object store is slow to answer
-        seconds = [scores.history[-1]["seconds"] for scores in pool.map(store.scores, store.scored_keys()) if scores]
-    tasks = manifest["fixed"]["--first-tasks"] or manifest["counts"]["scenario.tasks"]
+def _study_compute(folder: Folder, study: StudyResult, manifest: Manifest) -> list[tuple[str, object]]:
+    seconds = [scores.history[-1]["seconds"] for scores in StateStore(folder).all_scores()]
+    tasks = manifest.first_tasks or manifest.counts["scenario.tasks"]
     learnt = sum(trial.tasks + tasks * max(0, len(trial.seed_scores) - 1) for trial in study.trials)
     shared = max(0, learnt - study.tasks_trained)
     pruned = sum(tasks - trial.tasks for trial in study.trials if trial.state == "pruned")
@@ -140,7 +138,7 @@ def _study_compute(folder: Folder, study: StudyResult, manifest: dict[str, Any])
     ]
 
 
-def _comparison(folder: Folder, manifest: dict[str, Any]) -> Sections:
+def _comparison(folder: Folder, manifest: Manifest) -> Sections:
     comparison = read_comparison(folder)
     runs = {each.method: [read_result(folder / run) for run in each.runs] for each in comparison.methods if each.runs}
     matrices = {name: [run.matrix for run in each] for name, each in runs.items()}

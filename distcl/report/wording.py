@@ -1,4 +1,6 @@
-"""Numbers as people read them."""
+"""Figures and facts as people read them."""
+
+from distcl.metrics import TrainedWith
 
 
 def percent(value: float | None) -> str:
@@ -9,6 +11,19 @@ def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def conditions(each: TrainedWith) -> str:
+    if each["device"] is None:
+        return "on a device that was not recorded"
+    device = "a GPU" if each["device"] == "cuda" else "a CPU"
+    return f"on {device} in {each['precision']} with {counted(each['workers'] or 1, 'worker')}"
+
+
+def provenance(tasks: list[TrainedWith]) -> str:
+    """One sentence on how a run's tasks were trained."""
+    ways = dict.fromkeys(f"{conditions(each)}, by revision {each['revision']} of its method" for each in tasks)
+    return f"Trained {'; and '.join(ways)}."
 
 
 def counted(count: int, noun: str) -> str:

@@ -32,13 +32,26 @@ class Failure(NamedTuple):
         if os.environ.get("DISTCL_DEBUG"):
             traceback.print_exception(error)
         name, text = type(error).__name__, str(error).strip().partition("\n")[0]
-        # On a CPU, torch raises a plain RuntimeError for both of these.
-        if name.endswith("MemoryError") or "can't allocate memory" in text:
+        if _is_out_of_memory(error):
             return cls("memory", f"Out of memory. Try a lower train.batch_size. {text[:200]}")
-        if name.startswith("Dist") or "gloo/" in text:
+        if _is_lost_connection(error):
             return cls("lost", "A worker lost its connection to the others.")
         place = traceback.extract_tb(error.__traceback__)[-1]
         return cls("error", f"{name}: {text} ({place.filename}, line {place.lineno})")
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    import torch  # not at the top, since processes that only pass events on have no need of it
+
+    from_cpu_allocator = type(error) is RuntimeError and "can't allocate memory" in str(error)
+    return from_cpu_allocator or isinstance(error, MemoryError | torch.OutOfMemoryError)
+
+
+def _is_lost_connection(error: Exception) -> bool:
+    import torch
+
+    from_gloo = type(error) is RuntimeError and "gloo/" in str(error)
+    return from_gloo or isinstance(error, torch.distributed.DistError)
 
 
 Event = Started | Progress | Scores | Failure

@@ -9,11 +9,10 @@ from dataclasses import dataclass
 import torch
 
 from distcl.distributed.collectives import Group
-from distcl.kernels.allocator import keep_freed_memory
 from distcl.metrics import Progress
 from distcl.scheduling.events import Event, Started
+from distcl.store.claim import check_shared
 from distcl.store.folder import Folder
-from distcl.store.manifest import check_shared
 from distcl.store.state import State
 from distcl.store.state_store import StateStore
 from distcl.store.tensorboard_log import log_task
@@ -42,8 +41,6 @@ def run_job(job: Job, group: Group, emit: Callable[[Event], None]) -> None:
     check_shared(job.folder)
     if group.device.type == "cuda":
         torch.backends.cudnn.benchmark = True  # every step of a task has the same shapes
-    else:
-        keep_freed_memory()
     store, keys = StateStore(job.folder), job.keys
     if group.rank:
         emit = _ignore
@@ -53,9 +50,8 @@ def run_job(job: Job, group: Group, emit: Callable[[Event], None]) -> None:
     key, content = group.from_rank_zero(lambda: _latest(store, keys))
     state = State.from_bytes(content, f"{store.file_name(key)} in {job.folder}") if content else State()
     if content:
-        group.from_rank_zero(
-            lambda: store.write_scores(key, state.scores)
-        )  # a kill may have come before they were written
+        # A kill may have come between writing the state and writing its scores.
+        group.from_rank_zero(lambda: store.write_scores(key, state.scores))
         emit(state.scores)
     for _ in range(state.scores.tasks, job.until):
         state = _learn_and_store(job, state, store, group, emit)

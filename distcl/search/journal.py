@@ -1,12 +1,13 @@
 """Optuna's journal file, kept in a Folder."""
 
 import json
-from typing import Any
 
 from optuna.storages.journal import BaseJournalBackend
 
-from distcl.search.ledger import JOURNAL, journal_lines, parse_lines
+from distcl.search.ledger import journal_lines, parse_lines
+from distcl.store.file_names import JOURNAL
 from distcl.store.folder import Folder
+from distcl.store.formats import Document
 
 
 class Journal(BaseJournalBackend):
@@ -16,15 +17,15 @@ class Journal(BaseJournalBackend):
     which cannot append, can hold it. The driver lock ensures that there is one writer.
     """
 
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: Folder, empty: bool = False) -> None:
         self.folder = folder
-        self.lines = journal_lines(folder)
+        self.lines = [] if empty else journal_lines(folder)
         self.committed = len(self.lines)
 
-    def read_logs(self, log_number_from: int) -> list[dict[str, Any]]:
+    def read_logs(self, log_number_from: int) -> list[Document]:
         return parse_lines(self.lines[log_number_from:])
 
-    def append_logs(self, logs: list[dict[str, Any]]) -> None:
+    def append_logs(self, logs: list[Document]) -> None:
         self.lines += [json.dumps(log, separators=(",", ":")).encode() for log in logs]
 
     def commit(self) -> None:

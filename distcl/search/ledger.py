@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any, Literal
+from typing import Literal
 
 from distcl.errors import InputError
+from distcl.store.file_names import JOURNAL
 from distcl.store.folder import Folder
+from distcl.store.formats import Document
 
-JOURNAL = "journal.log"
 State = Literal["complete", "pruned", "failed", "running"]
 _STATES: list[State | None] = ["running", "complete", "pruned", "failed", None]  # by the numbers of Optuna's TrialState
 
@@ -28,7 +29,7 @@ class _Operation(IntEnum):
 @dataclass
 class Entry:
     number: int
-    notes: dict[str, Any]
+    notes: Document
     state: State | None = None
     """None while it waits."""
     score: float | None = None
@@ -39,7 +40,7 @@ def journal_lines(folder: Folder) -> list[bytes]:
     return (folder.read(JOURNAL) or b"").splitlines()
 
 
-def parse_lines(lines: list[bytes]) -> list[dict[str, Any]]:
+def parse_lines(lines: list[bytes]) -> list[Document]:
     return json.loads(b"[" + b",".join(lines) + b"]")
 
 
@@ -55,7 +56,7 @@ class Ledger:
     """The journal's first study, which is distcl's. optuna-dashboard can add others."""
 
     def __init__(self) -> None:
-        self.notes: dict[str, Any] = {}
+        self.notes: Document = {}
         self._entries: dict[int, Entry] = {}
         self._lines_read = self._next_trial_id = 0
 
@@ -69,7 +70,7 @@ class Ledger:
         replaced = {entry.notes.get("replaces") for entry in self._entries.values()}
         return [entry for entry in self._entries.values() if entry.number not in replaced]
 
-    def _apply(self, log: dict[str, Any]) -> None:
+    def _apply(self, log: Document) -> None:
         operation, ours = log["op_code"], log.get("study_id") == 0
         if operation == _Operation.STUDY_NOTE and ours:
             self.notes |= log["user_attr"]

@@ -47,12 +47,21 @@ class Trial:
 
 class SearchPlanner(Planner):
     def __init__(
-        self, base: ResolvedConfig, space: Space, options: SearchOptions, experiments: Experiments, folder: Folder
+        self,
+        base: ResolvedConfig,
+        space: Space,
+        options: SearchOptions,
+        experiments: Experiments,
+        folder: Folder,
+        empty: bool = False,
     ) -> None:
-        """Writes nothing until `start` is called, so it also serves to check a search and to preview it."""
+        """Writes nothing until `start` is called, so it also serves to check a search and to preview it.
+
+        `empty` ignores the folder's trials, to preview a search that will delete them.
+        """
         super().__init__([])
         self.base, self.space, self.options, self.experiments, self.folder = base, space, options, experiments, folder
-        self.study = Study(folder)
+        self.study = Study(folder, empty)
         self.budget = trial_budget(space, options)
         self.trials: list[Trial] = []
         """The trials of this launch's space. The study may also hold trials of earlier spaces."""

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
 
 from distcl.json_types import Values
 from distcl.metrics import Matrix
 from distcl.search.ledger import Ledger, State, explaining_damage, journal_lines
 from distcl.store.driver_lock import is_live
 from distcl.store.folder import Folder
+from distcl.store.formats import Document
 from distcl.store.manifest import read_manifest
 from distcl.store.state_store import StateStore
 
@@ -46,8 +46,10 @@ class StudyResult:
     """Planned trials that have not started."""
     objective: str
     live: bool
-    test: dict[str, Any] | None
+    test: Document | None
     """The winner's test results, if the search ended by training it on all data."""
+    revision: int = 1
+    """Of the method. Every trial of a study has the same."""
 
     def ranking(self) -> list[TrialResult]:
         return rank(self.trials)
@@ -92,7 +94,8 @@ def read_study(folder: Folder, live: bool | None = None) -> StudyResult:
         best=best,
         tasks_trained=StateStore(folder).tasks_trained(),
         waiting=len(ledger.entries()) - len(trials),
-        objective=manifest["fixed"]["--objective"],
+        objective=str(manifest.fixed["--objective"]),
         live=is_live(folder) if live is None else live,
         test=test if test and best and test["trial"] == best.number else None,
+        revision=manifest.revision,
     )

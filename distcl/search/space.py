@@ -3,7 +3,7 @@
 import itertools
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from optuna.distributions import (
@@ -59,6 +59,10 @@ class Space:
     @property
     def size(self) -> float:
         return math.prod(len(each) if isinstance(each, list) else math.inf for each in self.dimensions.values())
+
+    def as_values(self) -> Values:
+        """In the form that a space's file has."""
+        return {key: asdict(each) if isinstance(each, Range) else each for key, each in self.dimensions.items()}
 
     def distributions(self) -> dict[str, BaseDistribution]:
         return {key: _distribution(values) for key, values in self.dimensions.items()}

@@ -15,10 +15,10 @@ STUDY_NAME = "distcl"
 
 
 class Study:
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: Folder, empty: bool = False) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         with explaining_damage(folder):
-            self.journal = Journal(folder)
+            self.journal = Journal(folder, empty)
             self.storage = JournalStorage(self.journal)
         self._ledger = Ledger()
         if not self.journal.lines:

@@ -1,39 +1,50 @@
 """A config as a YAML file: reading the user's, and writing one for an export."""
 
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import yaml
 
 from distcl.config.settings import SECTIONS
 from distcl.config.yaml_file import Entry, Layer, read_layer
 from distcl.errors import InputError
-from distcl.store.formats import FORMAT, check_format
+from distcl.json_types import Values
+from distcl.store.formats import check_format
 
 
-def read_config(path: Path) -> Layer:
+class ConfigFile(NamedTuple):
+    layer: Layer
+    exported: bool = False
+    """Whether distcl wrote it. If so, any setting that it lacks was added later."""
+    origin: Mapping[str, object] = {}
+    """What an export says about the trial that it came from. It sets nothing."""
+
+
+def read_config(path: Path) -> ConfigFile:
     layer = read_layer(path)
     if not layer:  # as a failed `distcl export > FILE` leaves it
         raise InputError(f"The config {path} is empty.")
-    check_format(layer.pop("format", Entry(FORMAT, "")).value, str(path))
-    layer.pop("origin", None)  # says where an export came from, and sets nothing
-    return layer
+    version, origin = layer.pop("format", None), layer.pop("origin", Entry({}, "")).value
+    if version:
+        check_format(version.value, str(path))
+    return ConfigFile(layer, version is not None, origin if isinstance(origin, dict) else {})
 
 
 class _Dumper(yaml.SafeDumper):
     """Sections as blocks, and lists on one line."""
 
-    def represent_list(self, data: Any) -> yaml.SequenceNode:
+    def represent_list(self, data: Iterable[object]) -> yaml.SequenceNode:
         return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=True)
 
-    def ignore_aliases(self, data: Any) -> bool:
+    def ignore_aliases(self, data: object) -> bool:
         return True
 
 
 _Dumper.add_representer(list, _Dumper.represent_list)
 
 
-def nested(values: dict[str, Any]) -> dict[str, Any]:
+def nested(values: Values) -> Values:
     document = {key: value for key, value in values.items() if "." not in key}
     for section in SECTIONS:
         prefix = f"{section}."
@@ -41,5 +52,5 @@ def nested(values: dict[str, Any]) -> dict[str, Any]:
     return document
 
 
-def to_yaml(document: dict[str, Any]) -> str:
+def to_yaml(document: Values) -> str:
     return yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)

@@ -9,9 +9,9 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from filelock import FileLock, Timeout
 
 from distcl.errors import InputError, StorageError
+from distcl.store.file_names import LOCK
 from distcl.store.folder import Folder
 
-LOCK = "driver.lock"
 HEARTBEAT_SECONDS = 5.0
 MISSED_BEATS = 4
 

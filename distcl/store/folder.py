@@ -2,16 +2,20 @@
 
 import json
 import os
-from collections.abc import Iterator
+import shutil
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from distcl.errors import InputError, StorageError
 from distcl.files import PARTIAL, replace_file
-from distcl.store.formats import FORMAT, check_format
+from distcl.store.formats import FORMAT, Document, check_format
+
+if TYPE_CHECKING:
+    from pyarrow.fs import FileSystem
 
 
 class Folder:
@@ -44,7 +48,7 @@ class Folder:
         return Path(self.location)
 
     @cached_property
-    def _bucket(self) -> tuple[Any, str]:
+    def _bucket(self) -> tuple["FileSystem", str]:
         from pyarrow.fs import FileSystem
 
         try:
@@ -84,8 +88,19 @@ class Folder:
             filesystem, root = self._bucket
             filesystem.delete_file(f"{root}/{name}")
 
+    def delete_folder(self, name: str) -> None:
+        with self._explaining(name), suppress(FileNotFoundError):
+            if self.remote:
+                filesystem, root = self._bucket
+                if self.names(name):
+                    filesystem.delete_dir(f"{root}/{name}")
+            elif (self.path / name).is_symlink():  # as to a larger disk. Its target is left alone
+                (self.path / name).unlink()
+            else:
+                shutil.rmtree(self.path / name)
+
     def names(self, subfolder: str = "") -> list[str]:
-        with self._explaining(subfolder), suppress(FileNotFoundError):
+        with self._explaining(subfolder), suppress(FileNotFoundError, NotADirectoryError):
             if not self.remote:
                 return sorted(name for name in os.listdir(self.path / subfolder) if not name.endswith(PARTIAL))
             from pyarrow.fs import FileSelector
@@ -101,7 +116,7 @@ class Folder:
             for path in self.path.rglob(f"*{PARTIAL}"):
                 path.unlink(missing_ok=True)
 
-    def read_json(self, name: str) -> dict[str, Any] | None:
+    def read_json(self, name: str) -> Document | None:
         content = self.read(name)
         if content is None:
             return None
@@ -113,5 +128,5 @@ class Folder:
         check_format(version, f"{name} in {self}")
         return document
 
-    def write_json(self, name: str, document: dict[str, Any]) -> None:
+    def write_json(self, name: str, document: Mapping[str, object]) -> None:
         self.write(name, json.dumps({"format": FORMAT, **document}, allow_nan=False).encode())

@@ -1,11 +1,41 @@
-"""Format versions."""
+"""Format versions, and how the documents of earlier ones are upgraded when they are read.
+
+Format 2 has these, which format 1 lacks:
+- in scores and results, `trained_with`
+- in states, the names of the frozen parameters
+- in the manifest, `added`, `overrides`, `built_in_code` and `code`, with the copy of a user's method
+"""
+
+import itertools
+from typing import Any
 
 from distcl.errors import InputError
+from distcl.metrics import TrainedWith
 
-FORMAT = 1
-"""The version of every stored run, study, state and config."""
+FORMAT = 2
+"""The version of every run, study, state and config that this release writes."""
+
+Document = dict[str, Any]
+"""JSON as it was read from a file."""
 
 
 def check_format(version: object, source: str) -> None:
-    if str(version) != str(FORMAT):
-        raise InputError(f"{source} has format {version}, and this distcl reads format {FORMAT}. Upgrade distcl.")
+    if str(version) not in map(str, range(1, FORMAT + 1)):
+        raise InputError(f"{source} has format {version}, and this distcl reads formats 1 to {FORMAT}. Upgrade distcl.")
+
+
+def upgrade_scores(document: Document) -> Document:
+    """For a state's scores and for a run's result."""
+    unrecorded = TrainedWith(device=None, precision=None, workers=None, revision=1)
+    return document | {"trained_with": document.get("trained_with", [unrecorded] * len(document["history"]))}
+
+
+def upgrade_manifest(document: Document) -> Document:
+    return document | {"overrides": document.get("overrides", keys_set_by(document["command"]))}
+
+
+def keys_set_by(command: list[str]) -> list[str]:
+    """The settings in which a manifest's command departs from its preset."""
+    pairs = list(itertools.pairwise(command))
+    keys = [value.partition("=")[0] for option, value in pairs if option == "--set"]
+    return keys + ["seed" for option, value in pairs if option == "--seed" and value != "0"]

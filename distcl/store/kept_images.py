@@ -10,10 +10,10 @@ from distcl.data.split import Split
 from distcl.data.stream import Stream
 from distcl.errors import InputError
 from distcl.hashing import generator
+from distcl.store.file_names import KEPT_IMAGES
 from distcl.store.folder import Folder
 from distcl.store.formats import FORMAT
 
-KEPT_IMAGES = "images.safetensors"
 HELD_OUT_PER_CLASS = 50
 HELD_OUT_BYTES = 2**28
 

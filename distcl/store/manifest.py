@@ -1,78 +1,87 @@
-"""The folder of a run, study or comparison: what it holds, and who may write to it."""
+"""A folder's manifest, distcl.json, says what the folder holds and what its results depend on."""
 
-import socket
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, Literal
+from dataclasses import asdict, dataclass, field
+from typing import Literal, cast
 
 from distcl.config.non_result_keys import NON_RESULT_KEYS
-from distcl.errors import InputError, StorageError
-from distcl.store.driver_lock import driver_lock
+from distcl.errors import InputError
+from distcl.json_types import Values
+from distcl.methods.method_code import MethodCode, SourceFiles
+from distcl.store.file_names import MANIFEST, METHOD_COPY
 from distcl.store.folder import Folder
+from distcl.store.formats import upgrade_manifest
 
 Kind = Literal["run", "study", "comparison"]
-MANIFEST = "distcl.json"
 
 
-def read_manifest(folder: Folder, *kinds: Kind) -> dict[str, Any]:
-    manifest = folder.read_json(MANIFEST)
+@dataclass(frozen=True)
+class Manifest:
+    kind: Kind
+    settings: Values
+    """All of them. A comparison has only those that its methods share."""
+    counts: dict[str, int]
+    """How many classes and tasks there are, which the settings may leave to the data."""
+    fixed: Values
+    """What else must not change: hashes of the data and of a user's code, the revision and some options."""
+    command: list[str]
+    """Arguments of distcl that give these settings."""
+    overrides: list[str] = field(default_factory=list)
+    """The settings in which the folder's first command departed from the preset of its day."""
+    added: Values = field(default_factory=dict)
+    """The old value of each setting that is marked as `Added`."""
+    built_in_code: str | None = None
+    """The fingerprint of distcl's code for the method, when training began."""
+    code: MethodCode | None = None
+    """Of a user's method."""
+    space: Values = field(default_factory=dict)
+    """Of a study."""
+    methods: list[str] = field(default_factory=list)
+    """Of a comparison, as are `seeds` and `runs`."""
+    seeds: list[int] = field(default_factory=list)
+    runs: list[str] = field(default_factory=list)
+
+    @property
+    def method_name(self) -> str:
+        return str(self.settings["method.name"])
+
+    @property
+    def revision(self) -> int:
+        return cast(int, self.fixed.get("method revision", 1))
+
+    @property
+    def first_tasks(self) -> int | None:
+        return cast(int | None, self.fixed.get("--first-tasks"))
+
+    def identity(self) -> Values:
+        """All that must stay the same for the results in one folder to belong together."""
+        ignored = NON_RESULT_KEYS | {key for key, old in self.added.items() if self.settings.get(key) == old}
+        ignored |= {"method.name"} if "method code" in self.fixed else set()  # the file may move
+        return {key: value for key, value in self.settings.items() if key not in ignored} | self.fixed
+
+    def write(self, folder: Folder) -> None:
+        document = asdict(self)
+        if self.code:
+            for name, source in document["code"]["files"].pop("sources").items():
+                folder.write(f"{METHOD_COPY}/{name}", source.encode())
+        folder.write_json(MANIFEST, document)
+
+
+def find_manifest(folder: Folder) -> Manifest | None:
+    document = folder.read_json(MANIFEST)
+    if document is None:
+        return None
+    try:
+        if code := document.get("code"):
+            document["code"] = MethodCode(**code | {"files": SourceFiles(**code["files"])})
+        return Manifest(**upgrade_manifest(document))
+    except (KeyError, TypeError) as error:
+        raise InputError(f"{MANIFEST} in {folder} is damaged, or distcl did not write it.") from error
+
+
+def read_manifest(folder: Folder, *kinds: Kind) -> Manifest:
+    manifest = find_manifest(folder)
     if manifest is None:
         raise InputError(f"{folder} holds no distcl {' or '.join(kinds)}: it has no {MANIFEST}.")
-    if manifest["kind"] not in kinds:
-        raise InputError(f"{folder} holds a {manifest['kind']}, and this needs a {' or a '.join(kinds)}.")
+    if manifest.kind not in kinds:
+        raise InputError(f"{folder} holds a {manifest.kind}, and this needs a {' or a '.join(kinds)}.")
     return manifest
-
-
-def identity(manifest: dict[str, Any]) -> dict[str, Any]:
-    """All that must stay the same for results in one folder to belong together."""
-    settings = {key: value for key, value in manifest["settings"].items() if key not in NON_RESULT_KEYS}
-    if "method code" in manifest["fixed"]:
-        del settings["method.name"]  # the file may move
-    return settings | manifest["fixed"]
-
-
-def check_compatible(folder: Folder, manifest: dict[str, Any]) -> None:
-    if not folder.remote and folder.path.is_file():
-        raise InputError(f"--out {folder} is a file, and must be a folder.")
-    try:
-        names = folder.names()
-    except StorageError as error:
-        raise InputError(str(error)) from error
-    if MANIFEST not in names:
-        if {"states", "scores"} & set(names):
-            raise InputError(f"{folder} has a states or scores folder that is not distcl's. Choose another --out.")
-        return
-    before, now = identity(read_manifest(folder, manifest["kind"])), identity(manifest)
-    changes = [
-        f"  {key}: {before.get(key, 'unset')} there, {now.get(key, 'unset')} now"
-        for key in sorted(before | now)
-        if before.get(key) != now.get(key)
-    ]
-    if changes:
-        heading = f"{folder} holds a {manifest['kind']} with other settings or data. Choose another --out."
-        raise InputError("\n".join([heading, *changes]))
-
-
-def write_manifest(folder: Folder, manifest: dict[str, Any]) -> None:
-    """For the holder of the lock on this folder, or on one above it."""
-    check_compatible(folder, manifest)
-    folder.write_json(MANIFEST, manifest)
-
-
-@contextmanager
-def claim(folder: Folder, manifest: dict[str, Any]) -> Iterator[None]:
-    """Become the folder's one driver, if it is new or holds the same work."""
-    check_compatible(folder, manifest)
-    with driver_lock(folder):
-        folder.discard_partial_files()
-        write_manifest(folder, manifest)  # which checks again: another driver may have come and gone
-        yield
-
-
-def check_shared(folder: Folder) -> None:
-    """On a worker: refuse a folder that is not the one the driver writes to."""
-    if folder.read(MANIFEST) is None:
-        raise InputError(
-            f"The node {socket.gethostname()} does not share {folder.location} with the driver. "
-            "Give --out an s3:// or gs:// URI, or a folder that every node mounts."
-        )

@@ -1,15 +1,13 @@
 """What a finished run reports."""
 
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, field
 
 from distcl.errors import InputError
-from distcl.metrics import Matrix
+from distcl.metrics import Matrix, TrainedWith
+from distcl.store.file_names import RESULT
 from distcl.store.folder import Folder
+from distcl.store.formats import upgrade_scores
 from distcl.store.manifest import read_manifest
-
-RESULT = "result.json"
-THUMBNAILS = "gallery.json"
 
 
 @dataclass(frozen=True)
@@ -41,9 +39,11 @@ class RunResult:
     """In an extended run, the old classes' accuracy before it."""
     old_class_drop: float | None = None
     """How many points their mean accuracy fell."""
+    trained_with: list[TrainedWith] = field(default_factory=list)
+    """For each task: the kind of device, the precision, the number of workers and the method's revision."""
 
     def write(self, folder: Folder) -> None:
-        document: dict[str, Any] = asdict(self)
+        document = asdict(self)
         del document["out"]  # the folder may be moved
         folder.write_json(RESULT, document)
 
@@ -53,4 +53,4 @@ def read_result(folder: Folder) -> RunResult:
     document = folder.read_json(RESULT)
     if document is None:
         raise InputError(f"The run in {folder} has not finished. Rerun its command to resume it.")
-    return RunResult(folder.location, **document)
+    return RunResult(folder.location, **upgrade_scores(document))

@@ -11,9 +11,10 @@ from distcl.config.settings import MethodSettings
 from distcl.errors import StorageError
 from distcl.memory.store import Memory
 from distcl.methods.base import Method
+from distcl.methods.freezing import freeze_exactly
 from distcl.methods.resolved_config import ResolvedConfig
 from distcl.metrics import Scores
-from distcl.store.formats import FORMAT, check_format
+from distcl.store.formats import FORMAT, check_format, upgrade_scores
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class State:
     optimizer: dict[str, Tensor] = field(default_factory=dict)
     step: int = 0
     """How many steps of an unfinished task are done. `optimizer` is also stored only for such a task."""
+    frozen: list[str] | None = None
+    """The names of the frozen parameters. None leaves them as the method builds them."""
 
     def to_bytes(self) -> bytes:
         groups = {"weights": self.weights, "memory": self.memory.tensors(), "optimizer": self.optimizer}
@@ -32,7 +35,7 @@ class State:
             for group, members in groups.items()
             for name, tensor in members.items()
         }
-        facts = {"format": FORMAT, "scores": asdict(self.scores), "step": self.step}
+        facts = {"format": FORMAT, "scores": asdict(self.scores), "step": self.step, "frozen": self.frozen}
         return safetensors.torch.save(tensors, {"distcl": json.dumps(facts)})
 
     @classmethod
@@ -49,7 +52,8 @@ class State:
             return {name.removeprefix(prefix): each for name, each in tensors.items() if name.startswith(prefix)}
 
         memory = Memory.from_tensors(group("memory."))
-        return cls(group("weights."), memory, Scores(**facts["scores"]), group("optimizer."), facts["step"])
+        scores = Scores(**upgrade_scores(facts["scores"]))
+        return cls(group("weights."), memory, scores, group("optimizer."), facts["step"], facts.get("frozen"))
 
     def restore(self, config: ResolvedConfig) -> Method[MethodSettings]:
         """The method as this state left it, on the CPU."""
@@ -58,6 +62,8 @@ class State:
             method.grow(size)
         if self.weights:
             method.load_state_dict(self.weights)
+        if self.frozen is not None:
+            freeze_exactly(method, self.frozen)
         return method
 
 

@@ -5,10 +5,12 @@ states/KEY.progress.safetensors   part of the way through that task
 scores/KEY.json                   the state's scores; never deleted
 """
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 
 from distcl.metrics import Scores
 from distcl.store.folder import Folder
+from distcl.store.formats import upgrade_scores
 
 
 class StateStore:
@@ -39,7 +41,14 @@ class StateStore:
 
     def scores(self, key: str) -> Scores | None:
         document = self.folder.read_json(f"scores/{key}.json")
-        return None if document is None else Scores(**document)
+        return None if document is None else Scores(**upgrade_scores(document))
+
+    def all_scores(self) -> list[Scores]:
+        with ThreadPoolExecutor(16) as pool:  # an object store is slow to answer
+            return [scores for scores in pool.map(self.scores, self.scored_keys()) if scores]
+
+    def unfinished_keys(self) -> set[str]:
+        return {name.partition(".")[0] for name in self.folder.names("states") if ".progress" in name}
 
     def scored_keys(self) -> set[str]:
         return {name.partition(".")[0] for name in self.folder.names("scores")}
@@ -55,7 +64,5 @@ class StateStore:
 
     def drop_stale_progress(self) -> None:
         """A kill can leave a task's progress behind after its state was stored."""
-        stored = self.stored_keys()
-        for name in self.folder.names("states"):
-            if ".progress" in name and name.partition(".")[0] in stored:
-                self.folder.delete(f"states/{name}")
+        for key in self.unfinished_keys() & self.stored_keys():
+            self.drop(key, progress=True)

@@ -7,9 +7,9 @@ import numpy as np
 from PIL import Image
 
 from distcl.data.stream import Stream
+from distcl.store.file_names import THUMBNAILS
 from distcl.store.folder import Folder
 from distcl.store.kept_images import pixels_of
-from distcl.store.result import THUMBNAILS
 
 CLASSES_SHOWN, EXEMPLARS_SHOWN, SIDE = 100, 5, 64
 

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 
 from distcl.distributed.collectives import Group
-from distcl.kernels.allocator import keep_freed_memory
 from distcl.methods.resolved_config import as_layer
 from distcl.methods.task import Phase
 from distcl.training.dry_run import dry_run_task, steps_by_task
@@ -51,7 +50,6 @@ def step_seconds(task: TaskContext, phase: Phase, seconds: float = SECONDS_TIMED
 
 def task_seconds(experiment: Experiment, group: Group) -> list[float]:
     """Times task 1 and the last task. The others are taken to cost the same for each step and image as the last."""
-    keep_freed_memory()
     tasks = experiment.stream.tasks
     later = _unit_costs(experiment, len(tasks), group)
     first = _unit_costs(experiment, 1, group) if len(tasks) > 1 and not experiment.inherited else later

@@ -12,7 +12,9 @@ from distcl.data.stream import Stream, build_stream, class_order
 from distcl.hashing import digest
 from distcl.json_types import Values
 from distcl.methods.resolved_config import ResolvedConfig
-from distcl.store.formats import FORMAT
+
+KEY_SCHEME = 1
+"""Changing this, or anything else about how keys are made, would orphan every stored state."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,20 +25,24 @@ class Experiment:
     """Keys for the tasks that an extended run has already learnt."""
 
     def acting_settings(self, task: int) -> Values:
+        """The settings that go into a task's key."""
         config = self.config
         idle = NON_RESULT_KEYS | config.method.idle_settings(config.settings, task)
+        idle |= {key for key, old_value in config.old_values.items() if config.values[key] == old_value}
         idle |= set() if config.method.keeps_memory else {"memory.size", "memory.policy"}
-        idle |= {"method.name"} if config.source else set()  # a file's path; its code is in the key
+        idle |= {"method.name"} if config.code_key else set()  # the code counts, and not where it is
         # The scenario acts only through the task's images, which are in the key too.
         return {k: v for k, v in config.values.items() if k not in idle and not k.startswith("scenario.")}
 
     @cached_property
     def keys(self) -> list[str]:
         """Two experiments with the same key at a task have the same state after it."""
-        keys = [digest(FORMAT, self.config.source, self.config.method.__name__)]
+        # The revision is in each task's key, since an extension's keys start from its parent's.
+        revision = [self.config.revision] if self.config.revision > 1 else []
+        keys = [digest(KEY_SCHEME, self.config.code_key, self.config.method.__name__)]
         keys += self.inherited
         for task, images in list(enumerate(self.stream.task_digests, 1))[len(self.inherited) :]:
-            keys.append(digest(keys[-1], images, self.acting_settings(task)))
+            keys.append(digest(keys[-1], images, self.acting_settings(task), *revision))
         return keys[1:]
 
     @property

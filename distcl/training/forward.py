@@ -46,14 +46,19 @@ def global_features(
             modes.enter_context(GlobalBatchNorm(group))
         if group.device.type == "cpu" and settings.train.cpu_kernels and not (bf16 or compiled):
             modes.enter_context(CpuKernels(whole_batch=group.size == 1))
-        features = _compiled_call()(backbone, images) if compiled else backbone(images)
+        features = _run_compiled(backbone, images) if compiled else backbone(images)
     return group.gather(features.float(), total)
+
+
+def _run_compiled(backbone: nn.Module, images: Tensor) -> Tensor:
+    call = _compiled_call()
+    with torch._dynamo.config.patch(recompile_limit=256):  # DKT's tokens and frozen parts differ from phase to phase
+        return call(backbone, images)
 
 
 @cache
 def _compiled_call() -> Callable[[nn.Module, Tensor], Tensor]:
     """One for the process. Heads are outside it, so later tasks and trials reuse what it has compiled."""
-    torch._dynamo.config.recompile_limit = 256  # DKT's tokens and frozen parts differ from phase to phase
     return torch.compile(lambda backbone, images: backbone(images), dynamic=False)
 
 

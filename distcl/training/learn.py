@@ -13,12 +13,14 @@ from distcl.data.stream import Stream
 from distcl.distributed.collectives import Group
 from distcl.errors import DivergedError
 from distcl.hashing import derive_seed
+from distcl.methods.freezing import freeze_exactly, frozen_names
 from distcl.methods.resolved_config import ResolvedConfig
 from distcl.methods.task import Phase
-from distcl.metrics import Progress, Scores
+from distcl.metrics import Progress, Scores, TrainedWith
 from distcl.store.state import State, place
 from distcl.training.evaluation import evaluate
 from distcl.training.feed import feed, feed_features
+from distcl.training.forward import uses_bf16
 from distcl.training.step import Stepper
 from distcl.training.task_context import TaskContext
 
@@ -42,9 +44,11 @@ def learn(
     unfinished: State | None = None,
 ) -> State:
     started = time.perf_counter() - (unfinished.scores.history[0]["seconds"] if unfinished else 0)
+    conditions = trained_with(config, group.device, group.size)
 
     def save(state: State) -> None:
-        hooks.save(replace(state, scores=Scores(history=[{"seconds": time.perf_counter() - started}])))
+        history = [{"seconds": time.perf_counter() - started}]
+        hooks.save(replace(state, scores=Scores(history=history, trained_with=[conditions])))
 
     task = begin_task(previous, config, stream, group)
     method = task.method
@@ -65,8 +69,14 @@ def learn(
         [*before.task_sizes, len(task.classes)],
         sum(parameter.numel() for parameter in method.parameters()),
         [*before.history, record],
+        [*before.trained_with, conditions],
     )
-    return State(method.state_dict(), task.memory, scores)
+    return State(method.state_dict(), task.memory, scores, frozen=frozen_names(method))
+
+
+def trained_with(config: ResolvedConfig, device: torch.device, workers: int) -> TrainedWith:
+    precision = "bf16" if uses_bf16(config.settings, device) else "fp32"
+    return TrainedWith(device=device.type, precision=precision, workers=workers, revision=config.revision)
 
 
 def begin_task(previous: State, config: ResolvedConfig, stream: Stream, group: Group) -> TaskContext:
@@ -93,6 +103,8 @@ def fit(task: TaskContext, phase: Phase, hooks: Hooks, unfinished: State | None 
         task.memory.logits.copy_(unfinished.memory.logits)
         task.memory.widths.copy_(unfinished.memory.widths)
         stepper.load_optimizer(unfinished.optimizer)
+        if unfinished.frozen is not None:
+            freeze_exactly(task.method, unfinished.frozen)
     if task.method.backbone.frozen:
         batches = feed_features(phase.draws, first_step, task.features, task.labels)
     else:
@@ -114,8 +126,10 @@ def fit(task: TaskContext, phase: Phase, hooks: Hooks, unfinished: State | None 
             )
         hooks.report(Progress(task.number, done, phase.steps, mean_loss))
         if done < phase.steps and time.monotonic() - saved >= settings.train.save_seconds:
-            hooks.save(State(task.method.state_dict(), task.memory, Scores(), stepper.optimizer_tensors(), done))
+            weights, frozen = task.method.state_dict(), frozen_names(task.method)
+            hooks.save(State(weights, task.memory, Scores(), stepper.optimizer_tensors(), done, frozen))
             saved = time.monotonic()
+    stepper.finish()
     return mean_loss
 
 

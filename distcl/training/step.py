@@ -32,14 +32,20 @@ class _Objective(nn.Module):
 
 
 class Stepper:
+    """Takes the steps of one phase. Call `finish` after the last."""
+
     def __init__(self, method: Method[MethodSettings], phase: Phase, task: Task, group: Group) -> None:
-        method.train().requires_grad_(True)
-        method.backbone.requires_grad_(not method.backbone.frozen)
-        for part in phase.frozen:
-            part.requires_grad_(False)
+        method.train()
         for module in phase.in_eval_mode:
             module.eval()
-        self.parameters = [parameter for parameter in method.parameters() if parameter.requires_grad]
+        if method.backbone.frozen:
+            method.backbone.requires_grad_(False)
+        excluded = _parameters_of([*phase.frozen, *([method.backbone] if method.backbone.frozen else [])])
+        self._frozen_for_phase = [parameter for parameter in excluded if parameter.requires_grad]
+        _set_trainable(self._frozen_for_phase, False)
+        # These include what the method itself has frozen, which it may unfreeze in any step.
+        # The optimiser skips a parameter that has no gradient.
+        self.parameters = [parameter for parameter in method.parameters() if parameter not in excluded]
         self.clip = method.settings.train.clip
         graphed = method.settings.train.cuda_graphs and group.device.type == "cuda" and group.size == 1
         # A CUDA graph would fix a Python float at its first value, but it rereads a tensor at each replay.
@@ -48,10 +54,17 @@ class Stepper:
         self.graph = GraphedStep() if graphed else None
         self.objective: nn.Module = _Objective(method, phase, task, group)
         if group.size > 1:
+            frozen_by_method = [parameter for parameter in self.parameters if not parameter.requires_grad]
+            _set_trainable(frozen_by_method, True)  # DDP only ever synchronises what is trainable when it is built
             # Buffers need no broadcast: every rank computes the same global statistics.
             self.objective = DistributedDataParallel(
                 self.objective, broadcast_buffers=False, find_unused_parameters=True
             )
+            _set_trainable(frozen_by_method, False)
+
+    def finish(self) -> None:
+        """Unfreezes what only this phase froze."""
+        _set_trainable(self._frozen_for_phase, True)
 
     def __call__(self, inputs: Inputs, lr: float) -> Tensor:
         """Returns the loss, still on the device."""
@@ -86,6 +99,15 @@ class Stepper:
                     state[name] = torch.empty_like(parameter).copy_(tensor)
 
 
+def _parameters_of(parts: Sequence[nn.Module | nn.Parameter]) -> set[nn.Parameter]:
+    return {each for part in parts for each in (part.parameters() if isinstance(part, nn.Module) else [part])}
+
+
+def _set_trainable(parameters: list[nn.Parameter], trainable: bool) -> None:
+    for parameter in parameters:
+        parameter.requires_grad_(trainable)
+
+
 def _optimizer(parameters: list[nn.Parameter], settings: TrainSettings, capturable: bool) -> torch.optim.Optimizer:
     groups = [
         {"params": [each for each in parameters if each.dim() > 1], "weight_decay": settings.weight_decay},
@@ -93,4 +115,6 @@ def _optimizer(parameters: list[nn.Parameter], settings: TrainSettings, capturab
     ]
     if settings.optimizer == "adamw":
         return torch.optim.AdamW(groups, settings.lr, fused=True, capturable=capturable)
-    return torch.optim.SGD(groups, settings.lr, settings.momentum, fused=True)
+    return torch.optim.SGD(
+        groups, settings.lr, settings.momentum, nesterov=settings.nesterov and settings.momentum > 0, fused=True
+    )

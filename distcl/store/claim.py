@@ -1,0 +1,133 @@
+"""Decides whether a command may write to a folder: it is new, holds the same work, or holds nothing of value."""
+
+import re
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+from distcl.errors import InputError, StorageError
+from distcl.store.driver_lock import driver_lock
+from distcl.store.file_names import FILES, FOLDERS, JOURNAL, LOCK, MANIFEST, METHOD_COPY, RESULT
+from distcl.store.folder import Folder
+from distcl.store.manifest import Manifest, find_manifest
+from distcl.store.state_store import StateStore
+
+_RESTART = "Choose another --out, or add --overwrite to delete its results and start anew."
+
+
+def trained_manifest(folder: Folder) -> Manifest | None:
+    """The folder's manifest, if anything has been trained there."""
+    manifest = _existing_manifest(folder)
+    return manifest if manifest and _holds_results(folder, manifest) else None
+
+
+def check_available(folder: Folder, manifest: Manifest, overwrite: bool = False) -> bool:
+    """Refuses a folder that holds other results. Returns whether claiming it would delete what is there."""
+    stored = _existing_manifest(folder)
+    if stored is None:
+        if taken := sorted({"states", "scores"} & set(folder.names())):
+            raise InputError(f"{folder} has a {taken[0]} folder that is not distcl's. Choose another --out.")
+        return False
+    conflict = _conflict(stored, manifest)
+    if conflict and not overwrite and _holds_results(folder, stored):
+        raise InputError(f"{folder} {conflict}")
+    return overwrite or conflict is not None
+
+
+@contextmanager
+def claim(folder: Folder, manifest: Manifest, overwrite: bool = False) -> Iterator[None]:
+    """Makes this process the folder's one driver."""
+    check_available(folder, manifest, overwrite)
+    with driver_lock(folder):
+        folder.discard_partial_files()
+        claim_subfolder(folder, manifest, overwrite)  # which checks again: another driver may have come and gone
+        yield
+
+
+def claim_subfolder(folder: Folder, manifest: Manifest, overwrite: bool = False) -> None:
+    """For a driver that already holds the lock on this folder, or on one above it."""
+    if check_available(folder, manifest, overwrite):
+        _delete_results(folder)
+    elif stored := trained_manifest(folder):
+        built_in_code = stored.built_in_code or manifest.built_in_code
+        manifest = replace(manifest, overrides=stored.overrides, built_in_code=built_in_code)
+    manifest.write(folder)
+
+
+def check_shared(folder: Folder) -> None:
+    """On a worker: refuses a folder that is not the one that the driver writes to."""
+    if folder.read(MANIFEST) is None:
+        raise InputError(
+            f"The node {socket.gethostname()} does not share {folder.location} with the driver. "
+            "Give --out an s3:// or gs:// URI, or a folder that every node mounts."
+        )
+
+
+def subfolders(folder: Folder, manifest: Manifest) -> list[tuple[Folder, Manifest]]:
+    """The tested winners inside a study, or the runs and studies inside a comparison."""
+    names = [name for name in folder.names() if name not in (*FILES, MANIFEST, LOCK)]
+    if manifest.kind == "comparison":
+        found = [folder / name / each for name in names for each in folder.names(name) if _is_of_method(each)]
+    else:
+        found = [folder / name for name in names if manifest.kind == "study" and re.fullmatch(r"winner-\d+", name)]
+    return [(each, inner) for each in found if (inner := find_manifest(each))]
+
+
+def _is_of_method(name: str) -> bool:
+    return re.fullmatch(r"study|seed-\d+", name) is not None
+
+
+def _existing_manifest(folder: Folder) -> Manifest | None:
+    if not folder.remote and folder.path.is_file():
+        raise InputError(f"--out {folder} is a file, and must be a folder.")
+    try:
+        return find_manifest(folder) if MANIFEST in folder.names() else None
+    except StorageError as error:
+        raise InputError(str(error)) from error
+
+
+def _holds_results(folder: Folder, manifest: Manifest) -> bool:
+    if manifest.kind == "comparison":
+        return any(_holds_results(*each) for each in subfolders(folder, manifest))
+    store = StateStore(folder)
+    inherited = 1 if "extends" in manifest.fixed else 0  # an extension begins by copying its parent's last state
+    if len(store.scored_keys() | store.stored_keys() | store.unfinished_keys()) > inherited:
+        return True
+    # The user may have deleted the states and scores to save space.
+    return folder.read(RESULT) is not None or b'"intermediate_value"' in (folder.read(JOURNAL) or b"")
+
+
+def _conflict(stored: Manifest, wanted: Manifest) -> str | None:
+    """Why the two cannot share a folder, if they cannot."""
+    if stored.kind != wanted.kind:
+        return f"holds a {stored.kind}, and this needs a {wanted.kind}. {_RESTART}"
+    before, now = wanted.added | stored.identity(), wanted.added | wanted.identity()
+    changed = [key for key in sorted(before | now) if before.get(key) != now.get(key)]
+    if not changed:
+        return None
+    if changed == ["method revision"]:
+        return (
+            f"was trained by revision {stored.revision} of its method, and this distcl has revision "
+            f"{wanted.revision}, whose results differ. {_RESTART}"
+        )
+    lines = [f"  {key}: {before.get(key, 'unset')} there, {now.get(key, 'unset')} now" for key in changed]
+    if "method code" in changed and stored.code:
+        lines.append(f"  The code that trained it is in its {METHOD_COPY} folder.")
+    return "\n".join([f"holds a {wanted.kind} with other settings, code or data. {_RESTART}", *lines])
+
+
+def _delete_results(folder: Folder) -> None:
+    """Deletes what distcl wrote, apart from the manifest and the lock. The user's own files stay."""
+    manifest = find_manifest(folder)
+    for name in FILES:
+        folder.delete(name)
+    for name in FOLDERS:
+        folder.delete_folder(name)
+    for inner, _ in subfolders(folder, manifest) if manifest else []:
+        _delete_results(inner)
+        inner.delete(MANIFEST)
+        inner.delete(LOCK)
+        if not inner.remote:
+            with suppress(OSError):  # it has other files
+                inner.path.rmdir()

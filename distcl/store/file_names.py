@@ -1,0 +1,15 @@
+"""The names of the files in a results folder. Stored work depends on them, so none may change."""
+
+MANIFEST = "distcl.json"
+LOCK = "driver.lock"
+RESULT = "result.json"
+JOURNAL = "journal.log"
+KEPT_IMAGES = "images.safetensors"
+THUMBNAILS = "gallery.json"
+REPORT = "report.html"
+TABLES = ("table.md", "table.tex", "table.csv")
+METHOD_COPY = "method-copy"
+
+FILES = (RESULT, JOURNAL, KEPT_IMAGES, THUMBNAILS, REPORT, *TABLES)
+"""All files but the manifest and the lock. Those that mark work as finished come first."""
+FOLDERS = ("scores", "states", "tensorboard", METHOD_COPY)

@@ -1,0 +1,100 @@
+"""Matches a user's method to the code that trained a folder, and decides whether stored code may run."""
+
+import os
+import tokenize
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from distcl.errors import NOTES, InputError
+from distcl.hashing import digest
+from distcl.methods.method_code import MethodCode, SourceFiles
+from distcl.methods.registry import BUILT_IN, method_code, read_files, split_name
+from distcl.store.file_names import METHOD_COPY
+from distcl.store.folder import Folder
+from distcl.store.manifest import Manifest
+
+
+def with_stored_key(name: str, code: MethodCode, manifest: Manifest) -> MethodCode | None:
+    """`code` with the key that the folder's states have. None if other code trained them."""
+    if stored := manifest.code:
+        same = (code.fingerprint, code.class_name) == (stored.fingerprint, stored.class_name)
+        return replace(code, key=stored.key) if same else None
+    # Format 1 recorded a hash of a FILE.py, and only the name of a MODULE:CLASS.
+    if "method code" not in manifest.fixed:
+        return replace(code, key=None) if name == manifest.method_name else None
+    source = code.files.sources[code.files.entry]
+    same = digest(source) == manifest.fixed["method code"] and split_name(manifest.method_name)[1] in (
+        "",
+        code.class_name,
+    )
+    return replace(code, key=source) if same else None
+
+
+def code_of_run(folder: Folder, manifest: Manifest, trust_code: bool) -> MethodCode | None:
+    """The code with which to open a run: the user's own files if they match, or else the run's copy."""
+    name, stored = manifest.method_name, manifest.code
+    if name in BUILT_IN:
+        return None
+    if stored is None:
+        return _code_of_run_without_copy(folder, manifest, trust_code)
+    if files := _own_files(name, stored, folder):
+        return replace(stored, files=files)
+    if not trust_code:
+        raise InputError(
+            f"The method that trained {folder}, {name}, has changed or is not here. The run has a copy in "
+            f"{folder / METHOD_COPY}, but opening the run executes it. If you trust that code, add --trust-code "
+            "(in Python, trust_code=True)."
+        )
+    sources = {
+        each: (folder.read(f"{METHOD_COPY}/{each}") or b"").decode(errors="replace") for each in stored.files.paths
+    }
+    copy = replace(stored.files, sources=sources)
+    if copy.fingerprint != stored.fingerprint:
+        raise InputError(f"{folder / METHOD_COPY} is no longer the code that trained the run. Restore it.")
+    return replace(stored, files=copy)
+
+
+def _own_files(name: str, stored: MethodCode, folder: Folder) -> SourceFiles | None:
+    """The same code outside the run: where it was when it trained, or where Python finds its module now."""
+    candidates = []
+    with suppress(OSError, SyntaxError, UnicodeError):
+        sources = {each: _read(path) for each, path in stored.files.paths.items()}
+        candidates.append(replace(stored.files, sources=sources))
+    if not split_name(name)[0].endswith(".py"):
+        with suppress(InputError):
+            candidates += filter(None, [read_files(name)])
+    matching = (files for files in candidates if files.fingerprint == stored.fingerprint)
+    return next((files for files in matching if all(_is_outside(path, folder) for path in files.paths.values())), None)
+
+
+def _code_of_run_without_copy(folder: Folder, manifest: Manifest, trust_code: bool) -> MethodCode | None:
+    """For a run of format 1, and for a class that has no source file."""
+    name = manifest.method_name
+    files = read_files(name)
+    if files is None:
+        return None
+    changed = manifest.fixed.get("method code") not in (None, digest(files.sources[files.entry]))
+    if not trust_code and (changed or not all(_is_outside(path, folder) for path in files.paths.values())):
+        raise InputError(
+            f"{name} {'has changed since it trained' if changed else 'lies inside'} {folder}, which keeps no copy. "
+            "To execute it as it is now, add --trust-code (in Python, trust_code=True)."
+        )
+    if changed:
+        NOTES.warning(f"{name} has changed since it trained {folder}. It is used as it is now.")
+    code = method_code(name)
+    return code and (with_stored_key(name, code, manifest) or code)
+
+
+def _read(path: str) -> str:
+    if not os.path.isfile(path):  # a pipe or a device would never end
+        raise FileNotFoundError(path)
+    with tokenize.open(path) as stream:
+        return stream.read()
+
+
+def _is_outside(path: str, folder: Folder) -> bool:
+    """A run names these paths itself, so a file that came with it must not count as the user's own."""
+    if os.path.realpath(path) != path:  # distcl stores real paths, and a link could lead anywhere
+        return False
+    return folder.remote or not Path(path).is_relative_to(folder.path.resolve())

@@ -1,0 +1,62 @@
+from dataclasses import replace
+from pathlib import Path
+
+from distcl.api.comparing import Comparison
+from distcl.api.request import Request
+from distcl.api.training import Training
+from distcl.methods.resolved_config import as_layer
+from distcl.search.options import SearchOptions
+from distcl.search.published import published_result
+from helpers import DATA, SMOKE, cli, experiment, in_process, needs_data, write_class_folders
+
+
+def test_a_comparison_gives_all_methods_the_first_ones_protocol_and_each_its_own_settings():
+    settings = ["--set", "method.separation=0.1", "--set", "method.replay_share=0.7"]
+    plan = cli("compare", "digits", "--preset", "paper", "--methods", "dkt,er", *settings, "--dry-run", "--json").json
+    dkt, er = plan["settings"]["dkt"], plan["settings"]["er"]
+    assert (er["memory"]["size"], er["scenario"]) == (2000, dkt["scenario"])
+    assert (dkt["method"]["separation"], er["method"]["replay_share"]) == (0.1, 0.7)
+    assert "unknown setting" in cli("compare", *SMOKE, "--methods", "er,dkt", "--set", "method.gamma=1").err
+
+
+def test_a_tuned_comparison_gives_each_method_the_same_budget_and_writes_its_tables():
+    request = Request("digits", preset="smoke", assignments=as_layer({"scenario.classes": 4}, "test"), out="table")
+    comparison = Comparison.plan(request, "lvt,finetune", 2, SearchOptions(trials=3))
+    lvt, finetune = comparison.run(in_process(request.compute)).methods
+    studies = [cli("status", f"table/{name}/study", "--json").json for name in ("lvt", "finetune")]
+    assert [len(study["trials"]) for study in studies] == [3, 3]
+    assert [lvt.tuned, finetune.tuned] == [study["best"]["params"] for study in studies]
+    first, second = (cli("status", f"table/lvt/seed-{seed}", "--json").json["final_accuracy"] for seed in (0, 1))
+    mean, deviation = (first + second) / 2, abs(first - second) / 2**0.5
+    assert f"| lvt | {mean:.2f} ± {deviation:.2f} |" in Path("table/table.md").read_text()
+    assert rf"lvt & {mean:.2f} $\pm$ {deviation:.2f} &" in Path("table/table.tex").read_text()
+    assert f"lvt,{mean}," in Path("table/table.csv").read_text()
+
+
+@needs_data
+def test_published_figures_stand_only_beside_the_same_protocol():
+    def figure(method, preset="paper", **values):
+        found = published_result(experiment(method, "cifar100", preset, data=str(DATA / "cifar100"), **values))
+        return found and found["final_accuracy"]
+
+    assert [figure("lvt"), figure("lvt", method__alpha=2, seed=3), figure("dkt")] == [43.51, 43.51, 63.45]
+    assert figure("er", memory__size=200, scenario__tasks=5) == 21.94
+    assert figure("lvt", "small") is None
+    for change in ({"train__epochs": 5}, {"scenario__images_per_class": 100}, {"scenario__first_task": 55}):
+        assert figure("lvt", **change) is None
+
+
+def test_compare_takes_the_data_that_train_takes_and_resolves_the_same_settings():
+    photos = write_class_folders("photos", dict.fromkeys(map(str, range(25)), 2))
+    request = Request(photos, preset="smoke")
+    configs = Comparison.plan(request, "er,icarl", 1, None).configs
+    assert [config.settings.memory.size for config in configs.values()] == [25, 25]  # the preset has 20
+    for name, config in configs.items():
+        assert config.values == Training.plan(replace(request, method=name)).experiment.config.values
+    assert cli("compare", photos, "--preset", "smoke", "--methods", "er", "--set", "memory.size=20").status == 2
+
+
+def test_a_configs_copy_of_another_data_set_is_ignored_as_train_ignores_it():
+    Path("config.yaml").write_text("dataset: cifar100\ndata: elsewhere\npreset: smoke\n")
+    config = Comparison.plan(Request("digits", config="config.yaml"), "er", 1, None).configs["er"]
+    assert (config.settings.dataset, config.settings.data) == ("digits", None)

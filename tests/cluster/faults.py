@@ -1,0 +1,119 @@
+"""Kills a search's driver or one of its workers at random moments, and checks that nothing is lost (Linux).
+
+tests/isolated python tests/cluster/faults.py --kills 20
+"""
+
+import argparse
+import ctypes
+import json
+import random
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+COMMON = (
+    "tune digits --preset smoke --gpus-per-worker 0 --json --set scenario.classes=10 --set train.epochs=4 "
+    "--set scenario.images_per_class=60 --set train.save_seconds=0"
+)
+SEARCHES = [
+    "--trials 6",
+    "--trials 4 --workers 2",
+    "--prune --prune-budget 0.5",
+    "--method dkt --trials 5",
+    "--method derpp --sampler random --trials 4",
+]
+WORKER_TITLES = ("ray::ImplicitFunc", "ray::RayTrainWorker")
+PATIENCE_SECONDS = 600
+
+
+def launch(search: str, out: Path) -> subprocess.Popen[str]:
+    command = [sys.executable, "-m", "distcl", *COMMON.split(), *search.split(), "--out", str(out)]
+    with out.with_suffix(".log").open("a") as log:
+        return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True)
+
+
+def outcome(driver: subprocess.Popen[str], out: Path) -> dict[str, object]:
+    text = driver.communicate(timeout=PATIENCE_SECONDS)[0]
+    assert driver.returncode == 0, out.with_suffix(".log").read_text()
+    expect_no_process()
+    study = json.loads(text)
+    return {name: study[name] for name in ("trials", "best", "tasks_trained")}
+
+
+def living_descendants() -> list[psutil.Process]:
+    living = []
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            living += [process] if process.status() != psutil.STATUS_ZOMBIE else []
+    return living
+
+
+def expect_no_process(seconds: float = 0) -> None:
+    deadline = time.monotonic() + seconds
+    while left := living_descendants():
+        assert time.monotonic() < deadline, f"left behind: {left}"
+        time.sleep(0.1)
+
+
+def workers() -> list[psutil.Process]:
+    found = []
+    for process in living_descendants():
+        with suppress(psutil.NoSuchProcess):
+            found += [process] if " ".join(process.cmdline()).startswith(WORKER_TITLES) else []
+    return found
+
+
+def wait_for(trainings: int, driver: subprocess.Popen[str], out: Path) -> None:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while len(list(out.glob("scores/*.json"))) < trainings or not workers():
+        assert driver.poll() is None, "the search ended before its kill"
+        assert time.monotonic() < deadline, "the search hangs"
+        time.sleep(0.02)
+
+
+def check_search(search: str, kills: int, rng: random.Random, folder: Path) -> None:
+    expected = outcome(launch(search, folder / "unbroken"), folder / "unbroken")
+    out, total = folder / "broken", int(str(expected["tasks_trained"]))
+    driver = launch(search, out)
+    victims = ["worker", "driver"] * kills
+    moments = sorted(rng.sample(range(0, total - 5, 2), kills))
+    for moment, victim in zip(moments, rng.sample(victims[:kills], kills), strict=True):
+        wait_for(moment, driver, out)
+        time.sleep(rng.uniform(0, 0.3))
+        if victim == "worker":
+            wait_for(moment, driver, out)
+            worker = rng.choice(workers())
+            worker.send_signal(signal.SIGKILL)
+            psutil.wait_procs([worker], timeout=10)
+        else:
+            driver.kill()
+            driver.communicate()
+            expect_no_process(seconds=10)
+            driver = launch(search, out)
+        print(f"  killed a {victim} after {moment} of {total} trainings", flush=True)
+    assert outcome(driver, out) == expected, "the scores or the number of trainings differ"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=20)
+    parser.add_argument("--searches", type=int, default=len(SEARCHES), choices=range(1, len(SEARCHES) + 1))
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    ctypes.CDLL(None).prctl(36, 1)  # PR_SET_CHILD_SUBREAPER: a killed driver's processes become ours to see
+    rng = random.Random(arguments.seed)
+    for index, search in enumerate(SEARCHES[: arguments.searches]):
+        print(search, flush=True)
+        with tempfile.TemporaryDirectory() as folder:
+            check_search(search, len(range(index, arguments.kills, arguments.searches)), rng, Path(folder))
+    print(f"{arguments.kills} kills: every search ended with its unbroken scores, and left no process.")
+
+
+if __name__ == "__main__":
+    main()

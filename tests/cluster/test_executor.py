@@ -1,0 +1,44 @@
+"""Searches and runs as Ray Tune trials, all on one embedded Ray."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import distcl
+from distcl.methods.registry import BUILT_IN
+from helpers import EXAMPLE_METHOD, SMOKE, cli, needs_isolation, needs_two_cpus, search, train_json, uses_ray
+
+pytestmark = [needs_two_cpus, uses_ray, pytest.mark.usefixtures("shared_ray")]
+GRID = {"method.alpha": [0.5, 1, 2], "method.r0": [0.1, 1]}
+
+
+def test_concurrent_trials_share_task_1_and_score_as_serial_ones_do():
+    result = distcl.tune("digits", preset="smoke", space=GRID, out="concurrent", gpus_per_worker=0)
+    assert (result.trials, result.tasks_trained) == (search(GRID).trials, 13)
+
+
+def test_every_method_runs_on_two_workers_a_users_own_too():
+    methods = ",".join([*BUILT_IN, EXAMPLE_METHOD])
+    outcome = cli("compare", *SMOKE, "--methods", methods, "--seeds", 1, "--workers", 2, "--out", "two", "--json")
+    assert [(each["seeds"], each["failures"]) for each in outcome.json["methods"]] == [([0], [])] * 8
+    alone, together = train_json("--method", "er"), cli("status", "two/er/seed-0", "--json").json
+    assert together["exemplars"] == alone["exemplars"]
+    assert together["history"][0]["loss"] == pytest.approx(alone["history"][0]["loss"], rel=1e-3)
+
+
+@needs_isolation
+def test_a_full_disk_stops_the_search_with_one_message_and_it_resumes():
+    os.mkdir("disk")
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=300k", "none", "disk"], check=True)
+    try:
+        Path("space.yaml").write_text("".join(f"{key}: {values}\n" for key, values in GRID.items()))
+        full = cli("tune", *SMOKE, "--space", "space.yaml", "--out", "disk/study")
+        assert full.status == 1
+        assert "No space left on device" in full.err.splitlines()[-1]
+        subprocess.run(["mount", "-o", "remount,size=50m", "disk"], check=True)
+        resumed = search(GRID, "disk/study")
+        assert (resumed.trials, resumed.tasks_trained) == (search(GRID).trials, 13)
+    finally:
+        subprocess.run(["umount", "-l", "disk"], check=True)

@@ -1,0 +1,126 @@
+"""Each use of Ray's private API, against the real Ray. An upgrade of Ray that breaks one fails here by name."""
+
+import inspect
+import os
+import re
+import socket
+import subprocess
+import sys
+from importlib.metadata import version
+from urllib.parse import urlsplit
+
+import jsonschema
+import pytest
+
+from autoscaling_head import autoscaling_head
+from distcl.cluster import ray_internals
+from distcl.cluster.compute import Allocation, this_machine
+from helpers import needs_isolation, uses_ray
+from testbed import ENVIRONMENT
+
+pytestmark = uses_ray
+# In a process of its own, because it must import Ray before the variables are set.
+REREAD = """
+import os
+from ray._private import ray_constants
+from ray._raylet import AuthenticationTokenLoader, Config
+from distcl.cluster.ray_internals import reread_environment
+
+def seen_by_ray():
+    token = AuthenticationTokenLoader.instance().get_token_for_http_header()
+    return ray_constants.ENABLE_RAY_CLUSTER, Config.metrics_report_interval_ms(), list(token.values())
+
+os.environ.update(RAY_AUTH_MODE="token")
+for cluster, interval, token in [(True, 1234, "first"), (False, 5678, "second")]:
+    os.environ.update(
+        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=str(int(cluster)),
+        RAY_metrics_report_interval_ms=str(interval),
+        RAY_AUTH_TOKEN=token,
+    )
+    expected = cluster, interval, [f"Bearer {token}"]
+    assert seen_by_ray() != expected
+    reread_environment()
+    assert seen_by_ray() == expected, seen_by_ray()
+"""
+
+
+def test_each_function_has_a_test():
+    functions = [
+        name for name, each in vars(ray_internals).items() if getattr(each, "__module__", "") == ray_internals.__name__
+    ]
+    assert functions
+    assert [name for name in functions if not any(test.startswith(f"test_{name}_") for test in globals())] == []
+
+
+def test_reread_environment_replaces_what_ray_has_cached():
+    assert subprocess.run([sys.executable, "-c", REREAD]).returncode == 0
+
+
+def test_launcher_schema_is_the_one_that_ray_validates_with():
+    from ray.autoscaler._private.util import validate_config
+
+    config = {"cluster_name": "a", "provider": {"type": "aws"}, "max_workers": "many"}
+    with pytest.raises(jsonschema.ValidationError) as theirs:
+        validate_config(config)
+    with pytest.raises(jsonschema.ValidationError) as ours:
+        jsonschema.validate(config, ray_internals.launcher_schema())
+    assert ours.value.message == theirs.value.message
+
+
+@needs_isolation
+def test_bootstrap_config_keeps_ray_from_asking_which_cloud_this_is(tmp_path, monkeypatch):
+    from ray._common.usage import usage_lib
+    from ray.dashboard.modules.usage_stats.usage_stats_head import UsageStatsHead
+
+    asked = []
+    monkeypatch.setattr(usage_lib, "get_cloud_from_metadata_requests", lambda: asked.append(True))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    path = os.path.expanduser(re.search(r'expanduser\("(.*?)"\)', inspect.getsource(UsageStatsHead.run))[1])
+    usage_lib.get_cluster_config_to_report(path)
+    assert len(asked) == 1
+    ray_internals.bootstrap_config(tmp_path).write_text("{}")
+    usage_lib.get_cluster_config_to_report(path)
+    assert len(asked) == 1
+
+
+@pytest.fixture(scope="module")
+def head(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("head")
+    with autoscaling_head(folder, dashboard=True):
+        yield folder
+
+
+@needs_isolation
+@pytest.mark.slow
+def test_autoscaler_config_is_found_for_its_own_cluster_alone(head):
+    assert ray_internals.autoscaler_config("127.0.0.1:6379") == head / "cluster.json"
+    assert ray_internals.autoscaler_config("127.0.0.1:6380") is None
+
+
+@needs_isolation
+@pytest.mark.slow
+def test_server_ray_version_is_what_the_jobs_api_answered(head):
+    program = (
+        "from ray.job_submission import JobSubmissionClient as Client; "
+        "from distcl.cluster.ray_internals import server_ray_version; "
+        "print(server_ray_version(Client('http://127.0.0.1:8265')))"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", program], env=os.environ | ENVIRONMENT, text=True)
+    assert printed.split()[-1] == version("ray")
+
+
+def test_free_tcp_address_is_this_nodes_and_can_be_bound(shared_ray):
+    address = urlsplit(ray_internals.free_tcp_address())
+    assert (address.scheme, address.hostname) == ("tcp", "127.0.0.1")
+    with socket.create_server((address.hostname, address.port)) as server:
+        assert server.getsockname()[1] == address.port
+
+
+def test_kill_train_controllers_ends_a_group_that_still_waits_for_its_workers(shared_ray):
+    from distcl.cluster.worker_group_pool import WorkerGroupPool  # imports Ray, which must follow the fixture
+
+    too_many = int(this_machine()[0]["CPU"]) + 1
+    pool = WorkerGroupPool(Allocation(workers=too_many, cpus=1, gpus=0), shared_ray, embedded=True)
+    assert pool.acquire(1) is None
+    pool.close()
+    assert [group.thread.is_alive() for group in pool.groups] == [False]

@@ -1,0 +1,102 @@
+"""What a command that starts its own Ray leaves behind, whom it contacts, and how it takes signals."""
+
+import logging
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+import warnings
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+import distcl
+from helpers import (
+    DATA,
+    DISTCL,
+    SMOKE,
+    cli,
+    needs,
+    needs_data,
+    needs_two_cpus,
+    run,
+    search,
+    uses_ray,
+)
+
+pytestmark = [pytest.mark.slow, needs_two_cpus, uses_ray]
+
+
+def test_a_program_can_tune_twice_and_is_left_as_it_was():
+    import ray  # noqa: F401  (as a caller may have, before distcl sets Ray's variables)
+
+    def snapshot():
+        handlers = [sys.excepthook, signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM)]
+        return dict(os.environ), list(warnings.filters), handlers, logging.getLogger("ray").level
+
+    space, children, before = {"method.alpha": [1, 2]}, set(psutil.Process().children(recursive=True)), snapshot()
+    results = [distcl.tune("digits", preset="smoke", space=space, out=out, gpus_per_worker=0) for out in "ab"]
+    assert snapshot() == before
+    assert set(psutil.Process().children(recursive=True)) <= children
+    assert [result.trials for result in results] == [search(space).trials] * 2
+
+
+@needs_data
+@needs(shutil.which("strace"), "strace")
+def test_a_pruned_two_worker_search_on_cifar100_stays_on_loopback_and_its_export_trains():
+    Path("space.yaml").write_text("method.distillation: [0.5, 1, 2, 4, 8]\ntrain.lr: [0.002]\n")
+    options = ["--data", DATA / "cifar100", "--method", "dkt", "--preset", "smoke", "--gpus-per-worker", 0]
+    trace = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,bind,sendto", "-o", "trace"]
+    arguments = [*options, "--space", "space.yaml", "--workers", 2, "--prune", "--out", "study", "--json"]
+    outcome = run("tune", "cifar100", *arguments, prefix=trace)
+    assert sorted(trial["state"] for trial in outcome.json["trials"]) == ["complete"] * 2 + ["pruned"] * 3
+    assert "ray" not in outcome.err.lower()
+    calls = re.findall(r'(connect|bind|sendto)\(.*?htons\((\d+)\).*?"([\d.:a-f]+)"', Path("trace").read_text())
+    # Binding port 0 without listening is how Ray finds a free port.
+    addresses = {address for call, port, address in calls if (call, port) != ("bind", "0")}
+    assert addresses
+    assert addresses <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+    assert "53" not in {port for _, port, _ in calls}
+    assert cli("export", "study", "-o", "best.yaml").status == 0
+    assert len(cli("train", "--config", "best.yaml", "--json").json["matrix"]) == 3
+
+
+def listening_addresses(processes):
+    addresses = set()
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):  # Ray ends idle workers at any moment
+            addresses |= {each.laddr.ip for each in process.net_connections() if each.status == "LISTEN"}
+    return addresses
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_ctrl_c_exits_130_and_leaves_no_process(workers):
+    command = [*DISTCL, "tune", *SMOKE, "--set", "train.epochs=50", "--out", "study"]
+    command += ["--workers", str(workers), "--gpus-per-worker", "0"]
+    driver = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True)
+    while not list(Path("study").glob("scores/*.json")):
+        assert driver.poll() is None
+        time.sleep(0.1)
+    processes = psutil.Process(driver.pid).children(recursive=True)
+    listening = listening_addresses(processes)
+    os.killpg(driver.pid, signal.SIGINT)  # as a terminal does
+    log = driver.communicate(timeout=60)[1]
+    assert listening
+    assert listening <= {"127.0.0.1", "::ffff:127.0.0.1"}
+    assert (driver.returncode, log.splitlines()[-1]) == (130, "Interrupted. The same command resumes.")
+    assert "Traceback" not in log
+    assert not [process for process in processes if process.is_running() and process.status() != "zombie"]
+
+
+@needs(sys.platform == "linux", "Linux")
+def test_killing_the_driver_or_a_worker_loses_nothing():
+    command = [sys.executable, Path(__file__).with_name("faults.py"), "--kills", "2", "--searches", "1"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr
+    assert "killed a driver" in done.stdout
+    assert "killed a worker" in done.stdout

@@ -1,0 +1,125 @@
+"""Runs as each of N gloo processes: python ranks.py RANK SIZE FOLDER. Every rank stores what it found."""
+
+import itertools
+import sys
+import time
+from contextlib import nullcontext
+from dataclasses import replace
+from datetime import timedelta
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.overrides import TorchFunctionMode
+
+from distcl.data.stream import TaskData
+from distcl.distributed.collectives import Group
+from distcl.errors import DistclError
+from distcl.methods.registry import BUILT_IN
+from distcl.store.state import State
+from distcl.training.evaluation import evaluate
+from distcl.training.feed import feed
+from distcl.training.learn import Hooks, begin_task, fit
+from helpers import EXAMPLE_METHOD, experiment, learn_tasks
+
+TIMEOUT_SECONDS = 4
+METHODS = [*BUILT_IN, EXAMPLE_METHOD]
+
+
+class SmoothRelu(TorchFunctionMode):
+    """An input within rounding of a ReLU's kink has a gradient of 0 on some workers' sums and of 1 on others'."""
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        return F.silu(args[0]) if func in (F.relu, torch.Tensor.relu_) else func(*args, **(kwargs or {}))
+
+
+def five_steps(method, group):
+    """Of task 2, from one worker's task 1. A batch of 13 divides evenly among neither 2 nor 3."""
+    values = {"model__drop_path": 0} if method == "dkt" else {}
+    case = experiment(
+        method,
+        train__batch_size=13,
+        train__epochs=2,
+        train__warmup_epochs=1,
+        augment__randaugment=9,
+        augment__flip=True,
+        **values,
+    )
+    first = learn_tasks(case, 1, group.alone())
+    task = begin_task(first, case.config, case.stream, group)
+    before = {name: tensor.clone() for name, tensor in task.method.state_dict().items()}
+    phase = task.method.main_phase(task)
+    draws = [next(phase.draws) for _ in range(5)]
+    inputs = list(feed(iter(draws), 0, task.generator, case.stream, task.settings, group))
+    rates = []
+    hook = register_optimizer_step_pre_hook(lambda optimizer, *_: rates.append(optimizer.param_groups[0]["lr"]))
+    with hook, nullcontext() if method in ("lvt", "dkt") else SmoothRelu():
+        fit(task, replace(phase, steps=5, draws=iter(draws)), Hooks())
+    return {
+        "before": before,
+        "after": task.method.state_dict(),
+        "images": [group.gather(step.images, len(step.labels)) for step in inputs],
+        "rates": rates,
+    }
+
+
+def accuracy_on(count, group):
+    case = experiment("er")
+    method = learn_tasks(case, 1, group.alone()).restore(case.config)
+    task = case.stream.tasks[0]
+    stream = replace(case.stream, tasks=[TaskData(task.classes, task.train_rows, task.scored_rows[::10][:count])])
+    return evaluate(method, stream, 1, group).class_il[0]
+
+
+def memory_after_two_tasks(method, group):
+    case = experiment(method, memory__size=20, augment__flip=True)
+    return learn_tasks(case, 2, group).memory.tensors()
+
+
+def disagreement(group):
+    case = experiment()
+    task = begin_task(State(), case.config, case.stream, group)
+    task.memory.offered = group.rank
+    try:
+        task.check_memories_agree()
+    except DistclError as error:
+        return str(error)
+
+
+def freezing(group):
+    """The stem is frozen for good. The head is frozen until the method unfreezes it in step 2."""
+    case = experiment("er")
+    task = begin_task(State(), case.config, case.stream, group)
+    method, steps = task.method, itertools.count(1)
+    parts = {"stem": method.backbone.layers[0][0].weight, "head": method.head.weight}
+    before = {name: parameter.requires_grad_(False).clone() for name, parameter in parts.items()}
+
+    def loss(task, batch):
+        parts["head"].requires_grad_(next(steps) > 1)
+        return method.loss(task, batch)
+
+    fit(task, replace(method.main_phase(task), loss=loss), Hooks())
+    return {name: parameter.detach() - before[name] for name, parameter in parts.items()}
+
+
+def observe(group):
+    return {
+        "steps": {method: five_steps(method, group) for method in METHODS},
+        "memories": {method: memory_after_two_tasks(method, group) for method in METHODS},
+        "accuracy": [accuracy_on(count, group) for count in (7, 1)],
+        "freezing": freezing(group),
+        "disagreement": disagreement(group),
+    }
+
+
+if __name__ == "__main__":
+    rank, size, folder = int(sys.argv[1]), int(sys.argv[2]), Path(sys.argv[3])
+    torch.set_num_threads(1)
+    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=size)
+    group = Group(torch.device("cpu"), distributed=True)
+    found = observe(group)
+    dist.distributed_c10d._set_pg_timeout(timedelta(seconds=TIMEOUT_SECONDS))
+    found["patience"] = group.from_rank_zero(lambda: time.sleep(TIMEOUT_SECONDS + 1) or "chosen")
+    torch.save(found, folder / f"{rank}.pt")

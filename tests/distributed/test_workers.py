@@ -1,0 +1,94 @@
+"""One global batch on 1, 2 and 3 real gloo processes."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import ranks
+from helpers import CPU, ROOT
+
+pytestmark = pytest.mark.xdist_group("ranks")  # so that the fixtures run once
+METHODS = pytest.mark.parametrize("method", ranks.METHODS, ids=os.path.basename)
+
+
+@pytest.fixture(scope="module")
+def alone():
+    return ranks.observe(CPU)
+
+
+@pytest.fixture(scope="module", params=[2, 3])
+def workers(request, tmp_path_factory):
+    size, folder = request.param, tmp_path_factory.mktemp("ranks")
+    env = (
+        os.environ
+        | {"PYTHONPATH": str(ROOT / "tests")}
+        | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    )
+    commands = ([sys.executable, ranks.__file__, str(rank), str(size), folder] for rank in range(size))
+    processes = [subprocess.Popen(command, env=env) for command in commands]
+    try:
+        assert [process.wait(300) for process in processes] == [0] * size
+    finally:
+        for process in processes:
+            process.kill()
+    return [torch.load(folder / f"{rank}.pt") for rank in range(size)]
+
+
+def joined(weights):
+    return torch.cat([tensor.flatten() for tensor in weights.values() if tensor.is_floating_point()])
+
+
+@METHODS
+def test_every_step_has_the_same_augmented_images_and_rate(method, alone, workers):
+    for worker in workers:
+        images = worker["steps"][method]["images"]
+        assert [torch.equal(*pair) for pair in zip(images, alone["steps"][method]["images"], strict=True)] == [True] * 5
+    # What the optimiser was really given: an epoch of warm-up at a thousandth of the rate, and then the schedule's.
+    steps_in_warm_up = {"dkt": 4, "icarl": 5, "joint": 5}.get(method, 4)
+    first, later = (2e-6, 2e-3 * (0.01 + 0.99 / 2)) if method == "dkt" else (1e-4, 0.1)
+    expected = [first] * steps_in_warm_up + [later] * (5 - steps_in_warm_up)
+    assert [each["steps"][method]["rates"] for each in (alone, *workers)] == [pytest.approx(expected)] * (
+        len(workers) + 1
+    )
+
+
+@METHODS
+def test_weights_after_five_steps_match_one_workers(method, alone, workers):
+    expected = alone["steps"][method]
+    first, *others = (joined(worker["steps"][method]["after"]) for worker in workers)
+    assert all(torch.equal(first, other) for other in others)
+    error = (first - joined(expected["after"])).norm()
+    print(f"relative error {error / first.norm():.1e}")
+    assert error < 1e-4 * first.norm()
+    # Against the steps' own length too, which weights that hardly moved would not pass.
+    assert error < 1e-2 * (joined(expected["after"]) - joined(expected["before"])).norm()
+
+
+@METHODS
+def test_all_workers_hold_the_same_memory_within_budget(method, workers):
+    first, *others = (worker["memories"][method] for worker in workers)
+    assert len(set(first["rows"].tolist())) == (0 if method in ("finetune", "joint") else 20)
+    assert all(torch.equal(first[name], other[name]) for other in others for name in first)
+
+
+def test_a_method_can_freeze_and_unfreeze_on_every_worker(alone, workers):
+    changes = [worker["freezing"] for worker in workers]
+    assert not any(each["stem"].any() for each in changes)
+    assert all(torch.equal(each["head"], changes[0]["head"]) for each in changes)
+    assert (changes[0]["head"] - alone["freezing"]["head"]).norm() < 0.05 * alone["freezing"]["head"].norm()
+
+
+def test_memories_that_differ_stop_the_run(workers):
+    assert all("memories differ" in worker["disagreement"] for worker in workers)
+
+
+def test_seven_images_count_as_seven_and_one_as_one(alone, workers):
+    assert all(worker["accuracy"] == alone["accuracy"] for worker in workers)
+    assert alone["accuracy"][0] * 7 / 100 == pytest.approx(round(alone["accuracy"][0] * 7 / 100))
+
+
+def test_the_others_wait_while_rank_0_works_past_the_time_out(workers):
+    assert {worker["patience"] for worker in workers} == {"chosen"}

@@ -1,0 +1,54 @@
+"""What each format version stored must open whole in every later release. Never rewrite these folders."""
+
+import json
+import shutil
+
+import pytest
+
+from distcl.store.formats import FORMAT
+from helpers import ROOT, cli, write_class_folders
+
+
+@pytest.fixture(params=sorted((ROOT / "tests/stored").iterdir()), ids=lambda path: path.name)
+def stored(request, tmp_path, monkeypatch):
+    shutil.copytree(request.param, tmp_path, dirs_exist_ok=True)
+    monkeypatch.setattr("distcl.cluster.runtime.ray_session", lambda address: pytest.fail("it trained again"))
+
+
+@pytest.fixture(autouse=True, params=["today's presets", "improved presets"])
+def presets(request, improve_presets):
+    if request.param == "improved presets":
+        improve_presets()
+
+
+def test_every_format_has_its_folder():
+    assert sorted(path.name for path in (ROOT / "tests/stored").iterdir()) == [f"format-{n + 1}" for n in range(FORMAT)]
+
+
+def test_a_stored_config_and_run_open_resume_predict_and_extend(stored, monkeypatch):
+    result = cli("status", "run", "--json").json
+    with monkeypatch.context() as patch:
+        patch.setattr("distcl.scheduling.job.learn", lambda *arguments: pytest.fail("it trained again"))
+        assert cli("train", "--config", "best.yaml", "--out", "run", "--json").json == result
+        assert cli("train", "--config", "base.yaml", "--out", "run", "--json").json == result
+    assert cli("report", "run").status == 0
+    new = write_class_folders("new", {"a": 3})
+    assert {each["label"] for each in cli("predict", "run", new, "--json").json} <= set(result["classes"])
+    extended = cli("extend", "run", "new", "--out", "more", "--json").json
+    assert extended["class_accuracy_before"] == result["class_accuracy"]
+
+
+def test_a_stored_study_opens_resumes_and_exports(stored):
+    result = cli("status", "study", "--json").json
+    assert cli("tune", "--config", "base.yaml", "--space", "space.yaml", "--out", "study", "--json").json == result
+    assert cli("export", "study", "--json").json["origin"]["score"] == result["best"]["score"]
+    assert cli("report", "study").status == 0
+
+
+def test_a_stored_run_of_a_users_method_opens_from_its_copy():
+    run, photos = ROOT / "tests/stored/format-2/own-method", write_class_folders("photos", {"a": 3})
+    assert len(cli("predict", run, photos, "--trust-code", "--json").json) == 3
+    shutil.copytree(run, "run")
+    shutil.copytree(run / "method-copy", "lab")
+    resumed = cli("train", "--method", "lab/mine.py", "--out", "run", "--json").json
+    assert resumed["state"] == json.loads((run / "result.json").read_text())["state"]

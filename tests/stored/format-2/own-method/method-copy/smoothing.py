@@ -1,0 +1,1 @@
+SMOOTHING = 0.1

@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+from typing import TYPE_CHECKING
 
-import numpy as np
+if TYPE_CHECKING:
+    import numpy as np
 
 
 def digest(*parts: object) -> str:
@@ -11,7 +13,7 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def array_digest(*arrays: np.ndarray) -> str:
+def array_digest(*arrays: "np.ndarray") -> str:
     return digest([hashlib.sha256(array.tobytes()).hexdigest() for array in arrays])
 
 
@@ -19,9 +21,11 @@ def derive_seed(*parts: int | str) -> int:
     return int(digest(*parts)[:15], 16)
 
 
-def generator(*parts: int | str) -> np.random.Generator:
+def generator(*parts: int | str) -> "np.random.Generator":
     """A new generator for one (seed, task, step, purpose).
 
     No generator is carried from one step to the next, so training can resume at any step.
     """
+    import numpy as np  # not at the top, so that `distcl status` starts without it
+
     return np.random.default_rng(derive_seed(*parts))

@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -6,9 +7,22 @@ from hypothesis import settings
 
 from distcl.config.presets import preset_values
 from distcl.methods import resolved_config
+from distcl.training import estimate
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    """Otherwise every full garbage collection would walk through all that torch and Ray have imported."""
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
+@pytest.fixture(autouse=True)
+def brief_estimates(monkeypatch):
+    monkeypatch.setattr(estimate, "SECONDS_TIMED", 0.2)
+    monkeypatch.setattr(estimate, "SAMPLE_SECONDS", 0.05)
 
 
 @pytest.fixture(scope="session", autouse=True)

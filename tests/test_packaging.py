@@ -4,9 +4,12 @@ import subprocess
 import sys
 import zipfile
 
+import pytest
+
 from helpers import ROOT, SMOKE
 
 
+@pytest.mark.slow
 def test_a_wheel_holds_everything_and_plans_a_search_and_a_cluster_from_elsewhere(tmp_path):
     source = shutil.copytree(ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "*.egg-info", "distcl-out"))
     subprocess.run([sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", "dist", source], check=True)

@@ -3,7 +3,7 @@
 import re
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 
 from distcl.errors import InputError, StorageError
@@ -128,6 +128,5 @@ def _delete_results(folder: Folder) -> None:
         _delete_results(inner)
         inner.delete(MANIFEST)
         inner.delete(LOCK)
-        if not inner.remote:
-            with suppress(OSError):  # it has other files
-                inner.path.rmdir()
+        if not inner.names():
+            inner.delete_folder()

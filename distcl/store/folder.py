@@ -88,12 +88,15 @@ class Folder:
             filesystem, root = self._bucket
             filesystem.delete_file(f"{root}/{name}")
 
-    def delete_folder(self, name: str) -> None:
+    def delete_folder(self, name: str = "") -> None:
         with self._explaining(name), suppress(FileNotFoundError):
             if self.remote:
+                from pyarrow.fs import FileType
+
                 filesystem, root = self._bucket
-                if self.names(name):
-                    filesystem.delete_dir(f"{root}/{name}")
+                path = f"{root}/{name}".rstrip("/")
+                if filesystem.get_file_info(path).type == FileType.Directory:
+                    filesystem.delete_dir(path)
             elif (self.path / name).is_symlink():  # as to a larger disk. Its target is left alone
                 (self.path / name).unlink()
             else:

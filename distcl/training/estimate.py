@@ -31,7 +31,7 @@ def _seconds(work: Callable[[], object], device: torch.device) -> float:
     return time.perf_counter() - started
 
 
-def step_seconds(task: TaskContext, phase: Phase, seconds: float = SECONDS_TIMED, least_steps: int = 1) -> float:
+def step_seconds(task: TaskContext, phase: Phase, seconds: float, least_steps: int = 1) -> float:
     """The mean time of a step with its batch's preparation, once the kernels are warm."""
     stepper, device = Stepper(task.method, phase, task, task.group), task.group.device
     batches = feed(itertools.cycle(phase.draws), 0, task.generator, task.stream, task.settings, task.group)
@@ -80,7 +80,7 @@ def _unit_costs(experiment: Experiment, number: int, group: Group) -> tuple[floa
     per_image = seconds_per_image(task.rows)
     if task.method.backbone.frozen:  # its steps are next to free, and each image passes through it once
         return 0, per_image, per_image
-    per_step = step_seconds(task, replace(phase, lr=lambda step: 0)) * settings.train.batch_size / batch
+    per_step = step_seconds(task, replace(phase, lr=lambda step: 0), SECONDS_TIMED) * settings.train.batch_size / batch
     if settings.memory.policy == "reservoir":
         return per_step, 0, per_image
     consolidation = _seconds(lambda: task.method.consolidate(task), group.device)

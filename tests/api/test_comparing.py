@@ -1,6 +1,8 @@
 from dataclasses import replace
 from pathlib import Path
 
+import pytest
+
 from distcl.api.comparing import Comparison
 from distcl.api.request import Request
 from distcl.api.training import Training
@@ -34,6 +36,7 @@ def test_a_tuned_comparison_gives_each_method_the_same_budget_and_writes_its_tab
 
 
 @needs_data
+@pytest.mark.slow
 def test_published_figures_stand_only_beside_the_same_protocol():
     def figure(method, preset="paper", **values):
         found = published_result(experiment(method, "cifar100", preset, data=str(DATA / "cifar100"), **values))

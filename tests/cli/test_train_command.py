@@ -50,6 +50,7 @@ def test_the_python_function_does_what_the_command_does():
         distcl.train("digits", settings={"train.rl": 1})
 
 
+@pytest.mark.slow
 def test_sigkill_within_a_task_and_within_a_save_loses_nothing():
     assert cli("train", *LONG, "--out", "unbroken").status == 0
     driver = subprocess.Popen([*DISTCL, "train", *map(str, LONG), "--out", "broken"])

@@ -19,6 +19,7 @@ def test_concurrent_trials_share_task_1_and_score_as_serial_ones_do():
     assert (result.trials, result.tasks_trained) == (search(GRID).trials, 13)
 
 
+@pytest.mark.slow
 def test_every_method_runs_on_two_workers_a_users_own_too():
     methods = ",".join([*BUILT_IN, EXAMPLE_METHOD])
     outcome = cli("compare", *SMOKE, "--methods", methods, "--seeds", 1, "--workers", 2, "--out", "two", "--json")
@@ -29,6 +30,7 @@ def test_every_method_runs_on_two_workers_a_users_own_too():
 
 
 @needs_isolation
+@pytest.mark.slow
 def test_a_full_disk_stops_the_search_with_one_message_and_it_resumes():
     os.mkdir("disk")
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=300k", "none", "disk"], check=True)

@@ -77,6 +77,7 @@ def test_parquet_in_any_row_order_and_the_python_folder_give_the_same_rows():
         split_of("cifar100", data="hub")
 
 
+@pytest.mark.slow
 def test_cifar100_downloads_once_and_a_search_leaves_the_test_set_on_the_hub(tmp_path):
     files = {"train": parquet(np.arange(48)), "test": parquet(np.arange(48, 60))}
     paths = {f"/datasets/uoft-cs/cifar100/resolve/main/cifar100/{name}-00000-of-00001.parquet": name for name in files}
@@ -119,6 +120,7 @@ def test_concurrent_loads_decode_once(monkeypatch):
 @pytest.mark.parametrize(
     ("name", "count", "total"), [("train", 50_000, 18_729_378_732), ("test", 10_000, 3_755_249_331)]
 )
+@pytest.mark.slow
 def test_real_cifar100_has_its_known_pixel_sum(name, count, total):
     split = split_of("cifar100", name, data=str(DATA / "cifar100"))
     assert (len(split.labels), int(split.images.pixels.sum(dtype=np.int64))) == (count, total)
@@ -205,6 +207,7 @@ def test_class_folders_train_at_224(method):
     assert (len(result.json["matrix"]), len(result.json["exemplars"])) == (2, 12)
 
 
+@pytest.mark.slow
 def test_streaming_memory_does_not_grow_with_the_images():
     def peak_memory(count):
         root = write_class_folders(f"photos-{count}", {"a": 1, "b": 1}, 224, "jpg")

@@ -1,4 +1,4 @@
-"""Runs as each of N gloo processes: python ranks.py RANK SIZE FOLDER. Every rank stores what it found."""
+"""Starts SIZE gloo processes: python ranks.py SIZE FOLDER. Every rank stores what it found."""
 
 import itertools
 import sys
@@ -114,12 +114,19 @@ def observe(group):
     }
 
 
-if __name__ == "__main__":
-    rank, size, folder = int(sys.argv[1]), int(sys.argv[2]), Path(sys.argv[3])
-    torch.set_num_threads(1)
+def run_rank(rank, size, folder):
     dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=size)
     group = Group(torch.device("cpu"), distributed=True)
     found = observe(group)
     dist.distributed_c10d._set_pg_timeout(timedelta(seconds=TIMEOUT_SECONDS))
     found["patience"] = group.from_rank_zero(lambda: time.sleep(TIMEOUT_SECONDS + 1) or "chosen")
     torch.save(found, folder / f"{rank}.pt")
+
+
+if __name__ == "__main__":
+    import sklearn.datasets  # noqa: F401
+    import torch._dynamo  # forked ranks share these slow imports
+
+    torch.set_num_threads(1)
+    size, method = int(sys.argv[1]), "fork" if sys.platform == "linux" else "spawn"
+    torch.multiprocessing.start_processes(run_rank, (size, Path(sys.argv[2])), size, start_method=method)

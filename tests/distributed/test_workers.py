@@ -9,6 +9,7 @@ import torch
 
 import ranks
 from helpers import CPU, ROOT
+from testbed import end_with_descendants
 
 pytestmark = pytest.mark.xdist_group("ranks")  # so that the fixtures run once
 METHODS = pytest.mark.parametrize("method", ranks.METHODS, ids=os.path.basename)
@@ -19,7 +20,7 @@ def alone():
     return ranks.observe(CPU)
 
 
-@pytest.fixture(scope="module", params=[2, 3])
+@pytest.fixture(scope="module", params=[2, pytest.param(3, marks=pytest.mark.slow)])
 def workers(request, tmp_path_factory):
     size, folder = request.param, tmp_path_factory.mktemp("ranks")
     env = (
@@ -27,13 +28,12 @@ def workers(request, tmp_path_factory):
         | {"PYTHONPATH": str(ROOT / "tests")}
         | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     )
-    commands = ([sys.executable, ranks.__file__, str(rank), str(size), folder] for rank in range(size))
-    processes = [subprocess.Popen(command, env=env) for command in commands]
+    parent = subprocess.Popen([sys.executable, ranks.__file__, str(size), folder], env=env)
     try:
-        assert [process.wait(300) for process in processes] == [0] * size
+        assert parent.wait(400) == 0
     finally:
-        for process in processes:
-            process.kill()
+        if parent.poll() is None:
+            end_with_descendants(parent.pid)
     return [torch.load(folder / f"{rank}.pt") for rank in range(size)]
 
 

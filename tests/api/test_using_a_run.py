@@ -60,12 +60,17 @@ def test_an_unreadable_image_is_named_and_costs_no_other_prediction():
     assert "holds no distcl run" in cli("predict", ".", "broken.jpg").err
 
 
-@pytest.mark.parametrize("method", ["lvt", "dkt", "er", "derpp", "icarl"])
-def test_extend_twice_without_the_old_data_keeps_names_and_the_old_run(method):
+@pytest.mark.parametrize(
+    ("method", "command"),
+    [
+        *((method, cli) for method in ("lvt", "dkt", "er", "derpp", "icarl")),
+        pytest.param("lvt", run, marks=pytest.mark.slow, id="in a new process"),
+    ],
+)
+def test_extend_twice_without_the_old_data_keeps_names_and_the_old_run(method, command):
     first = train("tuvwxyz", "--method", method, "--set", "memory.size=45", "--set", "train.lr=0.02")
     shutil.rmtree("mes photos été")
     untouched = contents("first")
-    command = run if method == "lvt" else cli  # one of them in a new process
     second = command("extend", "first", write_class_folders("may", {"a": 10}), "--out", "second", "--json").json
     shutil.rmtree("may")
     third = cli("extend", "second", write_class_folders("june", {"b": 10, "c": 6}), "--out", "third", "--json").json
@@ -103,7 +108,7 @@ def test_extend_refuses(classes, options, message):
     assert (outcome.status, message in outcome.err) == (2, True), outcome.err
 
 
-@pytest.mark.parametrize("method", ["lvt", "dkt"])
+@pytest.mark.parametrize("method", ["lvt", pytest.param("dkt", marks=pytest.mark.slow)])
 def test_onnx_agrees_with_predict_given_only_its_own_metadata(method):
     train(["é", "b", "c", "d"], "--method", method)
     assert cli("export", "first", "-o", "model.onnx").status == 0

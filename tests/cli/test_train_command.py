@@ -27,6 +27,7 @@ def test_help_is_quick():
     assert sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before < 1
 
 
+@pytest.mark.slow
 def test_train_works_without_ray_and_prints_the_agreed_keys():
     program = "import sys; sys.modules['ray'] = None; from distcl.cli.app import main; main()"
     done = subprocess.run([sys.executable, "-c", program, "train", *SMOKE, "--json"], capture_output=True, check=True)

@@ -103,6 +103,7 @@ def test_dkt_freezes_what_the_paper_freezes_in_each_phase():
 
 
 @needs_data
+@pytest.mark.slow
 def test_the_paper_presets_take_the_published_number_of_steps():
     def steps(method, **values):
         return list(steps_by_task(experiment(method, "cifar100", "paper", data=str(DATA / "cifar100"), **values)))

@@ -45,6 +45,7 @@ needs_data = needs(DATA.is_dir(), "CIFAR-100 and the Tiny ImageNet sample in $DI
 needs_isolation = needs(os.environ.get("DISTCL_ISOLATED"), "root on Linux, to run under tests/isolated")
 needs_two_cpus = needs(this_machine()[0]["CPU"] >= 2, "two CPUs")
 uses_ray = pytest.mark.xdist_group("ray")  # one Ray at a time, while the other test process takes the rest
+uses_rays_port = pytest.mark.xdist_group("port 6379")  # as `ray start --head` on loopback does
 
 
 def resolved(method="lvt", dataset="digits", preset="smoke", **values):

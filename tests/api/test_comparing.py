@@ -13,7 +13,7 @@ from helpers import DATA, SMOKE, cli, experiment, in_process, needs_data, write_
 
 
 def test_a_comparison_gives_all_methods_the_first_ones_protocol_and_each_its_own_settings():
-    settings = ["--set", "method.separation=0.1", "--set", "method.replay_share=0.7", "--set", "images.size=8"]
+    settings = ["--set", "method.separation=0.1", "--set", "method.replay_share=0.7", "--set", "train.batch_size=2"]
     plan = cli("compare", "digits", "--preset", "paper", "--methods", "dkt,er", *settings, "--dry-run", "--json").json
     dkt, er = plan["settings"]["dkt"], plan["settings"]["er"]
     assert (er["memory"]["size"], er["scenario"]) == (2000, dkt["scenario"])

@@ -14,7 +14,7 @@ from autoscaling_head import CONFIG, autoscaling_head
 from distcl.cluster.capacity import nodes_allowed_by
 from distcl.cluster.compute import Allocation, Compute, allocate
 from distcl.errors import InputError
-from helpers import needs_isolation, run, wait_until
+from helpers import needs_isolation, run, uses_rays_port, wait_until
 
 # Logs where and when each worker learns task 2, and stays there until `company` workers have arrived.
 METHOD = """
@@ -74,6 +74,7 @@ def placements(environment, company, *options):
 
 @needs_isolation
 @pytest.mark.slow
+@uses_rays_port
 def test_a_search_scales_up_from_no_workers_and_back_down(cluster):
     def nodes():
         output = subprocess.check_output([sys.executable, "-c", COUNT_NODES], env=cluster, timeout=60, text=True)

@@ -15,10 +15,9 @@ import pytest
 from autoscaling_head import autoscaling_head
 from distcl.cluster import ray_internals
 from distcl.cluster.compute import Allocation, this_machine
-from helpers import needs_isolation, uses_ray
+from helpers import needs_isolation, uses_ray, uses_rays_port
 from testbed import ENVIRONMENT
 
-pytestmark = uses_ray
 # In a process of its own, because it must import Ray before the variables are set.
 REREAD = """
 import os
@@ -92,6 +91,7 @@ def head(tmp_path_factory):
 
 @needs_isolation
 @pytest.mark.slow
+@uses_rays_port
 def test_autoscaler_config_is_found_for_its_own_cluster_alone(head):
     assert ray_internals.autoscaler_config("127.0.0.1:6379") == head / "cluster.json"
     assert ray_internals.autoscaler_config("127.0.0.1:6380") is None
@@ -99,6 +99,7 @@ def test_autoscaler_config_is_found_for_its_own_cluster_alone(head):
 
 @needs_isolation
 @pytest.mark.slow
+@uses_rays_port
 def test_server_ray_version_is_what_the_jobs_api_answered(head):
     program = (
         "from ray.job_submission import JobSubmissionClient as Client; "
@@ -109,6 +110,7 @@ def test_server_ray_version_is_what_the_jobs_api_answered(head):
     assert printed.split()[-1] == version("ray")
 
 
+@uses_ray
 def test_free_tcp_address_is_this_nodes_and_can_be_bound(shared_ray):
     address = urlsplit(ray_internals.free_tcp_address())
     assert (address.scheme, address.hostname) == ("tcp", "127.0.0.1")
@@ -116,6 +118,7 @@ def test_free_tcp_address_is_this_nodes_and_can_be_bound(shared_ray):
         assert server.getsockname()[1] == address.port
 
 
+@uses_ray
 def test_kill_train_controllers_ends_a_group_that_still_waits_for_its_workers(shared_ray):
     from distcl.cluster.worker_group_pool import WorkerGroupPool  # imports Ray, which must follow the fixture
 

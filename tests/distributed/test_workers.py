@@ -87,7 +87,8 @@ def test_memories_that_differ_stop_the_run(workers):
 
 def test_seven_images_count_as_seven_and_one_as_one(alone, workers):
     assert all(worker["accuracy"] == alone["accuracy"] for worker in workers)
-    assert alone["accuracy"][0] * 7 / 100 == pytest.approx(round(alone["accuracy"][0] * 7 / 100))
+    # Not 0 or 7 right, which would be the same share of any number of images.
+    assert alone["accuracy"][0] * 7 / 100 in [pytest.approx(right) for right in range(1, 7)]
 
 
 def test_the_others_wait_while_rank_0_works_past_the_time_out(workers):

@@ -16,7 +16,7 @@ import yaml
 
 from distcl.launch import tools
 from distcl.launch.bundle import ENTRYPOINT, Bundle
-from helpers import ROOT, cli, needs, needs_isolation, wait_until
+from helpers import ROOT, cli, needs, needs_isolation, uses_rays_port, wait_until
 from testbed import SITECUSTOMIZE, quiet_home
 
 CHOICES = {
@@ -203,6 +203,7 @@ def test_a_job_that_is_to_end_its_cluster_does_so_after_its_result_even_if_it_fa
 
 @needs_isolation
 @pytest.mark.slow
+@uses_rays_port
 def test_the_slurm_script_starts_a_real_ray_and_runs_the_job(stand_in, tmp_path):
     path = init("slurm")
     path.write_text(path.read_text().replace("/scratch/results", "/run/results"))

@@ -17,12 +17,13 @@ pytestmark = [pytest.mark.slow, needs_isolation, uses_ray]
 METHOD = """
 import os, time, distcl
 from distcl.methods.er import Er
+from pace import SECONDS
 
 assert "TESTBED_ADDRESS" not in os.environ or "working_dir" in distcl.__file__, "not the distcl that was shipped"
 
 class Unhurried(Er):
     def consolidate(self, task):
-        time.sleep(1)
+        time.sleep(SECONDS)
         super().consolidate(task)
 """
 
@@ -36,6 +37,7 @@ def testbed(tmp_path_factory):
 
 def submission(out):
     Path("my method.py").write_text(METHOD)
+    Path("pace.py").write_text("SECONDS = 1")
     Path("space $(x).yaml").write_text("method.replay_share: [0.2, 0.4, 0.6, 0.8]\n")
     Path("config.yaml").write_text("preset: smoke\nmethod: my method.py\ntrain.epochs: 2\n")
     options = ["--config", "config.yaml", "--space", "space $(x).yaml", "--workers", 2, "--out", out, "--json"]

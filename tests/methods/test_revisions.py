@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch.overrides import TorchFunctionMode
 
 from distcl.data.augment import normalise
 from distcl.hashing import array_digest
@@ -17,16 +18,31 @@ from distcl.methods.resolved_config import ResolvedConfig
 from helpers import CPU, experiments, learn_tasks, resolved
 
 RECORD = Path(__file__).with_name("smoke_results.json")
-TOLERANCE = 1e-3
-"""Processors round differently. Between the instruction sets of x86, these figures differ by far less."""
+TOLERANCE = 1e-6
+
+
+class Float64(TorchFunctionMode):
+    """Trains in double precision. In single, a processor's own rounding can move a smoke run's loss by 5%."""
+
+    def __enter__(self):
+        torch.set_default_dtype(torch.float64)
+        return super().__enter__()
+
+    def __exit__(self, *exception):
+        torch.set_default_dtype(torch.float32)
+        return super().__exit__(*exception)
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **(kwargs or {}))
+        return result.double() if isinstance(result, torch.Tensor) and result.dtype == torch.float32 else result
 
 
 def smoke_result(settings):
     """From the recorded settings, since a preset may change without a new revision."""
     case = experiments().for_test(ResolvedConfig.from_stored(settings))
-    state = learn_tasks(case)
     pixels = case.stream.scored.images.read(case.stream.tasks[0].scored_rows[:1], CPU.device)
-    with torch.no_grad():
+    with Float64():
+        state = learn_tasks(case)
         logits = state.restore(case.config).eval()(normalise(pixels, case.config.settings.images))
     return {
         "revision": case.config.revision,
@@ -41,7 +57,7 @@ def differences(method):
     recorded = json.loads(RECORD.read_text())[method]
     found = smoke_result(recorded["settings"])
     expected = recorded | {
-        name: pytest.approx(recorded[name], rel=TOLERANCE, abs=1e-4) for name in ("losses", "logits")
+        name: pytest.approx(recorded[name], rel=TOLERANCE, abs=1e-8) for name in ("losses", "logits")
     }
     return [name for name, value in found.items() if value != expected[name]]
 
@@ -54,7 +70,7 @@ def test_results_and_state_keys_are_those_of_the_recorded_revision(method):
 
 def test_a_small_change_to_a_method_is_caught(monkeypatch):
     loss = Er.loss
-    monkeypatch.setattr(Er, "loss", lambda *arguments: 1.01 * loss(*arguments))
+    monkeypatch.setattr(Er, "loss", lambda *arguments: 1.0001 * loss(*arguments))
     assert "losses" in differences("er")
 
 

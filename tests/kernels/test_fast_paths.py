@@ -93,6 +93,11 @@ def test_bf16_learns():
     assert learn_tasks(experiment("lvt", "digits", "small", train__precision="bf16"), 1).scores.matrix[0][0] > 90
 
 
+@pytest.fixture
+def brief_estimates():
+    """Switches conftest's fixture off in this file. Estimates that are timed so briefly are too noisy to compare."""
+
+
 def test_a_dry_run_measures_an_estimate_that_grows_with_the_work():
     one, ten = (
         cli("train", *SMOKE, "--set", f"train.epochs={epochs}", "--dry-run", "--json").json["plan"]

@@ -117,10 +117,9 @@ def _extended_config(config: ResolvedConfig, folder: str, given: Layer) -> Resol
     if not os.path.isdir(path := os.path.abspath(os.path.expanduser(folder))):
         raise InputError(f"{folder} is not a folder. It should hold one folder of images for each new class.")
     extended = config.changed(as_layer(ONE_TASK, "extend") | given | as_layer({"dataset": path}, "FOLDER"))
+    required = config.values | ONE_TASK
     for key in given:
-        if (key.startswith(UNCHANGEABLE) or key in ONE_TASK) and extended.values[key] != (config.values | ONE_TASK)[
-            key
-        ]:
+        if (key.startswith(UNCHANGEABLE) or key in ONE_TASK) and extended.values[key] != required[key]:
             raise InputError(f"{given[key].source}: extend cannot change {key}.")
     if extended.settings.memory.size < config.settings.memory.size:
         raise InputError(f"extend can raise memory.size from {config.settings.memory.size}, but not lower it.")

@@ -24,10 +24,8 @@ def with_stored_key(name: str, code: MethodCode, manifest: Manifest) -> MethodCo
     if "method code" not in manifest.fixed:
         return replace(code, key=None) if name == manifest.method_name else None
     source = code.files.sources[code.files.entry]
-    same = digest(source) == manifest.fixed["method code"] and split_name(manifest.method_name)[1] in (
-        "",
-        code.class_name,
-    )
+    stored_class = split_name(manifest.method_name)[1]
+    same = digest(source) == manifest.fixed["method code"] and stored_class in ("", code.class_name)
     return replace(code, key=source) if same else None
 
 

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_QUIETENED_LOGGERS = ("ray", "ray.tune", "ray.train", "ray.air")
+RAY_LOGGERS = ("ray", "ray.tune", "ray.train", "ray.air")
 
 
 @contextmanager
@@ -25,14 +25,13 @@ def environment_restored() -> Iterator[None]:
 
 @contextmanager
 def caller_state_restored() -> Iterator[None]:
-    """Also restores what training sets in torch, Optuna and Ray's logging."""
+    """Also restores what training sets in torch, and the levels of Optuna's and Ray's loggers."""
     with environment_restored():
-        import optuna
         import torch
 
         threads, benchmark = torch.get_num_threads(), torch.backends.cudnn.benchmark
-        verbosity, excepthook = optuna.logging.get_verbosity(), sys.excepthook
-        levels = {name: logging.getLogger(name).level for name in _QUIETENED_LOGGERS}
+        excepthook = sys.excepthook
+        levels = {name: logging.getLogger(name).level for name in ("optuna", *RAY_LOGGERS)}
         # Asking for a GPU's generator would start CUDA, so it is kept only if the caller has started that.
         gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
         try:
@@ -41,7 +40,6 @@ def caller_state_restored() -> Iterator[None]:
         finally:
             torch.set_num_threads(threads)
             torch.backends.cudnn.benchmark = benchmark
-            optuna.logging.set_verbosity(verbosity)
             sys.excepthook = excepthook
             for name, level in levels.items():
                 logging.getLogger(name).setLevel(level)

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from distcl.caller_state import RAY_LOGGERS
 from distcl.cluster import reaper
 from distcl.cluster.compute import this_machine
 from distcl.cluster.ray_internals import bootstrap_config, reread_environment
@@ -79,7 +80,7 @@ def _import_ray() -> None:
     except ImportError as error:
         raise DistclError("This needs Ray: pip install 'ray[default,train,tune]~=2.61.0'.") from error
     if not os.environ.get("DISTCL_DEBUG"):
-        for name in ("ray", "ray.tune", "ray.train", "ray.air"):
+        for name in RAY_LOGGERS:
             logging.getLogger(name).setLevel(logging.CRITICAL)
 
 

@@ -6,10 +6,13 @@ import platform
 import subprocess
 import sys
 
+import optuna
 import pytest
 import torch
 
 import distcl
+from distcl.caller_state import caller_state_restored
+from helpers import search
 
 PROGRAM = """
 import ctypes, json, os, platform, warnings
@@ -51,6 +54,14 @@ def test_train_and_load_change_nothing_in_a_new_process():
 def needed():
     """No more than this, since what the tests' own imports have set would hide a change."""
     return {name: os.environ[name] for name in ("DISTCL_CACHE", "HOME") if name in os.environ}
+
+
+def test_optunas_verbosity_is_restored_after_a_search():
+    optuna.logging.set_verbosity(optuna.logging.INFO)
+    with caller_state_restored():
+        search({"method.alpha": [1]})
+        assert optuna.logging.get_verbosity() == optuna.logging.ERROR
+    assert optuna.logging.get_verbosity() == optuna.logging.INFO
 
 
 def test_the_cudnn_flag_that_a_gpu_job_sets_is_restored_even_after_an_error(monkeypatch):

@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -19,8 +19,9 @@ if TYPE_CHECKING:
 
 
 class Folder:
-    def __init__(self, location: str | Path) -> None:
-        location = str(location)
+    def __init__(self, location: str | Path, fence: Callable[[], None] | None = None) -> None:
+        """`fence` is called before each change to a bucket, and raises if the writer's lease has ended."""
+        location, self.fence = str(location), fence
         self.remote = "://" in location and not location.startswith("file://")
         if self.remote and urlsplit(location).scheme not in ("s3", "gs"):
             raise InputError(f"{location}: results go to a folder, an s3:// URI or a gs:// URI.")
@@ -33,14 +34,14 @@ class Folder:
             return str(self.path.relative_to(Path.cwd()))
         return self.location
 
-    def __reduce__(self) -> tuple[type, tuple[str]]:
-        return Folder, (self.location,)
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return Folder, (self.location, self.fence)
 
     def __truediv__(self, name: str) -> "Folder":
         if not self.remote:
             return Folder(self.path / name)
         base, mark, query = self.location.partition("?")
-        return Folder(f"{base.rstrip('/')}/{name}{mark}{query}")
+        return Folder(f"{base.rstrip('/')}/{name}{mark}{query}", self.fence)
 
     @property
     def path(self) -> Path:
@@ -56,6 +57,12 @@ class Folder:
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot open {self}: {error}") from error
         return filesystem, root.rstrip("/")
+
+    def _bucket_to_change(self) -> tuple["FileSystem", str]:
+        bucket = self._bucket  # first, since opening it may take a while
+        if self.fence:
+            self.fence()
+        return bucket
 
     @contextmanager
     def _explaining(self, name: str) -> Iterator[None]:
@@ -77,7 +84,7 @@ class Folder:
         with self._explaining(name):
             if not self.remote:
                 return replace_file(self.path / name, content)
-            filesystem, root = self._bucket
+            filesystem, root = self._bucket_to_change()
             with filesystem.open_output_stream(f"{root}/{name}", compression=None) as stream:
                 stream.write(content)  # an upload appears whole or not at all
 
@@ -85,7 +92,7 @@ class Folder:
         with self._explaining(name), suppress(FileNotFoundError):
             if not self.remote:
                 return (self.path / name).unlink()
-            filesystem, root = self._bucket
+            filesystem, root = self._bucket_to_change()
             filesystem.delete_file(f"{root}/{name}")
 
     def delete_folder(self, name: str = "") -> None:
@@ -93,7 +100,7 @@ class Folder:
             if self.remote:
                 from pyarrow.fs import FileType
 
-                filesystem, root = self._bucket
+                filesystem, root = self._bucket_to_change()
                 path = f"{root}/{name}".rstrip("/")
                 if filesystem.get_file_info(path).type == FileType.Directory:
                     filesystem.delete_dir(path)
@@ -110,7 +117,7 @@ class Folder:
 
             filesystem, root = self._bucket
             entries = filesystem.get_file_info(FileSelector(f"{root}/{subfolder}".rstrip("/"), allow_not_found=True))
-            return sorted(entry.base_name for entry in entries)
+            return sorted(entry.base_name for entry in entries if not entry.base_name.endswith(PARTIAL))
         return []
 
     def discard_partial_files(self) -> None:

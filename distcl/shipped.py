@@ -8,6 +8,10 @@ PACKAGE = Path(__file__).parent
 RESULTS_ROOT = "DISTCL_OUT_ROOT"
 POSSIBLE_NODES = "DISTCL_POSSIBLE_NODES"
 SHIPPED_METHODS = "DISTCL_SHIPPED_METHODS"
+WAIT_MINUTES = "DISTCL_WAIT_MINUTES"
+
+DEFAULT_WAIT_MINUTES = 30
+"""How long a job waits for nodes. A new GPU machine pulls an image and installs torch before it joins."""
 
 
 def shipped_folder(name: str) -> Path:

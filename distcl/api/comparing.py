@@ -153,9 +153,9 @@ def _manifest(
     command += ["--preset", settings.preset, "--seed", str(settings.seed), "--methods", ",".join(methods)]
     command += ["--seeds", str(count), *set_options(_given_values(request, configs))]
     command += ["--tune", *tuning.as_arguments()] if tuning else []
-    manifest = manifest_of(
-        "comparison", experiments.for_test(first), command, request, {"--tune": tuning.model_dump() if tuning else None}
-    )
+    # A comparison takes no --gpu-hours, and stored ones lack the key.
+    fixed: Values = {"--tune": tuning.model_dump(exclude={"gpu_hours"}) if tuning else None}
+    manifest = manifest_of("comparison", experiments.for_test(first), command, request, fixed)
     # Methods may be added later, so only what all of them share must stay the same. Each run has the rest.
     shared = {key: value for key, value in first.values.items() if is_shared(key) or "." not in key}
     return replace(

@@ -7,7 +7,7 @@ import torch
 
 from distcl.api.session import local_allocation
 from distcl.caller_state import caller_state_restored
-from distcl.cluster.compute import Compute
+from distcl.cluster.compute import Compute, this_machine
 from distcl.distributed.collectives import Group, local_device
 from distcl.training.estimate import task_seconds
 from distcl.training.experiment import Experiment
@@ -29,6 +29,8 @@ class Estimate(NamedTuple):
     """GPU-hours, or without a GPU core-hours."""
     device: str
     """What it was measured on."""
+    machine_hours: float
+    """On machines like this one."""
 
 
 def estimate(loads: list[Load], compute: Compute, concurrency: int, single_job: bool) -> Estimate:
@@ -47,6 +49,8 @@ def estimate(loads: list[Load], compute: Compute, concurrency: int, single_job: 
             wall += first_work / max(1, min(concurrency, first_tasks * len(loads))) + later_work / concurrency
     uses_ray = not single_job or compute.workers > 1
     seconds = wall / compute.workers + (RAY_START_SECONDS if uses_ray and work else 0)
-    if device.type == "cuda":
-        return Estimate(seconds, work / 3600, torch.cuda.get_device_name(device))
-    return Estimate(seconds, work * threads / 3600, "CPU")
+    on_gpu = device.type == "cuda"
+    device_hours = work * (1 if on_gpu else threads) / 3600
+    # A cluster's machines are taken to be full, since its autoscaler removes the idle ones.
+    machine_hours = seconds / 3600 if allocation else device_hours / this_machine()[0]["GPU" if on_gpu else "CPU"]
+    return Estimate(seconds, device_hours, torch.cuda.get_device_name(device) if on_gpu else "CPU", machine_hours)

@@ -80,15 +80,25 @@ class Search:
                 session.run(planner)
                 planner.review()
             finally:
-                planner.study.journal.commit()
+                planner.commit()
             if ranking := rank(planner.study.results()):
                 self._write_thumbnails(planner, ranking[0])
                 if test_winner:
                     self._test_winner(session, planner.study, ranking[0])
         result = read_study(self.folder, live=False)
+        if planner.unaffordable:
+            NOTES.warning(
+                f"The budget of {self.options.gpu_hours:g} GPU-hours ended the search early, after "
+                f"{result.device_hours:.3g}. The same command with a larger --gpu-hours goes on from here."
+            )
         if result.best is None:
             reasons = Counter(trial.reason for trial in result.trials if trial.reason)
-            cause = reasons.most_common(1)[0][0] if reasons else "The time budget ended before one could start."
+            too_short = (
+                "--gpu-hours is too low for one."
+                if planner.unaffordable
+                else "The time budget ended before one could start."
+            )
+            cause = reasons.most_common(1)[0][0] if reasons else too_short
             raise SearchFailedError(f"No trial completed. {cause}", result)
         return result
 
@@ -99,8 +109,7 @@ class Search:
         runs = [trial.run for trial in self.preview.trials]
         first_tasks = len({run.experiment.keys[0] for run in runs if run.scores.tasks == 0})
         later_tasks = self.preview.planned_trainings() - first_tasks
-        reruns = (self.options.confirm or 0) * (self.options.confirm_seeds - 1) * runs[0].tasks
-        return [Load(runs[len(runs) // 2].experiment, first_tasks, later_tasks + reruns)]
+        return [Load(runs[len(runs) // 2].experiment, first_tasks, later_tasks + self.preview.rerun_trainings())]
 
     def _write_thumbnails(self, planner: SearchPlanner, best: TrialResult) -> None:
         experiment = planner.experiment_of(best.params)

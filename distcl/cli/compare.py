@@ -30,6 +30,7 @@ def compare(
     gpus_per_worker: shared.Gpus = None,
     concurrency: shared.Concurrency = None,
     dry_run: shared.DryRun = False,
+    price: shared.Price = None,
     as_json: shared.Json = False,
 ) -> None:
     """Train several methods over several seeds, and tabulate their test results."""
@@ -45,6 +46,7 @@ def compare(
     from distcl.config.yaml_file import parse_assignments
     from distcl.search.options import SearchOptions
 
+    shared.check_price(price, dry_run)
     compute = shared.make_compute(workers, address, cpus_per_worker, gpus_per_worker, concurrency)
     request = Request(
         dataset, None, preset, config, parse_assignments(assignments or []), data, seed, out, compute, overwrite
@@ -64,6 +66,7 @@ def compare(
             comparison.loads(),
             {name: resolved(experiment) for name, experiment in experiments.items()},
             as_json,
+            price,
         )
     with LiveView(bool(address)) as view, Session(request.compute, view) as session:
         result = comparison.run(session)

@@ -1,9 +1,12 @@
 """The options that several commands take."""
 
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
+
+from distcl.errors import InputError
 
 if TYPE_CHECKING:
     from distcl.cluster.compute import Compute
@@ -40,11 +43,19 @@ Gpus = Annotated[
 Concurrency = Annotated[int | None, Option(metavar="N", help="The most trials at once. Default: as many as fit.")]
 Prune = Annotated[bool, Option("--prune", help="Stop weak trials at task boundaries.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Print the settings and the plan, and train nothing.")]
+Price = Annotated[float | None, Option(metavar="MONEY", help="Of one machine-hour. --dry-run then shows the cost.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Delete the results in the folder, and start anew.")]
 TrustCode = Annotated[
     bool, Option("--trust-code", help="Execute the run's own copy of its method, if the original has changed or moved.")
 ]
+
+
+def check_price(price: float | None, dry_run: bool) -> None:
+    if price is not None and not dry_run:
+        raise InputError("--price acts only with --dry-run.")
+    if price is not None and not 0 <= price < math.inf:
+        raise InputError(f"--price cannot be {price:g}: it should be a number from 0 up.")
 
 
 def make_compute(

@@ -9,7 +9,7 @@ from distcl.cli.output import say, show_json
 from distcl.cluster.compute import this_machine
 from distcl.json_types import Values
 from distcl.methods.registry import short_name
-from distcl.report.wording import counted, duration
+from distcl.report.wording import counted, duration, machine_time
 from distcl.store.config_file import nested, to_yaml
 from distcl.store.folder import Folder
 from distcl.training.dry_run import steps_by_task
@@ -52,13 +52,16 @@ def describe_plan(
     return plan
 
 
-def show_dry_run(request: Request, plan: dict[str, Any], loads: list[Load], settings: Values, as_json: bool) -> None:
+def show_dry_run(
+    request: Request, plan: dict[str, Any], loads: list[Load], settings: Values, as_json: bool, price: float | None
+) -> None:
     concurrency = plan.get("concurrency", request.compute.concurrency or 1)
     measured = estimate(loads, request.compute, concurrency, single_job="trials" not in plan)
-    plan["estimate"] = measured._asdict()
+    plan["estimate"] = measured._asdict() | {"cost": None if price is None else price * measured.machine_hours}
     hours = f"{measured.device_hours:.3g} {'core' if measured.device == 'CPU' else 'GPU'}-hours"
     caveat = f", not on the cluster, and for {concurrency} at a time" if request.compute.address else ""
     say(f"  estimate   {duration(measured.seconds)} and {hours}, measured on this machine's {measured.device}{caveat}")
+    say(f"  cost       {machine_time(measured.machine_hours, price)}")
     if as_json:
         show_json({"settings": settings, "plan": plan})
     else:

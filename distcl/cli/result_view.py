@@ -54,7 +54,7 @@ def show_study(study: "StudyResult", base: Values) -> None:
     if study.live:
         show("The search is running.")
     elif study.waiting or any(trial.state == "running" for trial in study.trials):
-        show("The search is not running. Its command resumes it.")
+        show("The search is not running. Its command resumes it, if its budget allows.")
     if study.test:
         figures = f"final {study.test['final_accuracy']:.2f}, average {study.test['average_accuracy']:.2f}"
         show(f"The winner, trained on all data, on the test set: {figures}. It is in {Folder(study.test['out'])}")

@@ -19,6 +19,9 @@ def tune(
         Option(metavar="N", help="The most trials, over all launches. Default: the whole grid, or 20."),
     ] = None,
     minutes: Annotated[float | None, Option(metavar="N", help="Start no new trial after this long.")] = None,
+    gpu_hours: Annotated[
+        float | None, Option(metavar="N", help="Spend at most this, over all launches. Without a GPU, core-hours.")
+    ] = None,
     prune: shared.Prune = False,
     prune_budget: Annotated[
         float | None, Option(metavar="SHARE", help="What --prune may spend of trials × tasks. Default: 0.25.")
@@ -46,6 +49,7 @@ def tune(
     gpus_per_worker: shared.Gpus = None,
     concurrency: shared.Concurrency = None,
     dry_run: shared.DryRun = False,
+    price: shared.Price = None,
     as_json: shared.Json = False,
 ) -> None:
     """Search for a method's best settings, on held-out training images."""
@@ -58,6 +62,7 @@ def tune(
     from distcl.config.yaml_file import parse_assignments
     from distcl.search.options import SearchOptions
 
+    shared.check_price(price, dry_run)
     compute = shared.make_compute(workers, address, cpus_per_worker, gpus_per_worker, concurrency)
     request = Request(
         dataset, method, preset, config, parse_assignments(assignments or []), data, seed, out, compute, overwrite
@@ -67,6 +72,7 @@ def tune(
         sampler=sampler,
         trials=trials,
         minutes=minutes,
+        gpu_hours=gpu_hours,
         prune=prune,
         prune_budget=prune_budget,
         objective=objective,
@@ -86,8 +92,10 @@ def tune(
     say(f"  search     {plan['trials']} trials by {sampler} over {', '.join(search.space.dimensions)}")
     tasks = preview.trials[0].run.tasks
     say(f"  work       {plan['task_trainings']} task trainings to go, for {plan['trials']} trials × {tasks} tasks")
+    if gpu_hours:
+        say(f"  budget     {gpu_hours:g} GPU-hours (core-hours on a CPU), of which {preview.usage.hours:.3g} are spent")
     if dry_run:
-        return show_dry_run(request, plan, search.loads(), resolved(experiment), as_json)
+        return show_dry_run(request, plan, search.loads(), resolved(experiment), as_json, price)
     try:
         with LiveView(bool(address)) as view, Session(request.compute, view) as session:
             result = search.run(session, test_winner)

@@ -40,6 +40,11 @@ class Allocation(NamedTuple):
         return max(1, int(self.cpus))
 
     @property
+    def devices(self) -> float:
+        """The GPUs that one job holds, or without any its cores."""
+        return self.workers * (self.gpus or self.cpus)
+
+    @property
     def resources(self) -> dict[str, float]:
         return {"CPU": self.cpus, "GPU": self.gpus} if self.gpus else {"CPU": self.cpus}
 

@@ -17,14 +17,15 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from distcl.cluster.capacity import autoscaler_nodes, live_nodes
 from distcl.cluster.compute import Allocation, Compute, Node, allocate
+from distcl.cluster.node_wait import NodeWait
 from distcl.cluster.serialized_job import JobSerializer
 from distcl.cluster.trials import QueueHandle, TrialConfig, train_here, train_on_worker_group
 from distcl.cluster.worker_group import WorkerGroup
 from distcl.cluster.worker_group_pool import WorkerGroupPool
-from distcl.errors import InputError
+from distcl.errors import DistclError, InputError
 from distcl.scheduling.dispatcher import Dispatcher
-from distcl.scheduling.events import Failure
-from distcl.store.claim import check_shared
+from distcl.scheduling.events import Failure, Started
+from distcl.scheduling.node_check import check_node, software
 from distcl.store.folder import Folder
 
 RECOUNT_SECONDS = 5
@@ -38,6 +39,7 @@ class _Running:
     name: str
     group: WorkerGroup | None
     failure: Failure | None = None
+    started: bool = False
 
 
 class _JobSearcher(Searcher):
@@ -50,11 +52,13 @@ class _JobSearcher(Searcher):
         limit: int | None,
         possible: list[Node],
         pool: WorkerGroupPool | None,
+        joined: bool,
     ) -> None:
         super().__init__()
         self.dispatcher, self.allocation, self.limit, self.pool = dispatcher, allocation, limit, pool
         self.possible = possible
-        self.serializer = JobSerializer(allocation.threads)
+        self.serializer = JobSerializer(allocation, software() if joined else None)
+        self.wait = NodeWait(allocation) if joined else None
         self.running: dict[str, _Running] = {}
         self.error: BaseException | None = None
         self._capacity, self._counted = 0, -float("inf")
@@ -89,12 +93,13 @@ class _JobSearcher(Searcher):
             return None
         self.running[trial_id] = _Running(run.name, group)
         return {
-            "job": self.serializer.serialize(self.dispatcher.start(run)),
+            "job": self.serializer.serialize(self.dispatcher.start(run, self.allocation.devices)),
             "queue": QueueHandle(group.queue if group else None),
         }
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         trial, event = self.running[trial_id], pickle.loads(result["event"])
+        trial.started |= isinstance(event, Started)
         if isinstance(event, Failure):
             trial.failure = event
         self._guarded(lambda: self.dispatcher.notify(trial.name, event))
@@ -110,6 +115,10 @@ class _JobSearcher(Searcher):
             self.pool.release(trial.group, healthy=trial.failure is None or trial.failure.kind == "diverged")
         self._guarded(lambda: self.dispatcher.end(trial.name))
 
+    def watch_nodes(self) -> None:
+        if wait := self.wait:
+            self._guarded(lambda: wait.look(training=any(trial.started for trial in self.running.values())))
+
     def _guarded(self, action: Callable[[], T]) -> T:
         """Tune wraps what a searcher raises, so the original is kept for the caller."""
         try:
@@ -117,6 +126,16 @@ class _JobSearcher(Searcher):
         except BaseException as error:
             self.error = self.error or error
             raise
+
+
+@dataclass
+class _NodeWatcher(tune.Callback):
+    """Tune does not call its searcher while every trial waits for a node, but it still calls this."""
+
+    searcher: _JobSearcher
+
+    def on_step_begin(self, iteration: int, trials: list[Any], **info: Any) -> None:
+        self.searcher.watch_nodes()
 
 
 @dataclass(frozen=True)
@@ -129,13 +148,15 @@ class RayExecutor:
         possible = autoscaler_nodes() if self.compute.address else []
         allocation = allocate(self.compute, possible or live_nodes(), self.single_job)
         if self.compute.address:
-            _check_nodes_share(dispatcher.planner.runs[0].folder)
+            _check_live_nodes(dispatcher.planner.runs[0].folder)
         pool = (
             WorkerGroupPool(allocation, self.scratch, embedded=not self.compute.address)
             if allocation.workers > 1
             else None
         )
-        searcher = _JobSearcher(dispatcher, allocation, self.compute.concurrency, possible, pool)
+        searcher = _JobSearcher(
+            dispatcher, allocation, self.compute.concurrency, possible, pool, bool(self.compute.address)
+        )
         if pool:
             trainable = tune.with_resources(
                 lambda config: train_on_worker_group(config), {f"node:{ray.util.get_node_ip_address()}": 0.001}
@@ -152,7 +173,9 @@ class RayExecutor:
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
-            run_config=tune.RunConfig(name=uuid.uuid4().hex, storage_path=str(self.scratch), verbose=0),
+            run_config=tune.RunConfig(
+                name=uuid.uuid4().hex, storage_path=str(self.scratch), verbose=0, callbacks=[_NodeWatcher(searcher)]
+            ),
         )
         try:
             with warnings.catch_warnings(action="ignore"):
@@ -169,16 +192,19 @@ class RayExecutor:
             raise searcher.error
 
 
-def _check_nodes_share(folder: Folder) -> None:
-    """Refuses a results folder that a node cannot see. Each job checks again, for the nodes that join later."""
-    probe = ray.remote(num_cpus=0, max_retries=0)(check_shared)
+def _check_live_nodes(folder: Folder) -> None:
+    """Finds a faulty node before any trains. Each worker checks again, for its GPU and for nodes that join later."""
+    probe = ray.remote(num_cpus=0, max_retries=0, max_calls=1)(check_node)
     nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"]]
     for answer in [
-        probe.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, False)).remote(folder) for node in nodes
+        probe.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, False)).remote(folder, software())
+        for node in nodes
     ]:
         try:
             ray.get(answer)
         except ray.exceptions.RayTaskError as error:
-            raise InputError(str(error.cause)) from error
+            if isinstance(error.cause, DistclError):
+                raise error.cause from None
+            raise InputError(f"A node cannot run distcl: {error.cause}") from error
         except ray.exceptions.RayError:
             continue  # the node has just left

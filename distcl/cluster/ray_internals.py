@@ -5,6 +5,10 @@ environment variables on import and the caller may not have set those yet.
 """
 
 import json
+import re
+import time
+from collections import Counter
+from contextlib import suppress
 from importlib.metadata import distribution
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +16,11 @@ from typing import TYPE_CHECKING, Any
 import psutil
 
 if TYPE_CHECKING:
+    from ray.autoscaler.node_provider import NodeProvider
     from ray.job_submission import JobSubmissionClient
+
+_CONFIG_OPTION = "--autoscaling-config="
+_LOG_BYTES = 2**17
 
 
 def reread_environment() -> None:
@@ -63,12 +71,77 @@ def bootstrap_config(home: Path) -> Path:
     return home / "ray_bootstrap_config.yaml"
 
 
-def autoscaler_config(gcs_address: str) -> Path | None:
-    """The file of this cluster's autoscaler, from its command line. None if it does not run on this machine."""
-    option = "--autoscaling-config="
+def autoscaler_process(gcs_address: str) -> psutil.Process | None:
+    """This cluster's autoscaler, known by its command line. None if it does not run on this machine."""
     for process in psutil.process_iter(["cmdline"]):
         words = process.info["cmdline"] or []
-        paths = [word.removeprefix(option) for word in words if word.startswith(option)]
-        if paths and f"--gcs-address={gcs_address}" in words:
-            return Path(paths[0]).expanduser()
+        if f"--gcs-address={gcs_address}" in words and any(word.startswith(_CONFIG_OPTION) for word in words):
+            return process
     return None
+
+
+def autoscaler_config(gcs_address: str) -> Path | None:
+    """The file that this cluster's autoscaler was started with."""
+    words = process.info["cmdline"] if (process := autoscaler_process(gcs_address)) else []
+    paths = (word.removeprefix(_CONFIG_OPTION) for word in words if word.startswith(_CONFIG_OPTION))
+    return next((Path(path).expanduser() for path in paths), None)
+
+
+def node_provider(config: dict[str, Any]) -> "NodeProvider":
+    """The launcher's own client for the cloud and the cluster that a launcher file names."""
+    from ray.autoscaler._private.providers import _get_node_provider
+
+    return _get_node_provider(config["provider"], config["cluster_name"], use_cache=False)
+
+
+def autoscaler_activity() -> str | None:
+    """A sentence on the nodes that the joined cluster's autoscaler is starting, if there are any."""
+    import ray
+    from ray.autoscaler.v2.sdk import get_cluster_status
+
+    try:
+        status = get_cluster_status(ray.get_runtime_context().gcs_address)
+    except ray.exceptions.RayError:
+        return None
+    stages: Counter[tuple[str, str]] = Counter()
+    for launch in status.pending_launches:
+        stages["requesting", launch.instance_type_name or launch.ray_node_type_name] += launch.count
+    for node in status.pending_nodes:
+        stages["setting up", node.instance_type_name or node.ray_node_type_name] += 1
+    doing = " and ".join(f"{stage} {count} × {kind}" for (stage, kind), count in stages.items())
+    return f"The autoscaler is {doing}." if doing else None
+
+
+def log_folder() -> Path:
+    """Of this node of the joined cluster."""
+    from ray._private.worker import global_worker
+
+    driver: Any = global_worker
+    return Path(driver.node.get_logs_dir_path())
+
+
+def autoscaler_error(logs: Path, since: float) -> str | None:
+    """Why the autoscaler last failed to add a node. Its status leaves that out, so this reads the head's logs."""
+    errors, printed = [], ""
+    for line in _last_lines(logs / "monitor.log") + _last_lines(logs / "monitor.out"):
+        entry = re.match(r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d),\d+\s+\w+ \S+ -- (.*)", line)
+        if entry is None:  # from a set-up command on a new machine
+            printed = line.strip() or printed
+        elif entry[2].startswith("Running `"):
+            printed = ""
+        elif entry[2] == "New status: update-failed":
+            errors.append((entry[1], f"A new machine failed its set-up: {printed or 'it printed nothing'}"))
+        elif failure := re.match(
+            r"(Failed to launch \d+ nodes of type|Ray installation failed on instance) \S+: (.+)", entry[2]
+        ):
+            errors += [] if failure[2].endswith("update-failed") else [(entry[1], failure[2])]
+    when, error = max(errors, default=("", None))
+    return error if when >= time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(since)) else None
+
+
+def _last_lines(path: Path) -> list[str]:
+    """Without their colours."""
+    with suppress(OSError), path.open("rb") as stream:
+        stream.seek(max(0, path.stat().st_size - _LOG_BYTES))
+        return re.sub(r"\x1b\[[\d;]*m", "", stream.read().decode(errors="replace")).splitlines()
+    return []

@@ -10,10 +10,13 @@ from typing import TYPE_CHECKING
 
 import ray
 
+from distcl.cluster.compute import Allocation
 from distcl.cluster.runtime import REAL_HOME
 from distcl.kernels.allocator import keep_freed_memory
 from distcl.metrics import Progress
 from distcl.scheduling.events import Event, Failure
+from distcl.scheduling.node_check import check_gpu, check_node
+from distcl.store.folder import Folder
 
 if TYPE_CHECKING:
     from distcl.data.split import Split
@@ -29,7 +32,10 @@ class SerializedJob:
     """The job without its images."""
     splits: list[ray.ObjectRef]
     """References into Ray's object store, through which images reach each node once."""
-    threads: int
+    allocation: Allocation
+    folder: Folder
+    software: dict[str, str] | None
+    """The driver's versions. They stand outside the pickle, which a node with other versions may fail to load."""
 
     def __deepcopy__(self, memo: object) -> "SerializedJob":
         return self
@@ -44,7 +50,7 @@ class SerializedJob:
 
         if REAL_HOME in os.environ:  # credentials and model caches are there
             os.environ["HOME"] = os.environ[REAL_HOME]
-        torch.set_num_threads(self.threads)
+        torch.set_num_threads(self.allocation.threads)
         keep_freed_memory()
         last_progress = time.monotonic()
 
@@ -56,6 +62,9 @@ class SerializedJob:
             emit(event)
 
         try:
+            check_node(self.folder, self.software)
+            if self.allocation.gpus:
+                check_gpu()
             run_job(_with_splits(pickle.loads(self.pickled), *map(_fetch, self.splits)), group, emit_throttled)
         except Exception as error:
             return Failure.of(error)
@@ -69,8 +78,8 @@ def _fetch(reference: ray.ObjectRef) -> "Split":
 
 
 class JobSerializer:
-    def __init__(self, threads: int) -> None:
-        self.threads = threads
+    def __init__(self, allocation: Allocation, software: dict[str, str] | None) -> None:
+        self.allocation, self.software = allocation, software
         self._references: dict[Split, ray.ObjectRef] = {}
 
     def serialize(self, job: "Job") -> SerializedJob:
@@ -79,7 +88,8 @@ class JobSerializer:
             if split not in self._references:
                 self._references[split] = ray.put(split)
         bare = pickle.dumps(_with_splits(job, None, None))
-        return SerializedJob(bare, [self._references[split] for split in splits], self.threads)
+        references = [self._references[split] for split in splits]
+        return SerializedJob(bare, references, self.allocation, job.folder, self.software)
 
 
 def _with_splits(job: "Job", train: "Split | None", scored: "Split | None") -> "Job":

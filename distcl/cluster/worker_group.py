@@ -28,6 +28,7 @@ from distcl.cluster.ray_internals import free_tcp_address
 from distcl.cluster.serialized_job import SerializedJob
 from distcl.distributed.collectives import Group, local_device
 from distcl.scheduling.events import Failure
+from distcl.scheduling.node_check import gpu_fault
 
 
 class WorkerGroup:
@@ -103,14 +104,22 @@ class _Backend(Backend):
         url = (
             f"file://{backend_config.file}" if backend_config.file else worker_group.execute_single(0, free_tcp_address)
         )
-        worker_group.execute(_join, url, backend_config.timeout_s)
+        # With a faulty GPU they still meet, over gloo, so that the first job can report it.
+        on_gpu = all(worker_group.execute(_take_gpu))
+        worker_group.execute(_join, url, backend_config.timeout_s, on_gpu)
 
 
-def _join(url: str, timeout_s: int) -> None:
+def _take_gpu() -> bool:
+    if not (ray.get_gpu_ids() and torch.cuda.is_available()):
+        return False
+    torch.cuda.set_device(get_device())
+    return gpu_fault() is None
+
+
+def _join(url: str, timeout_s: int, on_gpu: bool) -> None:
     context = get_context()
-    on_gpu = bool(ray.get_gpu_ids()) and torch.cuda.is_available()
     if on_gpu:
-        torch.cuda.set_device(get_device())
+        torch.cuda.set_device(get_device())  # the choice belongs to a thread
     dist.init_process_group(
         "nccl" if on_gpu else "gloo",
         url,

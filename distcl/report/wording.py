@@ -13,6 +13,12 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
+def machine_time(hours: float, price: float | None) -> str:
+    """`price` is that of one machine-hour, in whatever currency the user pays."""
+    amount = f"{hours:,.0f}" if hours >= 100 else f"{hours:.3g}"
+    return f"{amount} machine-hours" + ("" if price is None else f", or {hours * price:,.2f} at {price:g} an hour")
+
+
 def conditions(each: TrainedWith) -> str:
     if each["device"] is None:
         return "on a device that was not recorded"

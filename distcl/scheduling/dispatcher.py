@@ -4,6 +4,7 @@ All of this happens in the driver. Workers need no locks, and never hold a GPU w
 """
 
 import math
+import time
 from collections.abc import Callable
 
 from distcl.errors import InputError, StorageError
@@ -37,6 +38,8 @@ class Dispatcher:
         self.running: dict[str, ScheduledRun] = {}
         self._indexes: dict[str, StateIndex] = {}
         self._diverged: dict[str, Failure] = {}
+        self._devices: dict[str, float] = {}
+        self._counted_until: dict[str, float] = {}
         self._update()
 
     def next_run(self) -> ScheduledRun | None:
@@ -61,9 +64,10 @@ class Dispatcher:
             or 1
         )
 
-    def start(self, run: ScheduledRun) -> Job:
-        run.job = Job(run.name, run.experiment, run.folder, run.until, run.keeps_result, run.start_by)
-        self.running[run.name] = run
+    def start(self, run: ScheduledRun, devices: float = 1) -> Job:
+        """`devices` is how many GPUs the job will hold, or without any how many cores."""
+        run.job = Job(run.name, run.experiment, run.folder, run.target, run.keeps_result, run.start_by)
+        self.running[run.name], self._devices[run.name] = run, devices
         return run.job
 
     def notify(self, name: str, event: Event) -> None:
@@ -73,6 +77,7 @@ class Dispatcher:
             if (event.task, event.step) > run.furthest:
                 run.furthest, run.workers_lost = (event.task, event.step), 0
             return self.watch()
+        self._count_usage(run, event)
         if isinstance(event, Started):
             run.started, run.start_by = event, math.inf
         elif isinstance(event, Scores):
@@ -87,7 +92,15 @@ class Dispatcher:
     def end(self, name: str) -> None:
         run = self.running.pop(name)
         run.job = run.progress = None
+        self._counted_until.pop(name, None)
         self._update()
+
+    def _count_usage(self, run: ScheduledRun, event: Event) -> None:
+        """A job counts from its first event, so the time that it waited for a worker is free."""
+        now, usage = time.monotonic(), self.planner.usage
+        usage.hours += self._devices[run.name] * (now - self._counted_until.get(run.name, now)) / 3600
+        self._counted_until[run.name] = now
+        usage.tasks += isinstance(event, Scores) and event.tasks > run.scores.tasks
 
     def _fail(self, run: ScheduledRun, failure: Failure) -> None:
         if failure.kind == "input":
@@ -115,7 +128,7 @@ class Dispatcher:
 
     def _untrained_keys(self, run: ScheduledRun) -> list[str]:
         """The keys of the states that this run has yet to train."""
-        keys = run.job.keys if run.job else run.experiment.keys[: run.until]
+        keys = run.job.keys if run.job else run.experiment.keys[: run.target]
         return keys[self._index(run).depth(keys) :]
 
     def _keys_in_training(self) -> set[str]:

@@ -10,6 +10,7 @@ from distcl.distributed.collectives import Group, local_device
 from distcl.scheduling.dispatcher import Dispatcher
 from distcl.scheduling.events import Failure
 from distcl.scheduling.job import run_job
+from distcl.scheduling.node_check import check_gpu
 
 
 class Executor(Protocol):
@@ -28,10 +29,13 @@ class InProcessExecutor:
     def execute(self, dispatcher: Dispatcher) -> None:
         if self.threads:
             torch.set_num_threads(self.threads)
+        if self.use_gpu:
+            check_gpu()
         group = Group(local_device(self.use_gpu))
+        devices = 1 if self.use_gpu else torch.get_num_threads()
         while run := dispatcher.next_run():
             try:
-                run_job(dispatcher.start(run), group, partial(dispatcher.notify, run.name))
+                run_job(dispatcher.start(run, devices), group, partial(dispatcher.notify, run.name))
             except Exception as error:
                 dispatcher.notify(run.name, Failure.of(error))
             dispatcher.end(run.name)

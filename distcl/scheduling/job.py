@@ -11,7 +11,6 @@ import torch
 from distcl.distributed.collectives import Group
 from distcl.metrics import Progress
 from distcl.scheduling.events import Event, Started
-from distcl.store.claim import check_shared
 from distcl.store.folder import Folder
 from distcl.store.state import State
 from distcl.store.state_store import StateStore
@@ -38,7 +37,6 @@ class Job:
 
 def run_job(job: Job, group: Group, emit: Callable[[Event], None]) -> None:
     """Only rank 0 reads and writes states, and emits events."""
-    check_shared(job.folder)
     if group.device.type == "cuda":
         torch.backends.cudnn.benchmark = True  # every step of a task has the same shapes
     store, keys = StateStore(job.folder), job.keys

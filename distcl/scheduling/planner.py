@@ -25,6 +25,8 @@ class ScheduledRun:
     """How many tasks it may learn for now. Pruning keeps this below `tasks`."""
     keeps_result: bool = True
     """Whether its last state must stay stored. A trial needs only its scores."""
+    limit: float = math.inf
+    """How many tasks a budget pays for. A job ends at the lower of this and `until`."""
     start_by: float = math.inf
     """If it has not started by this time, it is left for a later launch."""
     scores: Scores = field(default_factory=Scores)
@@ -44,9 +46,21 @@ class ScheduledRun:
         return self.scores.tasks >= self.tasks
 
     @property
+    def target(self) -> int:
+        return int(min(self.until, self.limit))
+
+    @property
     def needs_job(self) -> bool:
         waiting = self.job is None and self.failure is None
-        return waiting and self.scores.tasks < self.until and time.time() <= self.start_by
+        return waiting and self.scores.tasks < self.target and time.time() <= self.start_by
+
+
+@dataclass
+class Usage:
+    hours: float = 0
+    """How long jobs have held their devices: GPU-hours, or without a GPU core-hours."""
+    tasks: int = 0
+    """The tasks that they trained in that time."""
 
 
 def trainings_left(runs: Iterable[ScheduledRun]) -> int:
@@ -59,7 +73,7 @@ class Planner:
     """A fixed list of runs. A search overrides the hooks to change the list as results arrive."""
 
     def __init__(self, runs: list[ScheduledRun]) -> None:
-        self.runs = runs
+        self.runs, self.usage = runs, Usage()
 
     def review(self) -> None:
         """Called after any run has changed."""

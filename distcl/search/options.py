@@ -16,12 +16,17 @@ class SearchOptions(Section):
     sampler: Sampler = "grid"
     trials: int | None = Field(None, ge=1, le=MAX_TRIALS)
     minutes: PositiveFloat | None = None
+    gpu_hours: PositiveFloat | None = None
     prune: bool = False
     prune_budget: float = Field(0.25, gt=0, le=1)
     objective: Objective = "final"
     first_tasks: PositiveInt | None = None
     confirm: PositiveInt | None = None
     confirm_seeds: int = Field(3, ge=2, le=100)
+
+    @property
+    def is_timed(self) -> bool:
+        return bool(self.minutes or self.gpu_hours)
 
     def as_arguments(self) -> list[str]:
         arguments = []

@@ -2,7 +2,7 @@
 
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 from optuna.trial import FrozenTrial, TrialState
 
@@ -13,8 +13,9 @@ from distcl.json_types import Values
 from distcl.methods.resolved_config import ResolvedConfig, as_layer
 from distcl.metrics import Matrix, Scores, average_accuracy, final_accuracy
 from distcl.scheduling.events import Failure
-from distcl.scheduling.planner import Planner, ScheduledRun, trainings_left
+from distcl.scheduling.planner import Planner, ScheduledRun, Usage, trainings_left
 from distcl.search.bracket import Bracket
+from distcl.search.budget import fund, tasks_affordable
 from distcl.search.options import Objective, SearchOptions
 from distcl.search.results import rank
 from distcl.search.samplers import planned_points, propose, trial_budget
@@ -63,6 +64,10 @@ class SearchPlanner(Planner):
         self.base, self.space, self.options, self.experiments, self.folder = base, space, options, experiments, folder
         self.study = Study(folder, empty)
         self.budget = trial_budget(space, options)
+        if isinstance(earlier := self.study.note("usage"), dict):
+            self.usage = Usage(**earlier)
+        self.unaffordable: set[ScheduledRun] = set()
+        """The runs that --gpu-hours does not pay for."""
         self.trials: list[Trial] = []
         """The trials of this launch's space. The study may also hold trials of earlier spaces."""
         self._known = {
@@ -97,11 +102,19 @@ class SearchPlanner(Planner):
         pruned = {run for bracket in self._brackets for run in bracket.pruned}
         for trial in active:
             self._record(trial, trial.run in pruned)
-        if not any(trial.open for trial in active) and (late or not self._may_propose()):
+        if not self._confirming:
+            self._fund_trials([trial.run for trial in active if trial.run not in pruned])
+        going = any(trial.open and trial.run not in self.unaffordable for trial in active)
+        if not going and (late or not self._may_propose()):
             self._confirm()
         if time.monotonic() >= self._next_commit:
-            self.study.journal.commit()
-            self._next_commit = time.monotonic() + COMMIT_SECONDS
+            self.commit()
+
+    def commit(self) -> None:
+        if self.usage.hours:
+            self.study.set_note("usage", asdict(self.usage))
+        self.study.journal.commit()
+        self._next_commit = time.monotonic() + COMMIT_SECONDS
 
     def add_runs(self) -> bool:
         if time.time() > self._deadline:
@@ -113,7 +126,7 @@ class SearchPlanner(Planner):
         if not self._propose():
             return False
         self._form_brackets()
-        self.study.journal.commit()  # a proposal cannot be worked out again
+        self.commit()  # a proposal cannot be worked out again
         return True
 
     def pinned_states(self) -> set[str]:
@@ -135,6 +148,10 @@ class SearchPlanner(Planner):
         unproposed = max(0, self.budget - len(self.trials)) * self.trials[0].run.tasks * share
         reruns = [run for runs in self._confirming.values() for run in runs if run.failure is None]
         return known + round(unproposed) + sum(run.tasks - run.scores.tasks for run in reruns)
+
+    def rerun_trainings(self) -> int:
+        """What --confirm adds."""
+        return (self.options.confirm or 0) * (self.options.confirm_seeds - 1) * self.trials[0].run.tasks
 
     def experiment_of(self, point: Point) -> Experiment:
         try:
@@ -183,7 +200,13 @@ class SearchPlanner(Planner):
             trial.run.failure = None
 
     def _may_propose(self) -> bool:
-        return self.options.sampler == "tpe" and len(self.trials) < self.budget
+        return self.options.sampler == "tpe" and len(self.trials) < self.budget and not self.unaffordable
+
+    def _fund_trials(self, runs: list[ScheduledRun]) -> None:
+        if self.options.gpu_hours:
+            tasks = tasks_affordable(self.options.gpu_hours, self.usage)
+            needs_winner = tasks > 0 and not any(run.done for run in self.runs)
+            self.unaffordable = fund(runs, tasks - self.rerun_trainings(), self.options, needs_winner)
 
     def _propose(self) -> bool:
         """One TPE point, or with pruning a whole bracket."""
@@ -243,6 +266,11 @@ class SearchPlanner(Planner):
             if result.number not in self._confirming:
                 self._confirming[result.number] = self._reruns(by_number[result.number])
         reruns = {result: self._confirming[result] for result in (each.number for each in top)}
+        if self.options.gpu_hours:
+            every = [run for runs in reruns.values() for run in runs]
+            tasks = tasks_affordable(self.options.gpu_hours, self.usage)
+            unpruned = self.options.model_copy(update={"prune": False})
+            self.unaffordable = self.unaffordable.difference(every) | fund(every, tasks, unpruned, needs_winner=False)
         if all(run.done or run.failure for runs in reruns.values() for run in runs):
             scores = {
                 str(number): [self.score(run) for run in [by_number[number].run, *runs]]

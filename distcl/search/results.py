@@ -50,6 +50,8 @@ class StudyResult:
     """The winner's test results, if the search ended by training it on all data."""
     revision: int = 1
     """Of the method. Every trial of a study has the same."""
+    device_hours: float = 0
+    """How long its trials have held their GPUs, or without any their cores, over all launches."""
 
     def ranking(self) -> list[TrialResult]:
         return rank(self.trials)
@@ -98,4 +100,5 @@ def read_study(folder: Folder, live: bool | None = None) -> StudyResult:
         live=is_live(folder) if live is None else live,
         test=test if test and best and test["trial"] == best.number else None,
         revision=manifest.revision,
+        device_hours=(ledger.notes.get("usage") or {}).get("hours", 0),
     )

@@ -20,7 +20,7 @@ def trial_budget(space: Space, options: SearchOptions) -> int:
         points = len(space.grid())
         return min(points, options.trials or points)
     # Given only a time budget, a sampler goes on until that is spent.
-    return int(min(space.size, options.trials or (1000 if options.minutes else DEFAULT_SAMPLED_TRIALS)))
+    return int(min(space.size, options.trials or (1000 if options.is_timed else DEFAULT_SAMPLED_TRIALS)))
 
 
 def planned_points(space: Space, options: SearchOptions, seed: int) -> list[Point]:
@@ -31,7 +31,7 @@ def planned_points(space: Space, options: SearchOptions, seed: int) -> list[Poin
     if options.sampler == "random":
         return _random_points(space, count, seed)
     grid = space.grid()
-    if count == len(grid) and options.minutes is None:
+    if count == len(grid) and not options.is_timed:
         return grid
     # A budget that ends a grid early should not leave out one side of it.
     return [grid[index] for index in generator(seed, "grid").permutation(len(grid))[:count]]

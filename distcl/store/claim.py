@@ -1,7 +1,6 @@
 """Decides whether a command may write to a folder: it is new, holds the same work, or holds nothing of value."""
 
 import re
-import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -53,15 +52,6 @@ def claim_subfolder(folder: Folder, manifest: Manifest, overwrite: bool = False)
         built_in_code = stored.built_in_code or manifest.built_in_code
         manifest = replace(manifest, overrides=stored.overrides, built_in_code=built_in_code)
     manifest.write(folder)
-
-
-def check_shared(folder: Folder) -> None:
-    """On a worker: refuses a folder that is not the one that the driver writes to."""
-    if folder.read(MANIFEST) is None:
-        raise InputError(
-            f"The node {socket.gethostname()} does not share {folder.location} with the driver. "
-            "Give --out an s3:// or gs:// URI, or a folder that every node mounts."
-        )
 
 
 def subfolders(folder: Folder, manifest: Manifest) -> list[tuple[Folder, Manifest]]:

@@ -37,6 +37,8 @@ CONFIG = {
         },
     },
 }
+# The nodes' GPUs are only numbers, and the tests are about where workers are placed.
+TRUST_GPUS = "import distcl.scheduling.node_check as check; check.gpu_fault = lambda: None"
 
 
 @contextmanager
@@ -45,6 +47,8 @@ def autoscaling_head(folder, dashboard=False):
     (folder / "cluster.json").write_text(json.dumps(CONFIG))
     with tempfile.TemporaryDirectory(dir="/run") as scratch, (folder / "head.log").open("w") as log:
         environment = quiet_home(folder / "home") | {"RAY_TMPDIR": scratch, "GLOO_SOCKET_IFNAME": "lo"}
+        (folder / "home/sitecustomize.py").write_text(TRUST_GPUS)
+        environment["PYTHONPATH"] = str(folder / "home")
         fake = {"RAY_FAKE_CLUSTER": "1", "RAY_enable_autoscaler_v2": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
         fake |= {"RAY_CLOUD_INSTANCE_ID": HEAD_ID, "RAY_OVERRIDE_NODE_ID_FOR_TESTING": HEAD_ID, "PYTHONUNBUFFERED": "1"}
         start = f"ray start --head --block --num-cpus=0 --include-dashboard={dashboard} --object-store-memory=100000000"

@@ -88,3 +88,7 @@ def test_a_search_scales_up_from_no_workers_and_back_down(cluster):
     refused = run("tune", "digits", "--preset", "smoke", "--address", "auto", "--workers", 3, env=cluster)
     assert refused.status == 2
     assert "at most 8 CPUs and 2 GPUs" in refused.err
+    never = {"DISTCL_POSSIBLE_NODES": '[{"CPU": 64}]', "DISTCL_WAIT_MINUTES": "0.1"}
+    options = ["--preset=smoke", "--address=auto", "--workers=2", "--cpus-per-worker=32"]
+    waited = run("tune", "digits", *options, env=cluster | never)
+    assert (waited.status, "Gave up after 0.1 min without nodes for 2 workers" in waited.err) == (1, True), waited.err

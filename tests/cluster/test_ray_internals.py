@@ -6,6 +6,7 @@ import re
 import socket
 import subprocess
 import sys
+import time
 from importlib.metadata import version
 from urllib.parse import urlsplit
 
@@ -45,7 +46,9 @@ for cluster, interval, token in [(True, 1234, "first"), (False, 5678, "second")]
 
 def test_each_function_has_a_test():
     functions = [
-        name for name, each in vars(ray_internals).items() if getattr(each, "__module__", "") == ray_internals.__name__
+        name
+        for name, each in vars(ray_internals).items()
+        if getattr(each, "__module__", "") == ray_internals.__name__ and not name.startswith("_")
     ]
     assert functions
     assert [name for name in functions if not any(test.startswith(f"test_{name}_") for test in globals())] == []
@@ -127,3 +130,54 @@ def test_kill_train_controllers_ends_a_group_that_still_waits_for_its_workers(sh
     assert pool.acquire(1) is None
     pool.close()
     assert [group.thread.is_alive() for group in pool.groups] == [False]
+
+
+@needs_isolation
+@pytest.mark.slow
+@uses_rays_port
+def test_autoscaler_process_is_rays_monitor(head):
+    assert ray_internals.autoscaler_process("127.0.0.1:6379").cmdline()[2].endswith("autoscaler/v2/monitor.py")
+
+
+@needs_isolation
+def test_node_provider_is_the_launchers_for_that_cloud_and_cluster():
+    provider = ray_internals.node_provider(
+        {
+            "cluster_name": "mine",
+            "provider": {
+                "type": "aws",
+                "region": "us-west-2",
+                "aws_credentials": {"aws_access_key_id": "a", "aws_secret_access_key": "b"},
+            },
+        }
+    )
+    assert (type(provider).__name__, provider.cluster_name) == ("AWSNodeProvider", "mine")
+
+
+@uses_ray
+def test_autoscaler_activity_is_none_on_a_fixed_cluster(shared_ray):
+    """launch/test_aws.py sees a real autoscaler at work."""
+    assert ray_internals.autoscaler_activity() is None
+
+
+@uses_ray
+def test_log_folder_has_the_heads_logs(shared_ray):
+    assert (ray_internals.log_folder() / "gcs_server.out").exists()
+
+
+def test_autoscaler_error_is_the_latest_since_the_job_began(tmp_path):
+    """The lines are of the form that launch/test_aws.py gets from a real autoscaler."""
+    noon = time.mktime((2026, 1, 1, 12, 0, 0, 0, 0, -1))
+    assert ray_internals.autoscaler_error(tmp_path, noon) is None
+    (tmp_path / "monitor.log").write_text(
+        "2026-01-01 12:00:01,100\tINFO a.py:1 -- Failed to launch 1 nodes of type gpu: No quota.\n"
+        "2026-01-01 12:00:09,100\tINFO a.py:1 -- Ray installation failed on instance i-1: status: update-failed\n"
+    )
+    assert ray_internals.autoscaler_error(tmp_path, noon) == "No quota."
+    (tmp_path / "monitor.out").write_text(
+        "2026-01-01 12:00:07,100\tVINFO a.py:1 -- Running `\x1b[1mdocker pull a\x1b[22m`\n"
+        "manifest unknown\r\n"
+        "2026-01-01 12:00:08,100\tERR a.py:1 -- \x1b[31mNew status: \x1b[1mupdate-failed\x1b[39m\n"
+    )
+    assert ray_internals.autoscaler_error(tmp_path, noon) == "A new machine failed its set-up: manifest unknown"
+    assert ray_internals.autoscaler_error(tmp_path, noon + 60) is None

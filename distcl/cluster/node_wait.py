@@ -1,0 +1,70 @@
+"""Says what a cluster is doing while jobs wait for nodes, and gives up if none comes."""
+
+import math
+import os
+import time
+
+from distcl.cluster.capacity import live_nodes
+from distcl.cluster.compute import Allocation
+from distcl.cluster.ray_internals import autoscaler_activity, autoscaler_error, log_folder
+from distcl.errors import NOTES, DistclError, InputError
+from distcl.shipped import DEFAULT_WAIT_MINUTES, WAIT_MINUTES
+
+LOOK_SECONDS = 3
+REPEAT_SECONDS = 120
+BUSY_SECONDS = 90
+"""A job that has not begun after this long, although a node could hold it, is queued behind other work."""
+
+
+def wait_minutes() -> float:
+    text = os.environ.get(WAIT_MINUTES) or DEFAULT_WAIT_MINUTES
+    try:
+        if (minutes := float(text)) > 0:
+            return minutes
+    except ValueError:
+        pass
+    raise InputError(f"{WAIT_MINUTES} must be a number above 0, not {text}.")
+
+
+class NodeWait:
+    def __init__(self, allocation: Allocation) -> None:
+        self.allocation, self.minutes = allocation, wait_minutes()
+        self._began = time.time()
+        self._error: str | None = None
+        self._looked = -math.inf
+        self._had_nodes = self._had_work = time.monotonic()
+        self._said: dict[str, float] = {}
+
+    def look(self, training: bool) -> None:
+        """Call this often. `training` is whether any job has begun on a worker and is still there."""
+        now = time.monotonic()
+        self._had_work = now if training else self._had_work
+        if now - self._looked < LOOK_SECONDS:
+            return
+        self._looked = now
+        self._note_new_error()
+        if self.allocation.jobs_that_fit(live_nodes()):
+            self._had_nodes = now
+            if now - self._had_work > BUSY_SECONDS:
+                self._say("Waiting for a free worker. The cluster has nodes, so this wait has no limit.")
+            return
+        self._had_work = now
+        activity = autoscaler_activity() or "No node is being started."
+        if now - self._had_nodes > 60 * self.minutes:
+            cause = f"The autoscaler's last error: {self._error}" if self._error else activity
+            raise DistclError(
+                f"Gave up after {self.minutes:g} min without nodes for {self.allocation}. {cause}\n"
+                "The same command resumes, and `distcl submit --wait-minutes` waits longer."
+            )
+        self._say(f"Waiting up to {self.minutes:g} min for nodes for {self.allocation}. {activity}")
+
+    def _note_new_error(self) -> None:
+        """Also while others train, since a search that gets one node of four takes four times as long."""
+        if (error := autoscaler_error(log_folder(), self._began)) and error != self._error:
+            self._error = error
+            self._say(f"The autoscaler failed to add a node. {error}")
+
+    def _say(self, text: str) -> None:
+        if self._looked - self._said.get(text, -math.inf) > REPEAT_SECONDS:
+            self._said[text] = self._looked
+            NOTES.warning(text)

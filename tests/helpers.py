@@ -13,6 +13,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
+from huggingface_hub import try_to_load_from_cache
 from PIL import Image
 
 from distcl.api.request import Request
@@ -33,6 +34,7 @@ EXAMPLE_METHOD = str(ROOT / "examples/smoothed_replay.py")
 DATA = Path(os.environ.get("DISTCL_TEST_DATA", ROOT.parent / "shared/data"))
 CPU = Group(torch.device("cpu"))
 DISTCL = [sys.executable, "-m", "distcl"]
+BACKBONE = "timm/resnet18.a1_in1k"
 SMOKE = ["digits", "--preset", "smoke", "--gpus-per-worker", "0"]
 
 
@@ -42,6 +44,9 @@ def needs(available, what):
 
 
 needs_data = needs(DATA.is_dir(), "CIFAR-100 and the Tiny ImageNet sample in $DISTCL_TEST_DATA")
+needs_backbone = needs(
+    isinstance(try_to_load_from_cache(BACKBONE, "model.safetensors"), str), f"{BACKBONE} in the hub's cache"
+)
 needs_isolation = needs(os.environ.get("DISTCL_ISOLATED"), "root on Linux, to run under tests/isolated")
 needs_two_cpus = needs(this_machine()[0]["CPU"] >= 2, "two CPUs")
 uses_ray = pytest.mark.xdist_group("ray")  # one Ray at a time, while the other test process takes the rest

@@ -17,11 +17,18 @@ HUB_REPOSITORY = "uoft-cs/cifar100"
 def list_hub_copy(split: SplitName) -> Listing:
     """Downloads a split at its first use, so a search never fetches the test set."""
     root = cache_folder() / "downloads"
-    for needed in dict.fromkeys(["train", split]):
-        name = f"cifar100/{needed}-00000-of-00001.parquet"
-        if not (root / name).exists():
-            _download(name, root)
+    for needed in ("train", split):
+        if not is_downloaded(needed):
+            _download(_hub_file(needed), root)
     return list_parquet(root / "cifar100", split, has_test=True)
+
+
+def is_downloaded(split: SplitName) -> bool:
+    return (cache_folder() / "downloads" / _hub_file(split)).exists()
+
+
+def _hub_file(split: SplitName) -> str:
+    return f"cifar100/{split}-00000-of-00001.parquet"
 
 
 def _download(name: str, root: Path) -> None:
@@ -32,7 +39,9 @@ def _download(name: str, root: Path) -> None:
     except Exception as error:  # the hub's client raises those of its HTTP library too
         cause = str(error).strip().partition("\n")[0]
         raise InputError(
-            f"Cannot download {name} from {HUB_REPOSITORY} ({cause}). Give a local copy with --data PATH."
+            f"Cannot download {name} from {HUB_REPOSITORY} ({cause}). "
+            "Run `distcl fetch cifar100` on a machine that has a network and shares this cache, "
+            "or give a local copy with --data PATH."
         ) from error
 
 

@@ -32,6 +32,17 @@ def preprocessing(name: str) -> Values:
     }
 
 
+def download_weights(name: str) -> dict[str, Tensor]:
+    """Only the first call needs a network. Later ones read the hub's cache."""
+    import timm
+
+    try:
+        return timm.create_model(timm_name(name), pretrained=True, num_classes=0).state_dict()
+    except Exception as error:  # the hub's client raises those of its HTTP library too
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(f"Cannot download the weights of {name}: {cause}") from error
+
+
 class PretrainedBackbone(Backbone):
     def __init__(self, name: str, image_size: int, frozen: bool) -> None:
         import timm
@@ -46,14 +57,7 @@ class PretrainedBackbone(Backbone):
             raise InputError(f"{name} cannot take images.size {image_size}: {error}") from error
 
     def load_initial_weights(self) -> None:
-        import timm
-
-        try:
-            trained = timm.create_model(self.name, pretrained=True, num_classes=0)
-        except Exception as error:  # the hub's client raises those of its HTTP library too
-            cause = str(error).strip().partition("\n")[0]
-            raise InputError(f"Cannot download the weights of {self.name}: {cause}") from error
-        self.network.load_state_dict(trained.state_dict())
+        self.network.load_state_dict(download_weights(self.name))
 
     def forward(self, images: Tensor) -> Tensor:
         return self.network(images)

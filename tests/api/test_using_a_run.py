@@ -10,16 +10,14 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
-from huggingface_hub import try_to_load_from_cache
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import distcl
 from distcl.data.decoding import centre_crop, open_rgb
-from helpers import cli, needs, run, write_class_folders
+from helpers import BACKBONE, cli, needs_backbone, run, write_class_folders
 
 QUICK = ["--preset", "smoke", "--set", "images.size=16", "--gpus-per-worker", 0]
-BACKBONE = "timm/resnet18.a1_in1k"
 
 
 def train(names, *options, out="first"):
@@ -122,7 +120,7 @@ def test_onnx_agrees_with_predict_given_only_its_own_metadata(method):
     assert probabilities.max(1) == pytest.approx([each.confidence for each in predictions], abs=1e-4)
 
 
-@needs(isinstance(try_to_load_from_cache(BACKBONE, "model.safetensors"), str), f"{BACKBONE} in the hub's cache")
+@needs_backbone
 @pytest.mark.parametrize("frozen", [True, False])
 def test_a_pretrained_backbone_starts_from_its_weights_with_its_own_preprocessing(frozen):
     import timm

@@ -78,7 +78,7 @@ def test_parquet_in_any_row_order_and_the_python_folder_give_the_same_rows():
 
 
 @pytest.mark.slow
-def test_cifar100_downloads_once_and_a_search_leaves_the_test_set_on_the_hub(tmp_path):
+def test_cifar100_downloads_once_and_a_search_leaves_the_test_set_on_the_hub_until_it_is_fetched(tmp_path):
     files = {"train": parquet(np.arange(48)), "test": parquet(np.arange(48, 60))}
     paths = {f"/datasets/uoft-cs/cifar100/resolve/main/cifar100/{name}-00000-of-00001.parquet": name for name in files}
     downloads = []
@@ -103,8 +103,9 @@ def test_cifar100_downloads_once_and_a_search_leaves_the_test_set_on_the_hub(tmp
         env = os.environ | {"HF_ENDPOINT": endpoint, "HF_HUB_OFFLINE": "0", "DISTCL_CACHE": str(tmp_path / "cache")}
         assert run("tune", "cifar100", "--preset", "smoke", "--dry-run", env=env).status == 0
         assert downloads == ["train"]
-        assert run("train", "cifar100", "--preset", "smoke", "--json", env=env).json["classes"] == NAMES
+        assert "48 training and 12 test images" in run("fetch", "cifar100", env=env).out
         server.shutdown()
+    assert run("train", "cifar100", "--preset", "smoke", "--json", env=env).json["classes"] == NAMES
     assert downloads == ["train", "test"]
 
 

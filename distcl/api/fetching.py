@@ -1,0 +1,18 @@
+"""Fills the caches with all that a command would download."""
+
+from collections.abc import Iterator
+
+from distcl.api.request import Request
+from distcl.data.cache import cache_folder
+from distcl.data.sources import load_split
+from distcl.models.pretrained import download_weights
+
+
+def fetch_ahead(request: Request) -> Iterator[str]:
+    """Yields a sentence for each thing that is now ready."""
+    config = request.resolve()
+    train, test = (len(load_split(config.settings, name).labels) for name in ("train", "test"))
+    yield f"{config.settings.dataset} is ready in {cache_folder()}: {train:,} training and {test:,} test images."
+    if backbone := str(config.values.get("model.backbone") or ""):
+        download_weights(backbone)
+        yield f"The weights of {backbone} are in the Hugging Face cache."

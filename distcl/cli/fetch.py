@@ -1,0 +1,20 @@
+from distcl.cli import options as shared
+from distcl.cli.output import busy, show
+
+
+def fetch(
+    dataset: shared.Dataset = None,
+    method: shared.Method = None,
+    preset: shared.Preset = None,
+    config: shared.Config = None,
+    assignments: shared.Assignments = None,
+    data: shared.Data = None,
+) -> None:
+    """Download and decode a data set, and any pretrained weights, for machines that have no network."""
+    from distcl.api.fetching import fetch_ahead
+    from distcl.api.request import Request
+    from distcl.config.yaml_file import parse_assignments
+
+    request = Request(dataset, method, preset, config, parse_assignments(assignments or []), data)
+    with busy("Fetching"):
+        show("\n".join(fetch_ahead(request)))

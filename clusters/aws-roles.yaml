@@ -3,6 +3,7 @@ AWSTemplateFormatVersion: "2010-09-09"
 Description: Instance profiles for a distcl cluster. They cost nothing.
 Parameters:
   Bucket: {Type: String}
+  Cluster: {Type: String}
   HeadProfile: {Type: String}
   WorkerProfile: {Type: String}
 Resources:
@@ -17,6 +18,9 @@ Resources:
             Resource:
               - Fn::Sub: arn:${AWS::Partition}:s3:::${Bucket}
               - Fn::Sub: arn:${AWS::Partition}:s3:::${Bucket}/*
+          - Effect: Allow
+            Action: [ecr:GetAuthorizationToken, ecr:BatchCheckLayerAvailability, ecr:BatchGetImage, ecr:GetDownloadUrlForLayer]
+            Resource: "*"
   WorkerRole:
     Type: AWS::IAM::Role
     Properties:
@@ -30,14 +34,34 @@ Resources:
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement: [{Effect: Allow, Action: sts:AssumeRole, Principal: {Service: ec2.amazonaws.com}}]
-      ManagedPolicyArns:
-        - Ref: Results
-        - Fn::Sub: arn:${AWS::Partition}:iam::aws:policy/AmazonEC2FullAccess
+      ManagedPolicyArns: [{Ref: Results}]
       Policies:
         - PolicyName: start-workers
           PolicyDocument:
             Version: "2012-10-17"
             Statement:
+              - Effect: Allow
+                Action: ec2:DescribeInstances  # which cannot be limited to some instances
+                Resource: "*"
+              - Effect: Allow
+                Action: ec2:RunInstances
+                Resource: {Fn::Sub: "arn:${AWS::Partition}:ec2:*:*:instance/*"}
+                Condition: {StringEquals: {aws:RequestTag/ray-cluster-name: {Ref: Cluster}}}
+              - Effect: Allow
+                Action: ec2:RunInstances  # also needs the image, subnet, disk and so on, which have no tag
+                NotResource: {Fn::Sub: "arn:${AWS::Partition}:ec2:*:*:instance/*"}
+              - Effect: Allow
+                Action: ec2:CreateTags
+                Resource: "*"
+                Condition: {StringEquals: {ec2:CreateAction: RunInstances}}
+              - Effect: Allow
+                Action: [ec2:CreateTags, ec2:StartInstances, ec2:StopInstances, ec2:TerminateInstances]
+                Resource: {Fn::Sub: "arn:${AWS::Partition}:ec2:*:*:instance/*"}
+                Condition: {StringEquals: {aws:ResourceTag/ray-cluster-name: {Ref: Cluster}}}
+              - Effect: Allow
+                Action: iam:CreateServiceLinkedRole  # at an account's first spot request
+                Resource: "*"
+                Condition: {StringEquals: {iam:AWSServiceName: spot.amazonaws.com}}
               - Effect: Allow
                 Action: iam:PassRole
                 Resource: {Fn::GetAtt: [WorkerRole, Arn]}

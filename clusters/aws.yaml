@@ -4,6 +4,8 @@ cluster_name: distcl-cluster
 auth_mode: token
 metadata:
   results: s3://CHANGE-ME-BUCKET/distcl
+  max_hours: 24  # this long after `distcl cluster up`, every machine ends itself
+  price: unknown  # of one GPU machine for an hour
 max_workers: 4
 upscaling_speed: 4
 idle_timeout_minutes: 5
@@ -17,7 +19,7 @@ auth:
 docker:
   container_name: ray
   head_image: rayproject/ray:2.61.0-py311-cpu
-  worker_image: rayproject/ray:2.61.0-py311-gpu
+  image: rayproject/ray:2.61.0-py311-gpu
   run_options: ["--ulimit nofile=65536:65536"]
 
 head_node_type: head
@@ -27,8 +29,9 @@ available_node_types:
     node_config:
       InstanceType: m6i.xlarge
       ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-22.04/latest/ami-id
-      # `distcl cluster up` creates both profiles, with access to the results bucket alone.
-      IamInstanceProfile: {Name: distcl-cluster-head}
+      # `distcl cluster up` creates both profiles. They may use the results bucket and pull images from ECR,
+      # and the head's may start and end this cluster's machines.
+      IamInstanceProfile: {Name: distcl-cluster-us-west-2-head}
       BlockDeviceMappings: &disk
         - DeviceName: /dev/sda1
           Ebs: {VolumeSize: 200, VolumeType: gp3}
@@ -39,7 +42,7 @@ available_node_types:
     node_config:
       InstanceType: g6.2xlarge
       ImageId: *image
-      IamInstanceProfile: {Name: distcl-cluster-worker}
+      IamInstanceProfile: {Name: distcl-cluster-us-west-2-worker}
       BlockDeviceMappings: *disk
       InstanceMarketOptions: {MarketType: spot}
 

@@ -4,6 +4,8 @@ cluster_name: distcl-cluster
 auth_mode: token
 metadata:
   results: gs://CHANGE-ME-BUCKET/distcl
+  max_hours: 24  # this long after `distcl cluster up`, Google deletes every machine
+  price: unknown  # of one GPU machine for an hour
 max_workers: 4
 upscaling_speed: 4
 idle_timeout_minutes: 5
@@ -19,7 +21,7 @@ auth:
 docker:
   container_name: ray
   head_image: rayproject/ray:2.61.0-py311-cpu
-  worker_image: rayproject/ray:2.61.0-py311-gpu
+  image: rayproject/ray:2.61.0-py311-gpu
   run_options: ["--ulimit nofile=65536:65536"]
 
 head_node_type: head
@@ -34,6 +36,7 @@ available_node_types:
           type: PERSISTENT
           initializeParams:
             diskSizeGb: 200
+            diskType: zones/us-central1-a/diskTypes/pd-balanced  # G2 and A3 machines refuse the default
             sourceImage: projects/deeplearning-platform-release/global/images/family/common-cu129-ubuntu-2204-nvidia-580
   gpu:
     min_workers: 0

@@ -6,10 +6,13 @@ metadata:
   name: distcl-cluster
   annotations:
     distcl/results: s3://CHANGE-ME-BUCKET/distcl
+    distcl/price: unknown  # of one worker pod for an hour
 spec:
   entrypoint: distcl --version
   shutdownAfterJobFinishes: true
   ttlSecondsAfterFinished: 120
+  activeDeadlineSeconds: 86400
+  backoffLimit: 2  # if the head is lost, a new cluster resumes the job
   rayClusterSpec:
     rayVersion: "2.61.0"
     authOptions: {mode: token}
@@ -37,7 +40,7 @@ spec:
         rayStartParams: {}
         template:
           spec:
-            nodeSelector: {}
+            affinity: {}
             tolerations:
               - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
             containers:

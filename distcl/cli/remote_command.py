@@ -14,8 +14,11 @@ from distcl.cli.options import make_compute
 from distcl.config.presets import NAMED_DATASETS
 from distcl.config.validation import options_from
 from distcl.config.yaml_file import Entry, parse_assignments
-from distcl.errors import InputError
+from distcl.data.cifar import is_downloaded
+from distcl.data.listing import SplitName
+from distcl.errors import NOTES, InputError
 from distcl.launch.bundle import Bundle
+from distcl.launch.cluster_file import ClusterFile
 from distcl.methods.registry import shipped_file_name
 from distcl.methods.resolved_config import ResolvedConfig
 from distcl.search.options import SearchOptions
@@ -25,7 +28,7 @@ from distcl.search.space import find_space, load_space
 COMMANDS = ("tune", "train", "compare")
 
 
-def bundle_for(context: typer.Context, command: list[str], results: str | None) -> Bundle:
+def bundle_for(context: typer.Context, command: list[str], file: ClusterFile | None) -> Bundle:
     """Options are appended, and never edited in place: the last of a repeated option wins."""
     name, *words = command[1:] if command[0] == "distcl" and command[1:] else command
     if name not in COMMANDS:
@@ -36,13 +39,16 @@ def bundle_for(context: typer.Context, command: list[str], results: str | None) 
         raise InputError(
             "A cluster may restart a job, and --overwrite would then delete its progress. Choose another --out."
         )
-    out = given["out"]
+    out, results = given["out"], file.results if file else None
     if not (out or results) or (out and "://" not in out and not os.path.isabs(out)):
         raise InputError(
             "Results must outlive the job: give --out an s3:// or gs:// URI, or a shared folder's full path."
         )
     bundle = Bundle([name, *words, "--address", given["address"] or "auto"], results=results)
     configs = _configs(name, given)
+    bundle.gpu_hours = given.get("gpu_hours")
+    if file and file.kind == "slurm":
+        _note_missing_data(configs[0], "train" if name == "tune" and not given["test_winner"] else "test")
     for config in configs:
         if config.code:
             path = f"methods/{shipped_file_name(config.settings.method.name)}"
@@ -55,6 +61,11 @@ def bundle_for(context: typer.Context, command: list[str], results: str | None) 
     if given.get("space"):
         _attach(bundle, "--space", find_space(given["space"]))
     return bundle
+
+
+def _note_missing_data(config: ResolvedConfig, split: SplitName) -> None:
+    if config.settings.dataset == "cifar100" and not config.settings.data and not is_downloaded(split):
+        NOTES.warning("The job will download cifar100. If the nodes have no network, run `distcl fetch cifar100` here.")
 
 
 def _attach(bundle: Bundle, option: str, path: Path) -> None:

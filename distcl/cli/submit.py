@@ -1,20 +1,24 @@
 """`distcl submit`."""
 
 import shlex
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
-from distcl.cli.cluster import DryRun, valid_file
+from distcl.cli.cluster import DryRun, backend_for, describe_limits, valid_file
 from distcl.cli.output import command_line, say, show
-from distcl.errors import InputError
+from distcl.errors import DistclError, InputError
 
 if TYPE_CHECKING:
     from distcl.launch.backend import Backend
+    from distcl.launch.bundle import Bundle
     from distcl.launch.cluster_file import ClusterFile
+
+MOST_WAIT_MINUTES = 30 * 24 * 60
 
 
 def submit(
@@ -24,58 +28,82 @@ def submit(
         list[str] | None, Argument(metavar="-- COMMAND...", help="A tune, train or compare command.")
     ] = None,
     detach: Annotated[bool, Option("--detach", help="Return as soon as the job is submitted.")] = False,
-    down: Annotated[bool, Option("--down", help="Have the cluster end itself when the job ends.")] = False,
+    down: Annotated[
+        bool, Option("--down", help="Have the cluster end itself when the job ends, in whatever way.")
+    ] = False,
+    wait_minutes: Annotated[
+        float | None,
+        Option(metavar="N", help="Give up after this long without nodes. Default: 30, or a day in SLURM's queue."),
+    ] = None,
     attach: Annotated[str | None, Option(metavar="JOB", help="Follow an earlier job.")] = None,
     stop: Annotated[str | None, Option(metavar="JOB", help="Stop a job. Submitting it again resumes it.")] = None,
     dry_run: DryRun = False,
 ) -> None:
     """Run a command on a cluster, with this distcl and your files. Ctrl-C leaves it running."""
-    from distcl.cli.remote_command import bundle_for
     from distcl.launch.cluster_file import ClusterFile
+    from distcl.launch.ray_jobs import RayJobs
 
     if sum(map(bool, (command, attach, stop))) != 1:
         raise InputError("Give one of: a command after --, --attach JOB or --stop JOB.")
     if not command and (detach or down or dry_run):
         raise InputError("--detach, --down and --dry-run go with a new command.")
+    if wait_minutes is not None and not 0 < wait_minutes <= MOST_WAIT_MINUTES:
+        raise InputError(f"--wait-minutes must be above 0 and at most {MOST_WAIT_MINUTES}, not {wait_minutes:g}.")
     is_url = target.startswith(("http://", "https://"))
     file = None if is_url else valid_file(Path(target)) if command else ClusterFile.read(Path(target))
     if down and file is None:
         raise InputError("--down needs the cluster's file, not its URL.")
-    with closing(_backend(target, file)) as backend:
+    with closing(backend_for(file) if file else RayJobs(target)) as backend:
         if stop:
             backend.stop(stop)
             return say(f"Asked {stop} to stop.")
         job = attach or ""
         if command:
-            bundle = bundle_for(context, command, file.results if file else None)
-            bundle.tear_down = down
+            bundle = _bundle(context, command, file, down and not dry_run)
+            bundle.tear_down, bundle.wait_minutes = down, wait_minutes
             if dry_run:
                 say(f"The cluster would run: {command_line(*bundle.arguments)}")
                 return show("\n".join(map(shlex.join, backend.commands(bundle))))
-            job = backend.start(bundle)
+            with _ending_cluster_on_error(backend, down):
+                job = backend.start(bundle)
             say(f"Submitted {job}. Follow it with: {command_line('submit', target, '--attach', job)}")
             if detach:
                 return show(job)
-        raise typer.Exit(_follow(backend, target, job))
+        with _ending_cluster_on_error(backend, down):
+            try:
+                status, output = backend.follow(job, say, wait_minutes)
+            except KeyboardInterrupt:
+                say(f"Detached. The job goes on. Stop it with: {command_line('submit', target, '--stop', job)}")
+                raise typer.Exit(130) from None
+        print(output, end="", flush=True)
+        if down:
+            backend.end_cluster()
+        raise typer.Exit(status)
 
 
-def _follow(backend: "Backend", target: str, job: str) -> int:
+def _bundle(context: typer.Context, command: list[str], file: "ClusterFile | None", down: bool) -> "Bundle":
+    from distcl.cli.remote_command import bundle_for
+
     try:
-        status, output = backend.follow(job, say)
-    except KeyboardInterrupt:
-        say(f"Detached. The job goes on. Stop it with: {command_line('submit', target, '--stop', job)}")
-        return 130
-    print(output, end="")
-    return status
+        bundle = bundle_for(context, command, file)
+    except BaseException:
+        if down and file and file.is_launcher:  # a typing error should not cost a new start of the cluster
+            ending = command_line("cluster", "down", file.path)
+            say(f"Nothing was submitted, so --down has not ended {file.name}. This does: {ending}", style="yellow")
+        raise
+    if file:
+        say(describe_limits(file, bundle.gpu_hours))
+    return bundle
 
 
-def _backend(target: str, file: "ClusterFile | None") -> "Backend":
-    from distcl.launch.kubernetes import Kubernetes
-    from distcl.launch.ray_jobs import RayJobs, TunnelledRayJobs
-    from distcl.launch.slurm import Slurm
-
-    if file is None:
-        return RayJobs(target)
-    if file.kind == "kubernetes":
-        return Kubernetes(file)
-    return Slurm(file) if file.kind == "slurm" else TunnelledRayJobs(file)
+@contextmanager
+def _ending_cluster_on_error(backend: "Backend", down: bool) -> Iterator[None]:
+    try:
+        yield
+    except (DistclError, KeyboardInterrupt):
+        try:
+            if down:
+                backend.end_cluster()
+        except DistclError as error:  # the first error follows
+            say(str(error), style="red")
+        raise

@@ -1,17 +1,21 @@
-"""What `distcl submit` needs of a place that runs jobs."""
+"""What `distcl submit` and `distcl cluster status` need of a place that runs jobs."""
 
 import json
+import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import NamedTuple
 
 from distcl.errors import DistclError
-from distcl.launch.bundle import Bundle
-from distcl.launch.entry import RESULT_MARK
+from distcl.launch.bundle import RESULT_MARK, Bundle
+from distcl.shipped import DEFAULT_WAIT_MINUTES
 
 POLL_SECONDS = 2
 POLLS_MISSED = 5
+REPEAT_SECONDS = 300
+SILENT_SECONDS = 5
+"""Every job is queued for a moment, which is not worth a line."""
 
 
 class Snapshot(NamedTuple):
@@ -19,9 +23,38 @@ class Snapshot(NamedTuple):
     """All of it so far."""
     ending: str | None
     """How the job ended, if it has."""
+    activity: str = ""
+    """What the scheduler is doing or failing to do for the job."""
+    queued: bool = False
+    """Whether the job has yet to begin. Once it has, its driver does the waiting for nodes."""
+
+
+class Result(NamedTuple):
+    status: int
+    output: str
+
+
+class Running(NamedTuple):
+    """A machine, pod or job."""
+
+    name: str
+    kind: str
+    state: str
+    owner: str | None = None
+    ends: float | None = None
+    """When its limit ends it, in seconds since 1970."""
+
+
+def last_result(log: str) -> Result | None:
+    """A requeued job has an earlier result too. A line without its end may be half written."""
+    lines = [line for line in log.split("\n")[:-1] if line.startswith(RESULT_MARK)]
+    return Result(**json.loads(lines[-1].removeprefix(RESULT_MARK))) if lines else None
 
 
 class Backend(ABC):
+    queue_minutes: float = DEFAULT_WAIT_MINUTES
+    """How long a job may stay queued, unless the user says otherwise."""
+
     @abstractmethod
     def commands(self, bundle: Bundle) -> list[list[str]]:
         """What `start` does, as commands."""
@@ -36,25 +69,40 @@ class Backend(ABC):
     @abstractmethod
     def stop(self, job: str) -> None: ...
 
+    @abstractmethod
+    def running(self) -> list[Running]: ...
+
+    def end_cluster(self) -> None:  # noqa: B027
+        """For `--down`. There is nothing to do where the nodes go with their job."""
+
     def close(self) -> None:  # noqa: B027
         pass
 
-    def follow(self, job: str, show: Callable[[str], None]) -> tuple[int, str]:
-        """Shows the job's progress from its start, and gives its exit status and its output."""
-        shown, snapshot = 0, self.poll(job)
+    def follow(self, job: str, show: Callable[[str], None], wait_minutes: float | None = None) -> Result:
+        """Shows the job's progress from its start, and stops a job that stays queued for too long."""
+        minutes, snapshot = wait_minutes or self.queue_minutes, self.poll(job)
+        shown: list[str] = []
+        said, said_at, queued_since = "", -math.inf, time.monotonic()
         while True:
-            lines = snapshot.log.split("\n")
-            lines = lines if snapshot.ending else lines[:-1]  # the last may be half written
-            for line in lines[shown:]:
-                if line and not line.startswith(RESULT_MARK):
-                    show(line)
-            shown = max(shown, len(lines))
-            # A requeued job has an earlier result too, so only a finished job's last one counts.
-            results = [json.loads(line.removeprefix(RESULT_MARK)) for line in lines if line.startswith(RESULT_MARK)]
-            if snapshot.ending and results:
-                return results[-1]["status"], results[-1]["output"]
+            log = f"{snapshot.log}\n" if snapshot.ending else snapshot.log
+            shown = _show_new_lines(log, shown, show)
             if snapshot.ending:
+                if result := last_result(log):
+                    return result
                 raise DistclError(f"The job {job} ended without a result: {snapshot.ending}")
+            now = time.monotonic()
+            queued_since = queued_since if snapshot.queued else now
+            if now - queued_since > 60 * minutes:
+                self.stop(job)
+                raise DistclError(
+                    f"The job {job} had not begun after {minutes:g} min, so it was stopped. {snapshot.activity} "
+                    "--wait-minutes waits longer."
+                )
+            text = f"Waiting up to {minutes:g} min for the job to begin. " * snapshot.queued + snapshot.activity
+            is_brief = snapshot.queued and now - queued_since < SILENT_SECONDS
+            if text and not is_brief and (text != said or now - said_at > REPEAT_SECONDS):
+                show(text)
+                said, said_at = text, now
             snapshot = self._poll_again(job)
 
     def _poll_again(self, job: str) -> Snapshot:
@@ -65,3 +113,13 @@ class Backend(ABC):
             except DistclError as error:
                 cause = error
         raise DistclError(f"Lost contact with the job, which may still be running. Try --attach {job}. {cause}")
+
+
+def _show_new_lines(log: str, shown: list[str], show: Callable[[str], None]) -> list[str]:
+    """Returns the lines that have now been shown. A job that is started again may begin a new log."""
+    lines = [line for line in log.split("\n")[:-1] if line and not line.startswith(RESULT_MARK)]
+    if lines == shown[: len(lines)]:
+        return shown
+    for line in lines[len(shown) :] if lines[: len(shown)] == shown else lines:
+        show(line)
+    return lines

@@ -10,6 +10,8 @@ from pathlib import Path
 from distcl.shipped import PACKAGE, shipped_folder
 
 ENTRYPOINT = ["python", "-m", "distcl.launch.entry"]
+RESULT_MARK = "distcl-result "
+"""Begins the line of a job's log that has the command's exit status and output."""
 
 
 @dataclass
@@ -19,10 +21,14 @@ class Bundle:
     results: str | None = None
     """Where a default --out goes."""
     tear_down: bool = False
+    wait_minutes: float | None = None
+    gpu_hours: float | None = None
+    """The command's budget, for the plan."""
     id: str = field(default_factory=lambda: uuid.uuid4().hex[:8])
 
     def contents(self) -> dict[str, bytes]:
-        job = {"arguments": self.arguments, "results": self.results, "tear_down": self.tear_down}
+        job: dict[str, object] = {"arguments": self.arguments, "results": self.results, "tear_down": self.tear_down}
+        job |= {"wait_minutes": self.wait_minutes}
         contents = {"job.json": json.dumps(job).encode(), **self.files}
         folders = {"distcl": PACKAGE} | {
             f"distcl/{name}": shipped_folder(name) for name in ("search_spaces", "clusters")

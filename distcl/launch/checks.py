@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import jsonschema
 
 from distcl.cluster.ray_internals import launcher_schema
-from distcl.errors import InputError
+from distcl.errors import NOTES, InputError
 from distcl.launch.cluster_file import ClusterFile, dig
 from distcl.launch.templates import PYTHON_TAG, ray_version
 
@@ -18,6 +18,10 @@ def require_valid(file: ClusterFile) -> None:
     check_kind = {"slurm": _slurm_problems, "kubernetes": _rayjob_problems}.get(file.kind, _launcher_problems)
     if problems := [*_common_problems(file), *check_kind(file)]:
         raise InputError("\n  ".join([f"{file.path} is not ready:", *problems]))
+    if '--num-gpus="${SLURM_GPUS_ON_NODE' in file.text:
+        NOTES.warning(
+            f"{file.path} fails on a node with more GPUs than it asks for. `distcl cluster init` writes one that works."
+        )
 
 
 def _common_problems(file: ClusterFile) -> Iterator[str]:
@@ -66,6 +70,9 @@ def _launcher_problems(file: ClusterFile) -> Iterator[str]:
         str(dig(config, "provider", "region"))
     ):
         yield "provider.availability_zone is not in provider.region."
+    zone = dig(config, "provider", "availability_zone")
+    for disk_zone in sorted(set(re.findall(r"zones/([\w-]+)/diskTypes", file.text)) - {zone}):
+        yield f"a diskType is in {disk_zone}, and provider.availability_zone is {zone}."
     for rule in dig(config, "provider", "security_group", "IpPermissions") or []:
         to_all = re.search(r"0\.0\.0\.0/0|::/0", str(rule))
         if to_all and (dig(rule, "FromPort"), dig(rule, "ToPort")) != (SSH_PORT, SSH_PORT):
@@ -87,6 +94,8 @@ def _rayjob_problems(file: ClusterFile) -> Iterator[str]:
         yield "the head's service is open beyond the Kubernetes cluster."
     if dig(file.document, "spec", "submissionMode") not in (None, "K8sJobMode"):
         yield "submissionMode must be K8sJobMode, whose pod has the job's log."
+    if not isinstance(file.document["spec"].get("backoffLimit", 0), int):
+        yield "backoffLimit must be a whole number."
     workers = cluster.get("workerGroupSpecs") or []
     if not workers or not all(isinstance(dig(group, "maxReplicas"), int) for group in workers):
         yield "workerGroupSpecs needs a group, and each group a maxReplicas."

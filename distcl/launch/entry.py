@@ -9,21 +9,23 @@ import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
-from distcl.cluster.ray_internals import bootstrap_config
-from distcl.shipped import PACKAGE, RESULTS_ROOT, SHIPPED_METHODS
-
-RESULT_MARK = "distcl-result "
-# The pause lets the submitter read the end of the log. Workers go first, because ending the head ends this script.
-TEAR_DOWN = 'sleep "${DISTCL_DOWN_DELAY:-30}"; ray down --yes --workers-only "$0"; ray down --yes "$0"'
+from distcl.launch.bundle import RESULT_MARK
+from distcl.shipped import PACKAGE, RESULTS_ROOT, SHIPPED_METHODS, WAIT_MINUTES
 
 
 def main() -> int:
     root = PACKAGE.parent
     job = json.loads((root / "job.json").read_text())
+    if job["tear_down"]:
+        # It acts when its input closes, which is when this process ends, in whatever way.
+        command = [sys.executable, "-m", "distcl.launch.teardown"]
+        teardown = subprocess.Popen(command, cwd=root, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        if not (teardown.stdout and teardown.stdout.readline()):
+            return 1
     environment = os.environ | {SHIPPED_METHODS: str(root / "methods")}
-    environment |= {RESULTS_ROOT: job["results"]} if job["results"] else {}
+    given = {RESULTS_ROOT: job["results"], WAIT_MINUTES: job["wait_minutes"]}
+    environment |= {name: str(value) for name, value in given.items() if value}
     command = [sys.executable, "-m", "distcl", *job["arguments"]]
     process = subprocess.Popen(command, cwd=root, env=environment, stdout=subprocess.PIPE, text=True)
     # A stop signals the whole process group. The command gets time to wind up.
@@ -32,10 +34,6 @@ def main() -> int:
     output = process.communicate()[0]
     status = process.returncode if process.returncode >= 0 else 1
     print(f"\n{RESULT_MARK}{json.dumps({'status': status, 'output': output})}", flush=True)
-    if job["tear_down"]:
-        config = str(bootstrap_config(Path.home()))
-        quiet = subprocess.DEVNULL
-        subprocess.Popen(["sh", "-c", TEAR_DOWN, config], cwd="/", stdout=quiet, stderr=quiet, start_new_session=True)
     return status
 
 

@@ -1,23 +1,15 @@
-"""Jobs as KubeRay RayJobs. The bundle travels in a ConfigMap that every pod mounts."""
+"""Jobs as KubeRay RayJobs, through kubectl."""
 
-import base64
 import json
-import shlex
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterator
+from datetime import datetime
 
-import yaml
-
-from distcl.errors import InputError
-from distcl.launch.backend import Backend, Snapshot
-from distcl.launch.bundle import ENTRYPOINT, Bundle
+from distcl.launch.backend import Backend, Running, Snapshot, last_result
+from distcl.launch.bundle import Bundle
 from distcl.launch.cluster_file import ClusterFile, dig
+from distcl.launch.rayjob import CLUSTER_LABEL, JOB_LABEL, Resource, job_resources
 from distcl.launch.tools import ask, capture
-from distcl.shipped import POSSIBLE_NODES
 
-CLUSTER_LABEL = "distcl/cluster"
-MOUNT = "/mnt/distcl"
-CONFIG_MAP_BYTES = 2**20
 _ENDINGS = ("Complete", "Failed", "ValidationFailed")
 
 
@@ -33,48 +25,61 @@ class Kubernetes(Backend):
     def commands(self, bundle: Bundle) -> list[list[str]]:
         return [kubectl(self.file, "create", "--filename", "-")]
 
-    def resources(self, bundle: Bundle) -> list[dict[str, Any]]:
-        archive, name = replace(bundle, tear_down=False).zipped(), f"{self.file.name}-{bundle.id}"
-        if len(archive) > CONFIG_MAP_BYTES:
-            raise InputError("distcl and the command's files exceed a ConfigMap's limit of 1 MiB.")
-        job = json.loads(json.dumps(self.file.document))  # a copy in which YAML aliases no longer share
-        metadata = job["metadata"]
-        metadata |= {"name": name, "labels": (metadata.get("labels") or {}) | {CLUSTER_LABEL: self.file.name}}
-        environment = yaml.safe_load(job["spec"].get("runtimeEnvYAML") or "{}")
-        environment["env_vars"] = (environment.get("env_vars") or {}) | {POSSIBLE_NODES: self._possible_nodes()}
-        job["spec"]["runtimeEnvYAML"] = json.dumps(environment | {"working_dir": f"file://{MOUNT}/job.zip"})
-        job["spec"]["entrypoint"] = shlex.join(ENTRYPOINT)
-        job["spec"]["shutdownAfterJobFinishes"] = bundle.tear_down or job["spec"].get("shutdownAfterJobFinishes", False)
-        cluster = job["spec"]["rayClusterSpec"]
-        for group in [cluster["headGroupSpec"], *cluster["workerGroupSpecs"]]:
-            pod = group["template"]["spec"]
-            pod.setdefault("volumes", []).append({"name": "distcl-job", "configMap": {"name": name}})
-            pod["containers"][0].setdefault("volumeMounts", []).append({"name": "distcl-job", "mountPath": MOUNT})
-        data = {"job.zip": base64.b64encode(archive).decode()}
-        return [{"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "binaryData": data}, job]
-
-    def _possible_nodes(self) -> str:
-        """KubeRay's autoscaler is in a container of its own, where the driver cannot read its limits."""
-        nodes = []
-        for group in self.file.document["spec"]["rayClusterSpec"]["workerGroupSpecs"]:
-            resources = dig(group, "template", "spec", "containers", 0, "resources") or {}
-            amounts = (resources.get("requests") or {}) | (resources.get("limits") or {})
-            cpus = str(dig(group, "rayStartParams", "num-cpus") or amounts.get("cpu", 1))
-            node = {"CPU": float(cpus[:-1]) / 1000 if cpus.endswith("m") else float(cpus)}
-            nodes += [node | {"GPU": float(amounts.get("nvidia.com/gpu", 0))}] * group["maxReplicas"]
-        return json.dumps(nodes)
-
     def start(self, bundle: Bundle) -> str:
-        resources = self.resources(bundle)
+        resources = job_resources(self.file, bundle)
         ask(self.commands(bundle)[0], json.dumps({"apiVersion": "v1", "kind": "List", "items": resources}))
         return resources[0]["metadata"]["name"]
 
     def poll(self, job: str) -> Snapshot:
-        status = json.loads(ask(kubectl(self.file, "get", "--output=json", f"rayjob/{job}"))).get("status", {})
+        rayjob = self._get(f"rayjob/{job}")
+        status = rayjob.get("status", {})
         stage = status.get("jobDeploymentStatus")
         # KubeRay's submitter has the RayJob's name, and no log until the cluster is up.
         log = capture(kubectl(self.file, "logs", f"job/{job}")).stdout
-        return Snapshot(log, (status.get("message") or stage) if stage in _ENDINGS else None)
+        if stage in _ENDINGS:
+            return Snapshot(log, status.get("message") or stage)
+        if (result := last_result(log)) and result.status in (1, 2) and dig(rayjob, "spec", "backoffLimit"):
+            # The command failed by itself, and would do so again. Retries are for a head that is lost.
+            ask(kubectl(self.file, "patch", f"rayjob/{job}", "--type=merge", '--patch={"spec": {"backoffLimit": 0}}'))
+        activity = " ".join(dict.fromkeys(self._obstacles(job, status)))
+        if log:
+            return Snapshot(log, None, activity)
+        operator = f"The RayJob is {stage}." if stage else "No KubeRay operator has taken up the RayJob."
+        return Snapshot(log, None, f"{operator} {activity}".strip(), queued=True)
+
+    def _obstacles(self, job: str, status: Resource) -> Iterator[str]:
+        for condition in dig(status, "rayClusterStatus", "conditions") or []:
+            if (condition["type"], condition["status"]) == ("ReplicaFailure", "True"):  # as when a quota is used up
+                yield f"A pod cannot be created: {condition.get('message')}"
+        for pod in self._get("pods", f"--selector={JOB_LABEL}={job}").get("items", []):
+            if obstacle := _obstacle(pod):
+                yield f"A {dig(pod, 'spec', 'containers', 0, 'name')} pod is waiting: {obstacle}"
 
     def stop(self, job: str) -> None:
         ask(kubectl(self.file, "delete", f"rayjob/{job}", f"configmap/{job}"))
+
+    def running(self) -> list[Running]:
+        found = []
+        for item in self._get("rayjobs,pods", f"--selector={CLUSTER_LABEL}={self.file.name}")["items"]:
+            name, status = item["metadata"]["name"], item.get("status", {})
+            if item["kind"] == "Pod" and status.get("phase") not in ("Succeeded", "Failed"):
+                found.append(Running(name, "pod", _obstacle(item) or status.get("phase", "")))
+            elif item["kind"] == "RayJob" and (stage := status.get("jobDeploymentStatus")) not in _ENDINGS:
+                began, seconds = status.get("startTime"), item["spec"].get("activeDeadlineSeconds")
+                ends = datetime.fromisoformat(began).timestamp() + seconds if began and seconds else None
+                found.append(Running(name, "job", stage or "New", ends=ends))
+        return found
+
+    def _get(self, *what: str) -> Resource:
+        return json.loads(ask(kubectl(self.file, "get", "--output=json", *what)))
+
+
+def _obstacle(pod: Resource) -> str | None:
+    """Why a pod is not running: no node takes it, or one of its containers cannot start."""
+    status = pod.get("status", {})
+    causes = [
+        each for each in status.get("conditions", []) if (each["type"], each["status"]) == ("PodScheduled", "False")
+    ]
+    containers = status.get("initContainerStatuses", []) + status.get("containerStatuses", [])
+    causes += [waiting for container in containers if (waiting := dig(container, "state", "waiting"))]
+    return " ".join(f"{causes[0].get('reason')}. {causes[0].get('message', '')}".split()) if causes else None

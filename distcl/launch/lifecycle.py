@@ -1,17 +1,23 @@
-"""The commands that bring each kind of cluster up and down."""
+"""Brings each kind of cluster up and down."""
 
 import getpass
 import os
+import shlex
+import time
 from importlib.util import find_spec
 from urllib.parse import urlsplit
 
-from distcl.errors import InputError
+from distcl.errors import NOTES, DistclError, InputError
 from distcl.launch.cluster_file import ClusterFile, dig
-from distcl.launch.kubernetes import CLUSTER_LABEL, kubectl
-from distcl.launch.tools import Step, require_tool
+from distcl.launch.kubernetes import kubectl
+from distcl.launch.launcher_config import write_launcher_config
+from distcl.launch.machines import Machine, running_machines, this_user
+from distcl.launch.rayjob import CLUSTER_LABEL
+from distcl.launch.tools import Step, capture, require_tool, run_step
 from distcl.shipped import shipped_folder
 
 _LAUNCHER_NEEDS = {"aws": ("boto3", "boto3"), "gcp": ("googleapiclient", "google-api-python-client cryptography")}
+GCP_APIS = ("compute.googleapis.com", "iam.googleapis.com", "cloudresourcemanager.googleapis.com")
 
 
 def require_launcher(file: ClusterFile) -> None:
@@ -36,7 +42,8 @@ def up_steps(file: ClusterFile) -> list[Step]:
             Step(kubectl(file, "create", "--dry-run=server", "--filename", path)),
         ]
     preparation = _aws_preparation(file) if file.kind == "aws" else _gcp_preparation(file)
-    return [_credentials(file), *preparation, Step(["ray", "up", "--yes", "--disable-usage-stats", path])]
+    launch = Step(["ray", "up", "--yes", "--disable-usage-stats", str(write_launcher_config(file))])
+    return [_credentials(file), *preparation, launch]
 
 
 def down_steps(file: ClusterFile) -> list[Step]:
@@ -47,11 +54,69 @@ def down_steps(file: ClusterFile) -> list[Step]:
     return [_credentials(file), Step(["ray", "down", "--yes", os.path.abspath(file.path)])]
 
 
+def start_cloud_cluster(file: ClusterFile, steps: list[Step]) -> None:
+    """Leaves a cluster that is running as it is, since `ray up` would restart Ray and so kill its jobs."""
+    for check in (step for step in steps if step.advice):
+        run_step(check)
+    if machines := running_machines(file.document):
+        if owner := other_owner(machines):
+            raise InputError(
+                f"{owner} already has a cluster called {file.name} here. Write a file of your own, with "
+                "`distcl cluster init --name`."
+            )
+        if not (machines[0].is_head and machines[0].is_ready):
+            raise InputError(f"{file.name} is still starting, or has no working head. {still_running(file, machines)}")
+        return NOTES.warning(
+            f"{file.name} is up already, and {life_left(machines)}. No change to its file was applied."
+        )
+    try:
+        for step in (step for step in steps if not step.advice):
+            run_step(step)
+    except (DistclError, KeyboardInterrupt):
+        try:
+            if (machines := running_machines(file.document)) and not other_owner(machines):
+                NOTES.warning(f"{file.name} did not start, so its head is being ended.")
+                end_cloud_cluster(file)
+        except DistclError as error:  # the first error follows
+            NOTES.warning(f"Its head may still be running: see `distcl cluster status`. {error}")
+        raise
+    NOTES.warning(f"The head is up. The cluster {life_left(running_machines(file.document))}.")
+
+
+def end_cloud_cluster(file: ClusterFile) -> None:
+    """Believes only the cloud's own list."""
+    if running_machines(file.document):
+        done = capture(down_steps(file)[-1].command)
+        if machines := running_machines(file.document):
+            cause = " ".join((done.stdout + done.stderr).split())[-300:]
+            raise DistclError(f"`ray down` failed ({cause}). {still_running(file, machines)}")
+    NOTES.warning(f"No machine of {file.name} is running.")
+
+
+def other_owner(machines: list[Machine]) -> str | None:
+    return next((machine.owner for machine in machines if machine.owner not in (None, this_user())), None)
+
+
+def life_left(machines: list[Machine]) -> str:
+    ends = [machine.ends for machine in machines if machine.ends]
+    if not ends or len(ends) < len(machines):
+        return "has no limit on its life"
+    return f"ends itself at {local_time(max(ends))} at the latest"
+
+
+def local_time(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(seconds))
+
+
+def still_running(file: ClusterFile, machines: list[Machine]) -> str:
+    command = shlex.join(["distcl", "cluster", "down", str(file.path)])
+    return f"The cluster still costs money, and {life_left(machines)}. End it now with: {command}"
+
+
 def _credentials(file: ClusterFile) -> Step:
     if file.kind == "aws":
-        return Step(
-            ["aws", "sts", "get-caller-identity"], "No AWS credentials work. Run `aws configure` or `aws sso login`."
-        )
+        command = ["aws", "sts", "get-caller-identity", "--region", str(dig(file.document, "provider", "region"))]
+        return Step(command, "No AWS credentials work. Run `aws configure` or `aws sso login`.")
     command = ["gcloud", "auth", "application-default", "print-access-token"]
     return Step(command, "No Google Cloud credentials work. Run `gcloud auth application-default login`.")
 
@@ -59,20 +124,33 @@ def _credentials(file: ClusterFile) -> Step:
 def _aws_preparation(file: ClusterFile) -> list[Step]:
     bucket, region = urlsplit(file.results).netloc, file.document["provider"]["region"]
     advice = f"The results bucket is not there, or not yours. Make it with `aws s3 mb s3://{bucket} --region {region}`."
-    steps = [Step(["aws", "s3api", "head-bucket", "--bucket", bucket], advice)]
+    steps = [Step(["aws", "s3api", "head-bucket", "--bucket", bucket, "--region", region], advice)]
     nodes = file.document["available_node_types"].values()
-    head, worker = f"{file.name}-head", f"{file.name}-worker"
-    if {head, worker} <= {
-        dig(node, "node_config", "IamInstanceProfile", "Name") for node in nodes
-    }:  # not the user's own
+    profiles = {dig(node, "node_config", "IamInstanceProfile", "Name") for node in nodes}
+    # Profiles of other names are the user's own. A profile's name is global, so new files add the region to it.
+    for prefix in (f"{file.name}-{region}", file.name):
+        head, worker = f"{prefix}-head", f"{prefix}-worker"
+        if not {head, worker} <= profiles:
+            continue
         command = ["aws", "cloudformation", "deploy", "--region", region, "--stack-name", f"{file.name}-roles"]
         command += ["--template-file", str(shipped_folder("clusters") / "aws-roles.yaml")]
         command += ["--capabilities", "CAPABILITY_NAMED_IAM", "--no-fail-on-empty-changeset", "--parameter-overrides"]
-        steps.append(Step([*command, f"Bucket={bucket}", f"HeadProfile={head}", f"WorkerProfile={worker}"]))
+        command += [f"Bucket={bucket}", f"Cluster={file.name}", f"HeadProfile={head}", f"WorkerProfile={worker}"]
+        steps.append(Step(command))
     return steps
 
 
 def _gcp_preparation(file: ClusterFile) -> list[Step]:
     bucket = f"gs://{urlsplit(file.results).netloc}"
     advice = f"The results bucket is not there, or not yours. Make it with `gcloud storage buckets create {bucket}`."
-    return [Step(["gcloud", "storage", "buckets", "describe", bucket], advice)]
+    project = file.document["provider"]["project_id"]
+    # Ray takes any refusal to mean that the project is missing, and tries to create it.
+    return [
+        Step(["gcloud", "projects", "describe", project], f"The project {project} is not there, or not yours."),
+        Step(
+            ["gcloud", "services", "list", "--enabled", f"--project={project}", "--format=value(config.name)"],
+            f"Ray needs these APIs: `gcloud services enable {' '.join(GCP_APIS)} --project={project}`.",
+            GCP_APIS,
+        ),
+        Step(["gcloud", "storage", "buckets", "describe", bucket], advice),
+    ]

@@ -1,32 +1,22 @@
-"""Jobs through Ray's Jobs API: at a URL, or through an SSH tunnel to a launcher's head."""
+"""Jobs through Ray's Jobs API, at a URL."""
 
 import logging
 import os
 import shlex
-import socket
-import subprocess
 import tempfile
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import psutil
-
 from distcl.cluster.ray_internals import server_ray_version
 from distcl.errors import DistclError, InputError
-from distcl.launch.backend import Backend, Snapshot
+from distcl.launch.backend import Backend, Running, Snapshot
 from distcl.launch.bundle import ENTRYPOINT, Bundle
-from distcl.launch.cluster_file import ClusterFile
-from distcl.launch.lifecycle import require_launcher
 from distcl.launch.templates import ray_version
-from distcl.launch.tools import tool_environment
 
 if TYPE_CHECKING:
     from ray.job_submission import JobSubmissionClient
-
-TUNNEL_SECONDS = 90
 
 
 class RayJobs(Backend):
@@ -54,13 +44,21 @@ class RayJobs(Backend):
     def poll(self, job: str) -> Snapshot:
         with self._api() as client:
             info = client.get_job_info(job)  # before the log, which is then whole if the job has ended
-            return Snapshot(
-                client.get_job_logs(job), (info.message or info.status) if info.status.is_terminal() else None
-            )
+            log = client.get_job_logs(job)
+            if info.status == "PENDING":
+                return Snapshot(log, None, "Ray is preparing it.", queued=True)
+            # A failed job's message goes on to repeat its log.
+            ending = (info.message or info.status).partition(", last available logs")[0]
+            return Snapshot(log, ending if info.status.is_terminal() else None)
 
     def stop(self, job: str) -> None:
         with self._api() as client:
             client.stop_job(job)
+
+    def running(self) -> list[Running]:
+        with self._api() as client:
+            jobs = [job for job in client.list_jobs() if not job.status.is_terminal()]
+            return [Running(str(job.submission_id or job.job_id), "job", job.status.lower()) for job in jobs]
 
     @contextmanager
     def _api(self) -> Iterator["JobSubmissionClient"]:
@@ -85,47 +83,3 @@ class RayJobs(Backend):
             raise (DistclError if connected else InputError)(f"No Ray Jobs API answers at {self.url}.") from error
         except RuntimeError as error:
             raise (InputError if "does not exist" in str(error) else DistclError)(str(error)) from error
-
-
-class TunnelledRayJobs(RayJobs):
-    def __init__(self, file: ClusterFile) -> None:
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self.port = probe.getsockname()[1]
-        super().__init__(f"http://127.0.0.1:{self.port}")
-        self.file = file
-        self._command = ["ray", "dashboard", os.path.abspath(file.path), "--port", str(self.port)]
-        self._tunnel: subprocess.Popen[bytes] | None = None
-
-    def commands(self, bundle: Bundle) -> list[list[str]]:
-        return [self._command, *super().commands(bundle)]
-
-    @contextmanager
-    def _api(self) -> Iterator["JobSubmissionClient"]:
-        if self._tunnel is None or self._tunnel.poll() is not None:  # as after a laptop's sleep
-            self._open_tunnel()
-        with super()._api() as client:
-            yield client
-
-    def _open_tunnel(self) -> None:
-        require_launcher(self.file)
-        with tempfile.TemporaryFile("w+") as log:
-            self._tunnel = subprocess.Popen(
-                self._command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=tool_environment()
-            )
-            deadline = time.monotonic() + TUNNEL_SECONDS
-            while self._tunnel.poll() is None and time.monotonic() < deadline:
-                with suppress(OSError), socket.create_connection(("127.0.0.1", self.port), timeout=1):
-                    return
-                time.sleep(0.2)
-            log.seek(0)
-            cause = log.read().strip().rpartition("\n")[2]
-        raise InputError(f"Cannot reach the head of {self.file.name}. Has `distcl cluster up` run? ({cause})")
-
-    def close(self) -> None:
-        if self._tunnel is not None and self._tunnel.poll() is None:
-            launcher = psutil.Process(self._tunnel.pid)
-            for process in [launcher, *launcher.children(recursive=True)]:
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()
-            self._tunnel.wait()

@@ -1,6 +1,9 @@
 """Fills a shipped cluster template with the user's choices and this machine's versions."""
 
+import getpass
 import importlib.metadata
+import json
+import math
 import os
 import re
 import shlex
@@ -11,6 +14,8 @@ from pydantic import Field
 
 from distcl.config.settings import Section
 from distcl.errors import InputError, suggestion
+from distcl.launch.cluster_file import DEFAULT_HOURS, MOST_HOURS
+from distcl.launch.gpu_names import node_affinity, slurm_type
 from distcl.shipped import shipped_folder
 
 Kind = Literal["aws", "gcp", "kubernetes", "slurm"]
@@ -31,14 +36,21 @@ MACHINES = {
 _APPLIES_TO = {"region": ("aws", "gcp"), "project": ("gcp",), "image": ("aws", "gcp", "kubernetes")}
 
 
+def default_cluster_name() -> str:
+    """With the user's name, so that colleagues who share an account get different clusters."""
+    return re.sub(r"[^a-z0-9]+", "-", f"distcl-{getpass.getuser().lower()}")[:24].rstrip("-")
+
+
 class Choices(Section):
     """The patterns also keep each value from meaning anything to YAML or a shell."""
 
     kind: Kind
-    name: str = Field("distcl", pattern=r"^[a-z]([a-z0-9-]{0,22}[a-z0-9])?$")
+    name: str = Field(default_factory=default_cluster_name, pattern=r"^[a-z]([a-z0-9-]{0,22}[a-z0-9])?$")
     region: str | None = Field(None, pattern=r"^[a-z]+(-[a-z0-9]+)+$")
     gpu: str | None = Field(None, pattern=r"^[A-Za-z][A-Za-z0-9_.-]*$")
     max_nodes: int = Field(4, ge=1, le=1000)
+    max_hours: float = Field(DEFAULT_HOURS, gt=0, le=MOST_HOURS)
+    price: float | None = Field(None, ge=0)
     bucket: str | None = Field(None, pattern=r"^[^\x00-\x1f]+$")
     project: str | None = Field(None, pattern=r"^[a-z][a-z0-9-]+$")
     image: str | None = Field(None, pattern=r"^[a-z0-9][\w./:@-]*\w$")
@@ -71,15 +83,22 @@ def fill_template(choices: Choices) -> str:
             raise InputError(f"--{option} has no meaning for {kind}.")
     changes = {"distcl-cluster": choices.name, "2.61.0": ray_version(), "py311": PYTHON_TAG}
     changes |= {key + "4": f"{key}{choices.max_nodes}" for key in ("max_workers: ", "maxReplicas: ", "--nodes=")}
+    minutes = math.ceil(60 * choices.max_hours)
+    changes["max_hours: 24"] = f"max_hours: {choices.max_hours:g}"
+    changes["activeDeadlineSeconds: 86400"] = f"activeDeadlineSeconds: {60 * minutes}"
+    changes["--time=24:00:00"] = f"--time={minutes // 60}:{minutes % 60:02}:00"
+    if choices.price is not None:
+        changes["price: unknown"] = f'price: "{choices.price:g}"'  # quoted, since an annotation must be text
     changes |= _cloud_changes(choices) if kind in MACHINES else {}
     if choices.bucket:
         placeholders = ("s3://CHANGE-ME-BUCKET/distcl", "gs://CHANGE-ME-BUCKET/distcl", "CHANGE-ME-BUCKET")
         changes |= dict.fromkeys(placeholders, _results(choices))
     if choices.image:
         changes["CHANGE-ME-IMAGE"] = choices.image
-    if choices.gpu:
-        changes["--gpus-per-node=1"] = f"--gpus-per-node={choices.gpu}:1"
-        changes["nodeSelector: {}"] = f'nodeSelector: {{nvidia.com/gpu.product: "{choices.gpu}"}}'
+    if choices.gpu and kind == "slurm":
+        changes["--gpus-per-node=1"] = f"--gpus-per-node={slurm_type(choices.gpu)}:1"
+    elif choices.gpu:
+        changes["affinity: {}"] = f"affinity: {json.dumps(node_affinity(choices.gpu))}"
     template = (shipped_folder("clusters") / f"{kind}.{'sh' if kind == 'slurm' else 'yaml'}").read_text()
     # In one pass, so that no choice is mistaken for a part of the template.
     pattern = "|".join(map(re.escape, sorted(changes, key=len, reverse=True)))

@@ -16,7 +16,7 @@ _HOW_TO_GET = {
     "ray": "Install it with: pip install 'ray[default,train,tune]'.",
     "ssh": "Install an OpenSSH client.",
     "rsync": "Install rsync.",
-    **dict.fromkeys(("sbatch", "squeue", "scancel"), _SLURM),
+    **dict.fromkeys(("sbatch", "scancel", "sinfo", "squeue"), _SLURM),
 }
 
 
@@ -24,6 +24,8 @@ class Step(NamedTuple):
     command: list[str]
     advice: str | None = None
     """Makes the step a silent check, and says what to do if it fails."""
+    expects: tuple[str, ...] = ()
+    """Words that a check must print in order to pass."""
 
 
 def tool_environment() -> dict[str, str]:
@@ -36,9 +38,13 @@ def require_tool(name: str) -> None:
         raise InputError(f"{name} is not installed. {_HOW_TO_GET[name]}")
 
 
-def capture(command: list[str], stdin: str | None = None) -> subprocess.CompletedProcess[str]:
+def capture(
+    command: list[str], stdin: str | None = None, timeout: float | None = None
+) -> subprocess.CompletedProcess[str]:
     require_tool(command[0])
-    return subprocess.run(command, input=stdin, capture_output=True, text=True, env=tool_environment())
+    return subprocess.run(
+        command, input=stdin, capture_output=True, text=True, errors="replace", env=tool_environment(), timeout=timeout
+    )
 
 
 def ask(command: list[str], stdin: str | None = None) -> str:
@@ -53,6 +59,8 @@ def run_step(step: Step) -> None:
         done = capture(step.command)
         if done.returncode:
             raise InputError(f"{step.advice} ({' '.join(done.stderr.split())[-300:]})")
+        if missing := [word for word in step.expects if word not in done.stdout.split()]:
+            raise InputError(f"{step.advice} (missing: {', '.join(missing)})")
         return
     require_tool(step.command[0])
     if status := subprocess.run(step.command, stdout=2, env=tool_environment()).returncode:

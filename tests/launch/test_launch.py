@@ -1,23 +1,26 @@
-"""Cluster files, and the commands that distcl gives the clouds' tools. Those tools are stand-ins here."""
+"""Cluster files, and what is refused before any tool runs. The other files here run the real tools."""
 
-import base64
+import email
 import io
-import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
-import sys
-import zipfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import yaml
+from hypothesis import given
+from hypothesis import strategies as st
 
-from distcl.launch import tools
-from distcl.launch.bundle import ENTRYPOINT, Bundle
-from helpers import ROOT, cli, needs, needs_isolation, uses_rays_port, wait_until
-from testbed import SITECUSTOMIZE, quiet_home
+from distcl.launch import lifecycle, machines
+from distcl.launch.cluster_file import ClusterFile
+from distcl.launch.launcher_config import launcher_config
+from distcl.launch.machines import Machine, this_user
+from distcl.launch.templates import Choices
+from helpers import ROOT, cli, needs
 
 CHOICES = {
     "aws": "--bucket my-results --region eu-west-1 --gpu a100 --max-nodes 3",
@@ -28,23 +31,8 @@ CHOICES = {
 
 
 def init(kind):
-    assert cli("cluster", "init", kind, *CHOICES[kind].split(), "-o", "my cluster").status == 0
+    assert cli("cluster", "init", kind, *CHOICES[kind].split(), "--name=distcl", "-o", "my cluster").status == 0
     return Path("my cluster")
-
-
-@pytest.fixture
-def stand_in(tmp_path, monkeypatch):
-    """Makes programs that log their arguments and then run a script. No real tool of that name is reachable."""
-    folder = tmp_path / "bin"
-    folder.mkdir()
-    monkeypatch.setattr(tools, "tool_environment", lambda: os.environ | {"PATH": str(folder)})
-
-    def make(name, script=""):
-        header = f"#!/bin/bash\nPATH={shlex.quote(str(folder) + ':' + os.environ['PATH'])}\n"
-        (folder / name).write_text(f'{header}echo {name} "$@" >> {tmp_path}/calls\n{script}\n')
-        (folder / name).chmod(0o755)
-
-    return make
 
 
 def calls():
@@ -77,7 +65,7 @@ def test_init_writes_a_file_that_passes_check_and_a_bare_one_names_its_placehold
         ("aws", "head_node_type: head", "head_node_type: boss", "head_node_type is boss"),
         ("aws", "auth_mode: token", "auth_mode: disabled", "auth_mode must be token"),
         ("aws", "s3://my-results/distcl", "results", "no shared storage"),
-        ("aws", "IamInstanceProfile: {Name: distcl-worker}", "", "cannot reach the results bucket"),
+        ("aws", "IamInstanceProfile: {Name: distcl-eu-west-1-worker}", "", "cannot reach the results bucket"),
         ("aws", "rayproject/ray:", "rayproject/ray:1", "this machine's Ray and Python"),
         (
             "aws",
@@ -86,6 +74,11 @@ def test_init_writes_a_file_that_passes_check_and_a_bare_one_names_its_placehold
             "opens port 8265 to the internet",
         ),
         ("gcp", "europe-west4-c", "us-east1-c", "not in provider.region"),
+        ("gcp", "zones/europe-west4-c", "zones/europe-west4-a", "a diskType is in europe-west4-a"),
+        ("aws", "max_hours: 24", "max_hours: 1 day", "max_hours must be a number above 0"),
+        ("aws", "max_hours: 24", "max_hours: .inf", "max_hours must be a number above 0"),
+        ("aws", "price: unknown", "price: $0,98", "with no currency"),
+        ("kubernetes", "activeDeadlineSeconds: 86400", "activeDeadlineSeconds: 0", "must be a number above 0"),
         ("kubernetes", "{mode: token}", "{}", "authOptions.mode must be token"),
         ("kubernetes", "ClusterIP", "LoadBalancer", "open beyond"),
         ("kubernetes", "s3://my-results/distcl", "/data", "does not mount /data"),
@@ -101,20 +94,81 @@ def test_check_finds(kind, old, new, message):
     assert (outcome.status, message in outcome.err) == (2, True), outcome.err
 
 
-@pytest.mark.parametrize("option", ["--region=$(x)", "--bucket=a: b", "--name=A B", "--gpu=K80", "--project=abc"])
+@pytest.mark.parametrize(
+    "option",
+    ["--region=$(x)", "--bucket=a: b", "--name=A B", "--gpu=K80", "--project=abc", "--max-hours=0", "--price=-1"],
+)
 def test_init_refuses_a_choice_that_cannot_be_right(option):
     assert cli("cluster", "init", "aws", option).status == 2
     assert not os.listdir()
 
 
-@pytest.mark.parametrize("kind", ["aws", "gcp"])
-def test_rays_own_launcher_accepts_the_file(kind):
-    from ray.autoscaler._private.util import prepare_config, validate_config
+@pytest.mark.parametrize(("kind", "hours"), [("aws", 4.5), ("gcp", 4.5), ("kubernetes", 13.5), ("slurm", 4.5)])
+def test_check_shows_the_most_machine_hours_and_money(kind, hours):
+    cli("cluster", "init", kind, *CHOICES[kind].split(), "--max-hours=1.5", "--price=2", "-o", "priced")
+    assert f"up to {hours} machine-hours, or {2 * hours:.2f} at 2 an hour" in cli("cluster", "check", "priced").out
 
-    config = prepare_config(yaml.safe_load(init(kind).read_text()))
-    validate_config(config)
-    assert config["available_node_types"]["gpu"]["min_workers"] == 0
-    assert "torch==" in config["worker_setup_commands"][0]
+
+@pytest.mark.parametrize(
+    ("time", "hours"),
+    [("90", 1.5), ("30:00", 0.5), ("2:30:00", 2.5), ("1-6", 30), ("1-0:30", 24.5), ("0", None), ("infinite", None)],
+)
+def test_each_way_of_writing_slurms_time(time, hours):
+    Path("script").write_text(f"#SBATCH --time={time}\n")
+    assert ClusterFile.read(Path("script")).max_hours == pytest.approx(hours)
+
+
+@given(st.text(st.characters(exclude_characters="\0", codec="utf-8"), min_size=1))
+def test_any_user_gets_a_valid_name_and_label(user):
+    with mock.patch("getpass.getuser", lambda: user):
+        assert Choices(kind="aws", name=Choices(kind="aws").name).name.startswith("distcl")
+        assert re.fullmatch(r"[a-z0-9_-]{1,63}", this_user())
+
+
+def test_colleagues_get_different_clusters_by_default(monkeypatch):
+    for user in ("Ada.L", "bo"):
+        monkeypatch.setenv("LOGNAME", user)
+        cli("cluster", "init", "aws", "-o", user)
+    assert [ClusterFile.read(Path(user)).name for user in ("Ada.L", "bo")] == ["distcl-ada-l", "distcl-bo"]
+
+
+@pytest.mark.parametrize("kind", ["aws", "gcp"])
+@pytest.mark.parametrize("edit", ["none", "as the first release wrote it"])
+def test_the_autoscalers_own_reader_gets_an_image_and_commands_for_a_worker(kind, edit):
+    from ray.autoscaler.v2.instance_manager.config import FileConfigReader
+
+    path = init(kind)
+    if edit != "none":
+        text = re.sub(r".*(max_hours|price|diskType):.*\n", "", path.read_text())
+        path.write_text(text.replace("  image:", "  worker_image:"))
+    launched = shlex.split(cli("cluster", "up", path, "--dry-run").out.splitlines()[-1])[-1]
+    for file in [launched, path] if edit == "none" else [launched]:
+        config = FileConfigReader(file).get_cached_autoscaling_config()
+        assert [config.get_docker_config(node)["image"][-3:] for node in ("head", "gpu")] == ["cpu", "gpu"]
+        assert config.get_node_type_configs()["gpu"].min_worker_nodes == 0
+        assert "torch==" in config.get_worker_setup_commands("gpu")[0]
+        assert ("pd-balanced" in str(config.get_cloud_node_config("gpu"))) == (kind == "gcp")
+
+
+def test_an_aws_machine_keeps_its_own_user_data_and_logs_in_to_ecr():
+    registry = "123456789012.dkr.ecr.eu-west-1.amazonaws.com"
+    cli("cluster", "init", "aws", "--image", f"{registry}/distcl:1")
+    file = ClusterFile.read(Path("cluster.yaml"))
+    file.document["available_node_types"]["gpu"]["node_config"]["UserData"] = own = "#cloud-config\npackages: [htop]\n"
+    config = launcher_config(file, ends=1234)
+    parts = email.message_from_string(config["available_node_types"]["gpu"]["node_config"]["UserData"]).get_payload()
+    assert ("-lt 1234" in parts[0].get_payload(), parts[1].get_payload()) == (True, own)
+    assert config["initialization_commands"] == [
+        f"aws ecr get-login-password --region eu-west-1 | docker login --username AWS --password-stdin {registry}"
+    ]
+
+
+def test_the_head_may_change_only_machines_with_its_clusters_tag():
+    head = yaml.safe_load((ROOT / "clusters/aws-roles.yaml").read_text())["Resources"]["HeadRole"]["Properties"]
+    assert head["ManagedPolicyArns"] == [{"Ref": "Results"}]
+    statements = head["Policies"][0]["PolicyDocument"]["Statement"]
+    on_machines = [each for each in statements if "ec2:" in str(each["Action"]) and "Resource" in each]
+    assert [each["Action"] for each in on_machines if "Condition" not in each] == ["ec2:DescribeInstances"]
 
 
 def test_the_roles_template_passes_cfn_lint():
@@ -130,6 +184,7 @@ def test_the_slurm_script_passes_shellcheck():
 
 def test_up_shows_its_limits_asks_and_runs_what_the_dry_run_printed(stand_in, monkeypatch):
     path = init("aws")
+    monkeypatch.setattr(lifecycle, "running_machines", lambda config: [])
     planned = cli("cluster", "up", path, "--dry-run").out.splitlines()
     for name in ("ray", "ssh", "rsync"):
         stand_in(name)
@@ -141,8 +196,7 @@ def test_up_shows_its_limits_asks_and_runs_what_the_dry_run_printed(stand_in, mo
     assert cli("cluster", "up", path).status == 0
     assert calls() == [" ".join(shlex.split(line)) for line in planned]
     assert [call.split()[1] for call in calls()] == ["sts", "s3api", "cloudformation", "up"]
-    assert cli("cluster", "down", path).status == 0
-    assert calls()[-1] == f"ray down --yes {path.absolute()}"
+    assert cli("cluster", "down", path, "--dry-run").out.splitlines()[-1] == f"ray down --yes '{path.absolute()}'"
     stand_in("aws", "echo Unable to locate credentials >&2; exit 253")
     outcome = cli("cluster", "up", path, "--yes")
     assert (outcome.status, "Run `aws configure`" in outcome.err) == (2, True)
@@ -165,62 +219,25 @@ def test_submit_refuses_a_bad_command_before_anything_starts(command, message, s
     assert (outcome.status, message in outcome.err, calls()) == (2, True, [])
 
 
-def test_a_rayjob_carries_the_bundle_to_every_pod_and_its_status_comes_back(stand_in):
-    stand_in(
-        "kubectl",
-        """case $1 in
-        create) cat > created.json;;
-        get) echo '{"status": {"jobDeploymentStatus": "Failed"}}';;
-        logs) echo progress; echo 'distcl-result {"status": 2, "output": "result"}';;
-        esac""",
-    )
-    Path("space.yaml").write_text("method.alpha: [1, 2]")
-    outcome = cli("submit", init("kubernetes"), "--", "tune", "digits", "--space", "space.yaml")
-    assert (outcome.status, outcome.out, outcome.err.splitlines()[-1]) == (2, "result", "progress")
-    config_map, job = json.loads(Path("created.json").read_text())["items"]
-    cluster, environment = job["spec"]["rayClusterSpec"], yaml.safe_load(job["spec"]["runtimeEnvYAML"])
-    for group in [cluster["headGroupSpec"], *cluster["workerGroupSpecs"]]:
-        pod = group["template"]["spec"]
-        assert [volume["configMap"]["name"] for volume in pod["volumes"]] == [config_map["metadata"]["name"]]
-        assert environment["working_dir"] == f"file://{pod['containers'][0]['volumeMounts'][0]['mountPath']}/job.zip"
-    assert json.loads(environment["env_vars"]["DISTCL_POSSIBLE_NODES"]) == [{"CPU": 6, "GPU": 1}] * 3
-    zipfile.ZipFile(io.BytesIO(base64.b64decode(config_map["binaryData"]["job.zip"]))).extractall()
-    sent = json.loads(Path("job/job.json").read_text())
-    assert sent["results"] == "s3://my-results/distcl"
-    assert Path("job", sent["arguments"][-1]).read_text() == "method.alpha: [1, 2]"
-    assert Path("job/distcl/search_spaces/lvt-paper.yaml").exists()
+def test_down_fails_for_as_long_as_the_cloud_lists_a_machine(stand_in, monkeypatch):
+    for name in ("aws", "ray", "ssh", "rsync"):
+        stand_in(name)
+    for module in (lifecycle, machines):
+        monkeypatch.setattr(module, "running_machines", lambda config: [Machine("i-1", True, "head", "", None, None)])
+    outcome = cli("cluster", "down", init("aws"))
+    assert (outcome.status, "still costs money, and has no limit" in outcome.err) == (1, True)
 
 
-def test_a_job_that_is_to_end_its_cluster_does_so_after_its_result_even_if_it_failed(stand_in, tmp_path):
-    stand_in("ray")
-    Bundle(["status", "absent"], tear_down=True).write(tmp_path / "job")
-    environment = os.environ | {"PATH": f"{tmp_path}/bin:/usr/bin:/bin", "DISTCL_DOWN_DELAY": "0"}
-    done = subprocess.run([sys.executable, *ENTRYPOINT[1:]], cwd="job", env=environment, capture_output=True, text=True)
-    assert (done.returncode, done.stdout.split()[0]) == (2, "distcl-result")
-    wait_until(lambda: len(calls()) == 2, "the teardown", 20)
-    assert ["--workers-only" in call for call in calls()] == [True, False]
+def test_a_mistyped_command_with_down_says_that_the_cluster_still_runs():
+    outcome = cli("submit", init("aws"), "--down", "--", "tune", "digits", "--set", "train.rl=1")
+    assert (outcome.status, "distcl cluster down 'my cluster'" in outcome.err) == (2, True)
 
 
-@needs_isolation
-@pytest.mark.slow
-@uses_rays_port
-def test_the_slurm_script_starts_a_real_ray_and_runs_the_job(stand_in, tmp_path):
-    path = init("slurm")
-    path.write_text(path.read_text().replace("/scratch/results", "/run/results"))
-    Path("sitecustomize.py").write_text(SITECUSTOMIZE)
-    variables = quiet_home(tmp_path / "home") | {"TESTBED_ADDRESS": "127.0.0.1", "PYTHONPATH": str(tmp_path)}
-    variables |= {
-        "SLURM_JOB_NODELIST": "x",
-        "SLURM_JOB_NUM_NODES": "1",
-        "SLURM_CPUS_PER_TASK": "1",
-        "RAY_TMPDIR": "/run",
-    }
-    exports = " ".join(shlex.quote(f"{name}={value}") for name, value in variables.items() if name != "PATH")
-    stand_in("scontrol", "echo localhost")
-    stand_in("srun", f'while [[ $1 == --* ]]; do shift; done; exec {Path(sys.executable).parent}/"$@" >/dev/null')
-    stand_in("squeue")
-    # The process namespace ends Ray with the script, as SLURM would.
-    allocation = f"env {exports} PATH={tmp_path}/bin:{variables['PATH']} unshare --pid --fork --mount-proc --kill-child"
-    stand_in("sbatch", f'cd "${{2#*=}}"; {allocation} bash "${{@:4}}" > ../7.log 2>&1; echo "7;main"')
-    outcome = cli("submit", path, "--", "train", "digits", "--preset", "smoke", "--json")
-    assert outcome.json["out"].startswith("/run/results/run-digits-lvt-smoke")
+@pytest.mark.parametrize(
+    ("listed", "asked", "written"),
+    [("", "L4", "l4"), ("gpu:A100:4(S:0-1)", "a100", "A100"), ("gpu:nvidia_l4:1,gpu:l40s:2", "L4", "nvidia_l4")],
+)
+def test_a_slurm_gpu_is_spelt_as_the_site_spells_it(stand_in, listed, asked, written):
+    stand_in("sinfo", f"echo '{listed}'")
+    cli("cluster", "init", "slurm", "--gpu", asked)
+    assert f"--gpus-per-node={written}:1\n" in Path("cluster.sh").read_text()

@@ -33,10 +33,10 @@ ENVIRONMENT = {
     "RAY_AUTH_TOKEN": TOKEN,
     "RAY_worker_niceness": "0",
 }
-# Ray finds a node's address by aiming a socket at a public one. A node is told its address instead.
+# Ray finds a node's address by aiming a socket at a public one. A node looks up its own name instead.
 SITECUSTOMIZE = """
-import os, ray._private.services
-ray._private.services.node_ip_address_from_perspective = lambda address=None: os.environ["TESTBED_ADDRESS"]
+import socket, ray._private.services
+ray._private.services.node_ip_address_from_perspective = lambda address=None: socket.gethostbyname(socket.gethostname())
 """
 PREPARE_NODE = """
 hostname "$0"

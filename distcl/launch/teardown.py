@@ -62,13 +62,13 @@ def _wait_for_other_jobs() -> None:
 def _end_all(config: dict[str, Any]) -> None:
     """The head goes last, because this ends with it."""
     while True:
+        time.sleep(RETRY_SECONDS)  # also at first, since a machine that was just requested may not be listed yet
         try:
             machines = running_machines(config)
             end_machines(config, [machine for machine in machines if not machine.is_head] or machines)
         except DistclError as error:
             with suppress(OSError):  # a full disk must not keep the machines running
                 print(f"Failed to end the cluster, and will try again. {error}", flush=True)
-        time.sleep(RETRY_SECONDS)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ import threading
 import time
 from pathlib import Path
 
+from moto.cloudformation.responses import CloudFormationResponse
 from moto.core import DEFAULT_ACCOUNT_ID
 from moto.ec2.models import ec2_backends, elastic_network_interfaces
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
@@ -72,6 +73,8 @@ def main():
     # Moto would draw public addresses from a range that Amazon really uses.
     hosts = itertools.count(1)
     elastic_network_interfaces.random_public_ip = lambda: f"198.51.100.{next(hosts)}"
+    # For a stack that has not changed, AWS makes an empty change set. Moto would refuse the request.
+    CloudFormationResponse._validate_different_update = lambda *arguments: None
     threading.Thread(
         target=make_server("172.31.255.254", 5000, cloud, threaded=True).serve_forever, daemon=True
     ).start()

@@ -108,7 +108,7 @@ class Search:
     def loads(self) -> list[Load]:
         runs = [trial.run for trial in self.preview.trials]
         first_tasks = len({run.experiment.keys[0] for run in runs if run.scores.tasks == 0})
-        later_tasks = self.preview.planned_trainings() - first_tasks
+        later_tasks = max(0, self.preview.planned_trainings() - first_tasks)
         return [Load(runs[len(runs) // 2].experiment, first_tasks, later_tasks + self.preview.rerun_trainings())]
 
     def _write_thumbnails(self, planner: SearchPlanner, best: TrialResult) -> None:

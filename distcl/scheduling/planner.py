@@ -9,6 +9,7 @@ from distcl.metrics import Progress, Scores
 from distcl.scheduling.events import Failure, Started
 from distcl.scheduling.job import Job
 from distcl.store.folder import Folder
+from distcl.store.usage import Usage
 from distcl.training.experiment import Experiment
 
 
@@ -53,14 +54,6 @@ class ScheduledRun:
     def needs_job(self) -> bool:
         waiting = self.job is None and self.failure is None
         return waiting and self.scores.tasks < self.target and time.time() <= self.start_by
-
-
-@dataclass
-class Usage:
-    hours: float = 0
-    """How long jobs have held their devices: GPU-hours, or without a GPU core-hours."""
-    tasks: int = 0
-    """The tasks that they trained in that time."""
 
 
 def trainings_left(runs: Iterable[ScheduledRun]) -> int:

@@ -7,9 +7,10 @@ what a task costs, and never has to end a job in the middle.
 import math
 from collections.abc import Iterable
 
-from distcl.scheduling.planner import ScheduledRun, Usage, trainings_left
+from distcl.scheduling.planner import ScheduledRun, trainings_left
 from distcl.search.halving import projected_objective
 from distcl.search.options import SearchOptions
+from distcl.store.usage import Usage
 
 MARGIN = 1.25
 """Pruning holds back this much more than the leader should need, since later tasks cost more than the mean."""

@@ -2,7 +2,7 @@
 
 import math
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from optuna.trial import FrozenTrial, TrialState
 
@@ -13,7 +13,7 @@ from distcl.json_types import Values
 from distcl.methods.resolved_config import ResolvedConfig, as_layer
 from distcl.metrics import Matrix, Scores, average_accuracy, final_accuracy
 from distcl.scheduling.events import Failure
-from distcl.scheduling.planner import Planner, ScheduledRun, Usage, trainings_left
+from distcl.scheduling.planner import Planner, ScheduledRun, trainings_left
 from distcl.search.bracket import Bracket
 from distcl.search.budget import fund, tasks_affordable
 from distcl.search.options import Objective, SearchOptions
@@ -22,6 +22,7 @@ from distcl.search.samplers import planned_points, propose, trial_budget
 from distcl.search.space import Point, Space
 from distcl.search.study import Study
 from distcl.store.folder import Folder
+from distcl.store.usage import Usage
 from distcl.training.experiment import Experiment, Experiments
 
 COMMIT_SECONDS = 1
@@ -64,8 +65,8 @@ class SearchPlanner(Planner):
         self.base, self.space, self.options, self.experiments, self.folder = base, space, options, experiments, folder
         self.study = Study(folder, empty)
         self.budget = trial_budget(space, options)
-        if isinstance(earlier := self.study.note("usage"), dict):
-            self.usage = Usage(**earlier)
+        self.usage = Usage() if empty else Usage.read(folder)
+        self._hours_written = self.usage.hours
         self.unaffordable: set[ScheduledRun] = set()
         """The runs that --gpu-hours does not pay for."""
         self.trials: list[Trial] = []
@@ -111,8 +112,9 @@ class SearchPlanner(Planner):
             self.commit()
 
     def commit(self) -> None:
-        if self.usage.hours:
-            self.study.set_note("usage", asdict(self.usage))
+        if self.usage.hours > self._hours_written:
+            self.usage.write(self.folder)
+            self._hours_written = self.usage.hours
         self.study.journal.commit()
         self._next_commit = time.monotonic() + COMMIT_SECONDS
 
@@ -147,7 +149,11 @@ class SearchPlanner(Planner):
         share = self.options.prune_budget if self.options.prune else 1
         unproposed = max(0, self.budget - len(self.trials)) * self.trials[0].run.tasks * share
         reruns = [run for runs in self._confirming.values() for run in runs if run.failure is None]
-        return known + round(unproposed) + sum(run.tasks - run.scores.tasks for run in reruns)
+        wanted = known + round(unproposed) + sum(run.tasks - run.scores.tasks for run in reruns)
+        return int(min(wanted, self._tasks_affordable()))
+
+    def _tasks_affordable(self) -> float:
+        return tasks_affordable(self.options.gpu_hours, self.usage) if self.options.gpu_hours else math.inf
 
     def rerun_trainings(self) -> int:
         """What --confirm adds."""
@@ -204,7 +210,7 @@ class SearchPlanner(Planner):
 
     def _fund_trials(self, runs: list[ScheduledRun]) -> None:
         if self.options.gpu_hours:
-            tasks = tasks_affordable(self.options.gpu_hours, self.usage)
+            tasks = self._tasks_affordable()
             needs_winner = tasks > 0 and not any(run.done for run in self.runs)
             self.unaffordable = fund(runs, tasks - self.rerun_trainings(), self.options, needs_winner)
 
@@ -268,7 +274,7 @@ class SearchPlanner(Planner):
         reruns = {result: self._confirming[result] for result in (each.number for each in top)}
         if self.options.gpu_hours:
             every = [run for runs in reruns.values() for run in runs]
-            tasks = tasks_affordable(self.options.gpu_hours, self.usage)
+            tasks = self._tasks_affordable()
             unpruned = self.options.model_copy(update={"prune": False})
             self.unaffordable = self.unaffordable.difference(every) | fund(every, tasks, unpruned, needs_winner=False)
         if all(run.done or run.failure for runs in reruns.values() for run in runs):

@@ -11,6 +11,7 @@ from distcl.store.folder import Folder
 from distcl.store.formats import Document
 from distcl.store.manifest import read_manifest
 from distcl.store.state_store import StateStore
+from distcl.store.usage import Usage
 
 
 @dataclass(frozen=True)
@@ -100,5 +101,5 @@ def read_study(folder: Folder, live: bool | None = None) -> StudyResult:
         live=is_live(folder) if live is None else live,
         test=test if test and best and test["trial"] == best.number else None,
         revision=manifest.revision,
-        device_hours=(ledger.notes.get("usage") or {}).get("hours", 0),
+        device_hours=Usage.read(folder).hours,
     )

@@ -4,12 +4,13 @@ MANIFEST = "distcl.json"
 LOCK = "driver.lock"
 RESULT = "result.json"
 JOURNAL = "journal.log"
+USAGE = "usage.json"
 KEPT_IMAGES = "images.safetensors"
 THUMBNAILS = "gallery.json"
 REPORT = "report.html"
 TABLES = ("table.md", "table.tex", "table.csv")
 METHOD_COPY = "method-copy"
 
-FILES = (RESULT, JOURNAL, KEPT_IMAGES, THUMBNAILS, REPORT, *TABLES)
+FILES = (RESULT, JOURNAL, USAGE, KEPT_IMAGES, THUMBNAILS, REPORT, *TABLES)
 """All files but the manifest and the lock. Those that mark work as finished come first."""
 FOLDERS = ("scores", "states", "tensorboard", METHOD_COPY)

@@ -24,6 +24,7 @@ def test_a_comparison_gives_all_methods_the_first_ones_protocol_and_each_its_own
 def test_a_tuned_comparison_gives_each_method_the_same_budget_and_writes_its_tables():
     request = Request("digits", preset="smoke", assignments=as_layer({"scenario.classes": 4}, "test"), out="table")
     comparison = Comparison.plan(request, "lvt,finetune", 2, SearchOptions(trials=3))
+    assert "gpu_hours" not in comparison.manifest.fixed["--tune"]  # or earlier releases' comparisons would differ
     lvt, finetune = comparison.run(in_process(request.compute)).methods
     studies = [cli("status", f"table/{name}/study", "--json").json for name in ("lvt", "finetune")]
     assert [len(study["trials"]) for study in studies] == [3, 3]

@@ -1,6 +1,7 @@
 """--gpu-hours. The clock is set so that a task holds its core for exactly one hour."""
 
 import itertools
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -42,6 +43,15 @@ def test_a_budget_buys_whole_trials_counts_over_launches_and_can_be_raised(hourl
     assert (whole.tasks_trained, whole.device_hours, "early" in caplog.text) == (13, 13, False)
     scores = [{str(trial.params): trial.matrix for trial in each.trials} for each in (whole, search(SIX, "free"))]
     assert scores[0] == scores[1]
+
+
+def test_only_overwrite_or_deleting_its_own_file_renews_a_budget(hourly_tasks):
+    search(SIX, gpu_hours=3)
+    Path("study/journal.log").unlink()
+    assert search(SIX, gpu_hours=3).tasks_trained == 3
+    assert search(SIX, gpu_hours=5, overwrite=True).device_hours == 5
+    Path("study/usage.json").write_text('{"format": 2}')
+    assert "usage.json in study is damaged" in cli("status", "study").err
 
 
 def test_a_budget_too_small_for_one_trial_fails_and_keeps_the_work(hourly_tasks):

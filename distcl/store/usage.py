@@ -1,0 +1,26 @@
+"""What a study has spent. It has a file of its own, so that rebuilding the journal does not renew the budget."""
+
+from dataclasses import asdict, dataclass
+
+from distcl.errors import InputError
+from distcl.store.file_names import USAGE
+from distcl.store.folder import Folder
+
+
+@dataclass
+class Usage:
+    hours: float = 0
+    """How long jobs have held their devices: GPU-hours, or without a GPU core-hours."""
+    tasks: int = 0
+    """The tasks that they trained in that time."""
+
+    @classmethod
+    def read(cls, folder: Folder) -> "Usage":
+        try:
+            document = folder.read_json(USAGE)
+            return cls() if document is None else cls(float(document["hours"]), int(document["tasks"]))
+        except (InputError, KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{USAGE} in {folder} is damaged. Delete it, and the hours spent count from 0.") from error
+
+    def write(self, folder: Folder) -> None:
+        folder.write_json(USAGE, asdict(self))

@@ -122,7 +122,8 @@ def check(path: File = DEFAULT_FILE) -> None:
 @app.command()
 def up(path: File = DEFAULT_FILE, yes: Yes = False, dry_run: DryRun = False) -> None:
     """Start the cluster. For Kubernetes and SLURM, check that a job could start."""
-    from distcl.launch.lifecycle import start_cloud_cluster, up_steps
+    from distcl.launch.cloud_lifecycle import start_cloud_cluster
+    from distcl.launch.lifecycle import up_steps
     from distcl.launch.tools import run_step
 
     file = valid_file(path)
@@ -145,7 +146,7 @@ def up(path: File = DEFAULT_FILE, yes: Yes = False, dry_run: DryRun = False) -> 
 @app.command()
 def status(path: File = DEFAULT_FILE, as_json: Json = False) -> None:
     """List the cluster's machines and jobs."""
-    from distcl.launch.lifecycle import local_time
+    from distcl.launch.cloud_lifecycle import local_time
 
     file = _named_file(path)
     with closing(backend_for(file)) as backend:
@@ -161,7 +162,8 @@ def status(path: File = DEFAULT_FILE, as_json: Json = False) -> None:
 @app.command()
 def down(path: File = DEFAULT_FILE, yes: Yes = False, dry_run: DryRun = False) -> None:
     """End the cluster and its jobs. Results stay where they are."""
-    from distcl.launch.lifecycle import down_steps, end_cloud_cluster, other_owner
+    from distcl.launch.cloud_lifecycle import end_cloud_cluster, other_owner
+    from distcl.launch.lifecycle import down_steps
     from distcl.launch.machines import running_machines
     from distcl.launch.tools import run_step
 

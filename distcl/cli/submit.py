@@ -1,5 +1,6 @@
 """`distcl submit`."""
 
+import math
 import shlex
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -57,7 +58,8 @@ def submit(
         if stop:
             backend.stop(stop)
             return say(f"Asked {stop} to stop.")
-        job = attach or ""
+        # A job may have been submitted with a longer wait, so merely watching it must not stop it.
+        job, minutes = attach or "", wait_minutes or (math.inf if attach else backend.queue_minutes)
         if command:
             bundle = _bundle(context, command, file, down and not dry_run)
             bundle.tear_down, bundle.wait_minutes = down, wait_minutes
@@ -71,7 +73,7 @@ def submit(
                 return show(job)
         with _ending_cluster_on_error(backend, down):
             try:
-                status, output = backend.follow(job, say, wait_minutes)
+                status, output = backend.follow(job, say, minutes)
             except KeyboardInterrupt:
                 say(f"Detached. The job goes on. Stop it with: {command_line('submit', target, '--stop', job)}")
                 raise typer.Exit(130) from None

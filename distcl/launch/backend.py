@@ -78,9 +78,9 @@ class Backend(ABC):
     def close(self) -> None:  # noqa: B027
         pass
 
-    def follow(self, job: str, show: Callable[[str], None], wait_minutes: float | None = None) -> Result:
-        """Shows the job's progress from its start, and stops a job that stays queued for too long."""
-        minutes, snapshot = wait_minutes or self.queue_minutes, self.poll(job)
+    def follow(self, job: str, show: Callable[[str], None], minutes: float) -> Result:
+        """Shows the job's progress from its start, and stops a job that stays queued for `minutes`."""
+        snapshot, limit = self.poll(job), f" up to {minutes:g} min" if minutes < math.inf else ""
         shown: list[str] = []
         said, said_at, queued_since = "", -math.inf, time.monotonic()
         while True:
@@ -98,7 +98,7 @@ class Backend(ABC):
                     f"The job {job} had not begun after {minutes:g} min, so it was stopped. {snapshot.activity} "
                     "--wait-minutes waits longer."
                 )
-            text = f"Waiting up to {minutes:g} min for the job to begin. " * snapshot.queued + snapshot.activity
+            text = f"Waiting{limit} for the job to begin. " * snapshot.queued + snapshot.activity
             is_brief = snapshot.queued and now - queued_since < SILENT_SECONDS
             if text and not is_brief and (text != said or now - said_at > REPEAT_SECONDS):
                 show(text)

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 from distcl.errors import NOTES, DistclError, InputError
 from distcl.launch.backend import POLL_SECONDS, Running
 from distcl.launch.bundle import Bundle
+from distcl.launch.cloud_lifecycle import end_cloud_cluster, life_left, still_running
 from distcl.launch.cluster_file import ClusterFile
-from distcl.launch.lifecycle import end_cloud_cluster, life_left, require_launcher, still_running
+from distcl.launch.lifecycle import require_launcher
 from distcl.launch.limits import machine_type
 from distcl.launch.machines import Machine, running_machines
 from distcl.launch.ray_jobs import RayJobs

@@ -21,6 +21,8 @@ def kubectl(file: ClusterFile, *arguments: str) -> list[str]:
 class Kubernetes(Backend):
     def __init__(self, file: ClusterFile) -> None:
         self.file = file
+        if isinstance(seconds := dig(file.document, "spec", "preRunningDeadlineSeconds"), int):
+            self.queue_minutes = seconds / 60
 
     def commands(self, bundle: Bundle) -> list[list[str]]:
         return [kubectl(self.file, "create", "--filename", "-")]

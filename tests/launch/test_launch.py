@@ -15,10 +15,11 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from distcl.launch import lifecycle, machines
+from distcl.launch import backend, cloud_lifecycle, machines
 from distcl.launch.cluster_file import ClusterFile
 from distcl.launch.launcher_config import launcher_config
 from distcl.launch.machines import Machine, this_user
+from distcl.launch.slurm import Slurm
 from distcl.launch.templates import Choices
 from helpers import ROOT, cli, needs
 
@@ -184,7 +185,7 @@ def test_the_slurm_script_passes_shellcheck():
 
 def test_up_shows_its_limits_asks_and_runs_what_the_dry_run_printed(stand_in, monkeypatch):
     path = init("aws")
-    monkeypatch.setattr(lifecycle, "running_machines", lambda config: [])
+    monkeypatch.setattr(cloud_lifecycle, "running_machines", lambda config: [])
     planned = cli("cluster", "up", path, "--dry-run").out.splitlines()
     for name in ("ray", "ssh", "rsync"):
         stand_in(name)
@@ -222,7 +223,7 @@ def test_submit_refuses_a_bad_command_before_anything_starts(command, message, s
 def test_down_fails_for_as_long_as_the_cloud_lists_a_machine(stand_in, monkeypatch):
     for name in ("aws", "ray", "ssh", "rsync"):
         stand_in(name)
-    for module in (lifecycle, machines):
+    for module in (cloud_lifecycle, machines):
         monkeypatch.setattr(module, "running_machines", lambda config: [Machine("i-1", True, "head", "", None, None)])
     outcome = cli("cluster", "down", init("aws"))
     assert (outcome.status, "still costs money, and has no limit" in outcome.err) == (1, True)
@@ -241,3 +242,15 @@ def test_a_slurm_gpu_is_spelt_as_the_site_spells_it(stand_in, listed, asked, wri
     stand_in("sinfo", f"echo '{listed}'")
     cli("cluster", "init", "slurm", "--gpu", asked)
     assert f"--gpus-per-node={written}:1\n" in Path("cluster.sh").read_text()
+
+
+def test_attaching_to_a_queued_job_stops_it_only_when_given_a_wait(stand_in, monkeypatch):
+    stand_in("squeue", 'if [ "$(grep -c squeue calls)" -lt 4 ]; then echo "PENDING|(Priority)"; fi')
+    stand_in("scancel")
+    monkeypatch.setattr(backend, "POLL_SECONDS", 0.01)
+    monkeypatch.setattr(Slurm, "queue_minutes", 1e-9)
+    path = init("slurm")
+    for options, stopped in (([], False), (["--wait-minutes=1e-9"], True)):
+        Path("calls").write_text("")
+        assert cli("submit", path, "--attach", 7, *options).status == 1
+        assert ("scancel 7" in calls()) == stopped

@@ -109,6 +109,12 @@ def test_ray_starts_with_one_gpu_on_a_node_that_has_four_shared_or_not(slurm, na
     assert [json.loads(Path(name).read_text()) for name in names] == [[8, 1]] * len(names)
 
 
+def test_two_workers_whose_gpus_do_not_work_are_named_and_train_nothing(slurm):
+    outcome = slurm.distcl("submit", init(slurm, 2), "--", "train", "digits", "--preset=smoke", "--workers=2")
+    assert (outcome.status, "task 1" in outcome.err) == (2, False), outcome.err
+    assert re.search(r"The node n[12] has a GPU reserved that torch cannot use", outcome.err)
+
+
 def test_a_ray_that_cannot_start_shows_its_error_and_frees_the_nodes(slurm):
     script = init(slurm, 2)
     script.write_text(script.read_text().replace('--address="$RAY_ADDRESS"', "--no-such-option"))

@@ -74,6 +74,7 @@ class _JobSearcher(Searcher):
         return max(1, min(self._capacity, self.limit or self._capacity))
 
     def suggest(self, trial_id: str) -> TrialConfig | str | None:  # type: ignore[override]
+        self.watch_nodes()  # with no trial at all, as while a worker group waits, Tune calls only this
         return self._guarded(lambda: self._suggest(trial_id))
 
     def _suggest(self, trial_id: str) -> TrialConfig | str | None:

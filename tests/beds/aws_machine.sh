@@ -10,8 +10,9 @@ hostname "$1"
 
 # What it writes to these folders is its own. The bed's folder stays shared, as /run/bed.
 mount -t tmpfs -o mode=755 none /run
-mkdir -p /run/{bed,sshd,bin,ubuntu}
+mkdir -p /run/{bed,ray,sshd,bin,ubuntu}
 mount --bind "$BED" /run/bed
+mount --bind "$BED/$1" /run/ray # every node takes the head's path for Ray's files, and must have its own
 cd /
 for folder in /etc /tmp /usr/sbin; do
   mkdir -p "/run/upper$folder" "/run/work$folder"
@@ -30,7 +31,7 @@ echo "export PATH=/run/bin:$PATH" >/run/ubuntu/.bashrc
 cat >/run/container.env <<VARIABLES
 export HOME=/run/container PATH=$(dirname "$PYTHON"):/usr/bin:/bin PYTHONPATH=/run/bed/site LANG=C.UTF-8
 export AWS_ENDPOINT_URL=$AWS_ENDPOINT_URL AWS_ACCESS_KEY_ID=$1 AWS_SECRET_ACCESS_KEY=test AWS_EC2_METADATA_DISABLED=true
-export RAY_TMPDIR=/run/bed/$1 RAY_USAGE_STATS_REPORT_URL= RAY_worker_niceness=0 AUTOSCALER_UPDATE_INTERVAL_S=2
+export RAY_TMPDIR=/run/ray RAY_USAGE_STATS_REPORT_URL= RAY_worker_niceness=0 AUTOSCALER_UPDATE_INTERVAL_S=2
 export PIP_NO_INDEX=1 PIP_DISABLE_PIP_VERSION_CHECK=1 HF_HUB_OFFLINE=1 DISTCL_DOWN_DELAY=15
 VARIABLES
 

@@ -3,10 +3,10 @@
 import json
 import re
 import shlex
+import subprocess
 import time
 from pathlib import Path
 
-import psutil
 import pytest
 import yaml
 
@@ -61,36 +61,15 @@ def running(aws):
     return aws.distcl("cluster", "status", "--json").json["running"]
 
 
-def test_the_manuals_first_example_gives_a_config_and_the_head_ends_the_cluster_by_itself(aws):
+def test_the_manuals_first_example_gives_a_config_and_leaves_no_instance(aws):
     example = (ROOT / "docs/clusters.md").read_text().split("\n## ")[1]
     example = example.replace("tune cifar100 --prune", SMOKE_SEARCH)
     commands = [shlex.split(line) for line in re.findall(r"^    ((?:aws|distcl) .*)", example, re.MULTILINE)]
-    (submit,) = (command for command in commands if command[1] == "submit")
-    for command in commands[: commands.index(submit)]:
-        aws.output(*command, input="y\n")
-    laptop = aws.spawn("progress", *submit[1:])
-    wait_until(lambda: "started on" in Path("progress").read_text() or laptop.poll() is not None, "a worker")
-    assert "The autoscaler is setting up 1 × g6.2xlarge" in Path("progress").read_text()
-    for process in psutil.Process(laptop.pid).children(recursive=True):  # the laptop is closed
-        process.kill()
-    laptop.communicate()
-    wait_until_all_have_ended(aws)
-    assert instances(aws) == [("head", "terminated"), ("worker", "terminated")]
-    printed = "".join(aws.output(*command) for command in commands[commands.index(submit) + 1 :])
-    assert "Trials: 2 complete" in printed
-    assert "is running" not in printed.replace("Nothing of distcl-root is running", "")
+    printed = "".join(aws.output(*command, input="y\n", stderr=subprocess.STDOUT) for command in commands)
+    for line in ("is setting up 1 × g6.2xlarge", "trial 1 started on i-", "Trials: 2 complete", "Nothing of distcl-"):
+        assert line in printed
+    assert set(instances(aws)) == {("head", "terminated"), ("worker", "terminated")}
     assert yaml.safe_load(Path("best.yaml").read_text())["dataset"] == "digits"
-
-    # Moto enforces no policy, so what the head did is compared with what its role allows.
-    roles = yaml.safe_load((ROOT / "clusters/aws-roles.yaml").read_text())["Resources"]
-    policy = json.dumps(roles["HeadRole"]["Properties"]["Policies"])
-    calls = calls_from_machines(aws)
-    assert (
-        {"RunInstances", "TerminateInstances"}
-        <= {call["Action"] for call in calls}
-        <= set(re.findall(r"ec2:(\w+)", policy))
-    )
-    assert all("ray-cluster-name" in call.values() for call in calls if call["Action"] == "RunInstances")
 
 
 def test_a_worker_whose_gpu_does_not_work_fails_the_job_and_down_still_ends_the_cluster(aws):
@@ -118,12 +97,12 @@ def test_when_no_worker_joins_submit_says_why_gives_up_and_ends_the_cluster(aws)
     assert set(instances(aws)) == {("head", "terminated"), ("worker", "terminated")}
 
 
-def test_a_running_cluster_is_safe_from_a_second_up_and_ends_after_the_last_job_even_if_that_is_killed(aws):
+def test_a_cluster_is_safe_from_a_second_up_and_ends_itself_after_a_killed_job_and_the_others(aws):
     up(aws, "--name=shared")
     (aws.folder / "no-capacity").touch()  # so that the jobs wait
-    train = ["train", "digits", "--preset=smoke"]
+    train = ["train", "digits", "--preset=smoke", "--gpus-per-worker=0"]
     first = aws.distcl("submit", "cluster.yaml", "--detach", "--down", "--", *train).out.strip()
-    second = aws.distcl("submit", "cluster.yaml", "--detach", "--", *train, "--seed=1").out.strip()
+    second = aws.distcl("submit", "cluster.yaml", "--detach", "--", *train, "--out=s3://my-results/second").out.strip()
     again = aws.distcl("cluster", "up", "--yes")
     assert (again.status, "is up already" in again.err) == (0, True)
     for command, message in [(["up", "--yes"], "already has a cluster called shared"), (["down"], "It was started by")]:
@@ -136,8 +115,21 @@ def test_a_running_cluster_is_safe_from_a_second_up_and_ends_after_the_last_job_
     aws.output("pkill", "-KILL", "--oldest", "--full", "^python -m distcl.launch.entry")  # in the bed's namespace
     time.sleep(25)  # the bed's head waits 15 s before it ends a cluster
     assert [each["name"] for each in running(aws)] == [head["name"], second]
-    assert aws.distcl("submit", "cluster.yaml", "--stop", second).status == 0
-    wait_until_all_have_ended(aws)
+    (aws.folder / "no-capacity").unlink()
+    wait_until_all_have_ended(aws)  # with no laptop following either job
+    assert instances(aws) == [("head", "terminated"), ("worker", "terminated")]
+    assert len(aws.distcl("status", "s3://my-results/second", "--json").json["matrix"]) == 3
+
+    # Moto enforces no policy, so what the head did is compared with what its role allows.
+    roles = yaml.safe_load((ROOT / "clusters/aws-roles.yaml").read_text())["Resources"]
+    policy = json.dumps(roles["HeadRole"]["Properties"]["Policies"])
+    calls = calls_from_machines(aws)
+    assert (
+        {"RunInstances", "TerminateInstances"}
+        <= {call["Action"] for call in calls}
+        <= set(re.findall(r"ec2:(\w+)", policy))
+    )
+    assert all("ray-cluster-name" in call.values() for call in calls if call["Action"] == "RunInstances")
 
 
 def test_a_failed_up_leaves_nothing_and_a_forgotten_cluster_ends_itself(aws):

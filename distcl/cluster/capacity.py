@@ -2,12 +2,11 @@
 
 import json
 import os
-from typing import Any
 
 import ray
 import yaml
 
-from distcl.cluster.compute import Node
+from distcl.cluster.compute import Node, nodes_allowed_by
 from distcl.cluster.ray_internals import autoscaler_config
 from distcl.shipped import POSSIBLE_NODES
 
@@ -22,14 +21,3 @@ def autoscaler_nodes() -> list[Node]:
         return json.loads(os.environ[POSSIBLE_NODES])
     path = autoscaler_config(ray.get_runtime_context().gcs_address)
     return nodes_allowed_by(yaml.safe_load(path.read_bytes())) if path else []
-
-
-def nodes_allowed_by(config: dict[str, Any]) -> list[Node]:
-    types, head, limit = config["available_node_types"], config["head_node_type"], config.get("max_workers", 2)
-    workers = [
-        node.get("resources", {})
-        for name, node in types.items()
-        for _ in range(min(limit, node.get("max_workers", 0 if name == head else limit)))
-    ]
-    workers.sort(key=lambda node: (node.get("GPU", 0), node.get("CPU", 0)), reverse=True)
-    return [types[head].get("resources", {}), *workers[:limit]]

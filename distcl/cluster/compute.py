@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
@@ -76,6 +76,18 @@ def allocate(compute: Compute, nodes: list[Node], single_job: bool) -> Allocatio
     if single_job and compute.cpus_per_worker is None and not (gpus or compute.address):
         return allocation._replace(cpus=int(nodes[0]["CPU"]) // compute.workers)
     return allocation
+
+
+def nodes_allowed_by(config: dict[str, Any]) -> list[Node]:
+    """The head, then the largest workers that a launcher file can start together."""
+    types, head, limit = config["available_node_types"], config["head_node_type"], config.get("max_workers", 2)
+    workers = [
+        node.get("resources", {})
+        for name, node in types.items()
+        for _ in range(min(limit, node.get("max_workers", 0 if name == head else limit)))
+    ]
+    workers.sort(key=lambda node: (node.get("GPU", 0), node.get("CPU", 0)), reverse=True)
+    return [types[head].get("resources", {}), *workers[:limit]]
 
 
 def this_machine() -> list[Node]:

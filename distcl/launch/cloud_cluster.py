@@ -90,7 +90,6 @@ class CloudCluster(RayJobs):
 
     @contextmanager
     def _api(self) -> Iterator["JobSubmissionClient"]:
-        require_launcher(self.file)
         self._tunnel.keep_open()
         with super()._api() as client:
             yield client

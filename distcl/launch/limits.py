@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from distcl.cluster.compute import nodes_allowed_by
 from distcl.launch.cluster_file import ClusterFile, dig
 from distcl.launch.rayjob import attempts, worker_nodes
 
@@ -44,7 +45,6 @@ def _rayjob_limits(file: ClusterFile) -> Limits:
 def _launcher_limits(file: ClusterFile) -> Limits:
     document, lines = file.document, []
     limit = document["max_workers"]
-    gpus_of_workers: list[float] = []
     for name, node in document["available_node_types"].items():
         config, is_head = node["node_config"], name == document["head_node_type"]
         if is_head:
@@ -54,10 +54,9 @@ def _launcher_limits(file: ClusterFile) -> Limits:
             gpus = dig(node, "resources", "GPU") or 0
             market = "spot" if spot else "on-demand"
             lines.append(f"up to {count} {market} {machine_type(file, name)} workers, {count * gpus} GPUs in all")
-            gpus_of_workers += [gpus] * count
     lines.append(f"for at most {file.max_hours:g} h")
-    largest = sorted(gpus_of_workers, reverse=True)[:limit]
-    return Limits(lines, len(largest), sum(largest), file.max_hours)
+    _, *workers = nodes_allowed_by(document)
+    return Limits(lines, len(workers), sum(node.get("GPU", 0) for node in workers), file.max_hours)
 
 
 def machine_type(file: ClusterFile, node_type: str) -> str:

@@ -38,7 +38,7 @@ def main() -> None:
     except DistclError as error:
         sys.exit(f"The head could not end its cluster after this job, so the job does not begin. {error}")
     print(TEARDOWN_READY, file=sys.stderr, flush=True)
-    print(flush=True)
+    print(flush=True)  # the job waits for this line before it begins
     sys.stdout = sys.stderr
     sys.stdin.read()
     _wait_for_other_jobs()

@@ -11,6 +11,7 @@ import psutil
 
 from distcl.errors import InputError
 from distcl.launch.cluster_file import ClusterFile
+from distcl.launch.lifecycle import require_launcher
 from distcl.launch.tools import tool_environment
 
 TUNNEL_SECONDS = 90
@@ -29,6 +30,7 @@ class Tunnel:
         """Opens it at first, and again if it has broken, as after a laptop's sleep."""
         if self._process is not None and self._process.poll() is None:
             return
+        require_launcher(self.file)
         with tempfile.TemporaryFile("w+") as log:
             self._process = subprocess.Popen(
                 self.command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=tool_environment()

@@ -1,4 +1,4 @@
-"""What a machine must pass before it trains. Each check raises an InputError that names the machine."""
+"""What a machine must pass before it trains. Each error names the machine."""
 
 import socket
 import uuid

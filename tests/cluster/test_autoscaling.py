@@ -11,8 +11,7 @@ from pathlib import Path
 import pytest
 
 from autoscaling_head import CONFIG, autoscaling_head
-from distcl.cluster.capacity import nodes_allowed_by
-from distcl.cluster.compute import Allocation, Compute, allocate
+from distcl.cluster.compute import Allocation, Compute, allocate, nodes_allowed_by
 from distcl.errors import InputError
 from helpers import needs_isolation, run, uses_rays_port, wait_until
 

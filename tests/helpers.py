@@ -25,6 +25,7 @@ from distcl.distributed.collectives import Group
 from distcl.methods.resolved_config import as_layer, resolve
 from distcl.scheduling.executor import InProcessExecutor
 from distcl.search.options import SearchOptions
+from distcl.store.config_file import find_config, read_config
 from distcl.store.state import State
 from distcl.training.experiment import Experiments
 from distcl.training.learn import Hooks, learn
@@ -35,6 +36,16 @@ DATA = Path(os.environ.get("DISTCL_TEST_DATA", ROOT.parent / "shared/data"))
 CPU = Group(torch.device("cpu"))
 DISTCL = [sys.executable, "-m", "distcl"]
 BACKBONE = "timm/resnet18.a1_in1k"
+LAPTOP_TRAINING = {
+    "train.optimizer": "muon",
+    "train.lr": 0.02,
+    "train.momentum": 0.9,
+    "train.schedule": "one_cycle",
+    "model.downsample": "pool",
+    "model.scale_scores": False,
+    "model.bias_gain": 5,
+    "model.feature_width": 48,
+}
 SMOKE = ["digits", "--preset", "smoke", "--gpus-per-worker", "0"]
 
 
@@ -54,8 +65,11 @@ uses_rays_port = pytest.mark.xdist_group("port 6379")  # as `ray start --head` o
 
 
 def resolved(method="lvt", dataset="digits", preset="smoke", **values):
-    """`train__lr=1` stands for `train.lr`."""
-    given = {"dataset": str(dataset), "method.name": method} | dotted(values)
+    """`train__lr=1` stands for `train.lr`. The method `lvt-plus` is LVT with all that the laptop presets add."""
+    given = {"dataset": str(dataset), "method.name": method}
+    if method == "lvt-plus":
+        given |= {key: entry.value for key, entry in read_config(find_config(method)).layer.items()} | LAPTOP_TRAINING
+    given |= dotted(values)
     return resolve({}, as_layer(given, "test"), preset)
 
 

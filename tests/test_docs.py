@@ -36,7 +36,7 @@ def settings_page():
             if key.startswith(prefixes) and (key != "method.name" or key not in seen):
                 assert field.description, key
                 default = "" if field.is_required() else f"`{json.dumps(field.default).strip(chr(34))}`"
-                lines.append(f"| `{key}` | {default} | {field.description} |")
+                lines.append(f"| `{key}` | {default} | {' '.join(field.description.split())} |")
                 seen.add(key)
         lines.append("")
     return "\n".join(lines)

@@ -135,7 +135,7 @@ def _run_name(method: str, seed: int) -> str:
 
 
 def _given_values(request: Request, configs: dict[str, ResolvedConfig]) -> Values:
-    keys = [key for key in request.given() if "." in key]
+    keys = [key for key in request.given() if "." in key and key != "method.name"]
     return {key: config.values[key] for config in configs.values() for key in keys if key in config.values}
 
 

@@ -45,6 +45,7 @@ UNCHANGEABLE = (
     "method.name",
     "method.injection_head",
     "method.accumulation_head",
+    "method.readout",
     "method.duplex",
 )
 

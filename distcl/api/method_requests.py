@@ -29,8 +29,8 @@ def method_requests(request: Request, listed: str, experiments: Experiments | No
     if not methods or len(set(names)) < len(names):
         raise InputError("--methods takes different methods, separated by commas, such as lvt,dkt,er.")
     given = request.given()
-    if "method.name" in given:
-        raise InputError(f"{given['method.name'].source}: a comparison takes its methods from --methods alone.")
+    if (named := given.pop("method.name", None)) and methods != [named.value]:
+        raise InputError(f"{named.source}: a comparison takes its methods from --methods alone.")
     known = {method: _keys_of(method) for method in methods}
     unknown = {key for key in given if not any(key in keys for keys in known.values())}
     shared = remembered_settings(request.stored, given) if request.stored else {}

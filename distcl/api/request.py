@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from distcl.cluster.compute import Compute, this_machine
 from distcl.config.non_result_keys import NON_RESULT_KEYS
@@ -13,7 +12,7 @@ from distcl.config.yaml_file import Entry, Layer
 from distcl.errors import InputError
 from distcl.methods.registry import BUILT_IN, absolute_name, method_code
 from distcl.methods.resolved_config import ResolvedConfig, as_layer, merge_layers, resolve
-from distcl.store.config_file import ConfigFile, read_config
+from distcl.store.config_file import ConfigFile, find_config, read_config
 from distcl.store.manifest import Manifest
 from distcl.store.method_copy import with_stored_key
 from distcl.training.experiment import Experiments
@@ -50,7 +49,7 @@ class Request:
         return given | self.assignments
 
     def config_file(self) -> ConfigFile:
-        return read_config(Path(self.config).expanduser()) if self.config else ConfigFile({})
+        return read_config(find_config(self.config)) if self.config else ConfigFile({})
 
     def given(self) -> Layer:
         """Everything that the caller has set, in the config file or in options."""
@@ -96,7 +95,7 @@ class Request:
     def preset_note(self, preset: Preset) -> str | None:
         if "preset" in self.given() or not preset == self.default_preset() == "small":
             return None
-        return "No GPU found, so this uses the small preset. --preset paper gives the published protocol."
+        return "No GPU found, so this uses the small preset. --preset medium or paper gives the published benchmark."
 
 
 def remembered_settings(stored: Manifest, given: Mapping[str, Entry]) -> Layer:

@@ -21,9 +21,11 @@ Method = Annotated[
 ]
 Preset = Annotated[
     str | None,
-    Option(metavar="NAME", help="paper, small or smoke. Default: paper, or small here without a GPU."),
+    Option(metavar="NAME", help="paper, medium, small or smoke. Default: paper, or small here without a GPU."),
 ]
-Config = Annotated[Path | None, Option(metavar="FILE", help="YAML settings, over the preset.")]
+Config = Annotated[
+    Path | None, Option(metavar="FILE", help="YAML settings, or lvt-plus or lvt-original, over the preset.")
+]
 Assignments = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="One setting, over the config.")]
 Data = Annotated[str | None, Option(metavar="PATH", help="A local copy of the named data set.")]
 Seed = Annotated[int | None, Option(metavar="N", help="The training seed. Default: 0.")]

@@ -24,6 +24,7 @@ from distcl.methods.resolved_config import ResolvedConfig
 from distcl.search.options import SearchOptions
 from distcl.search.samplers import trial_budget
 from distcl.search.space import find_space, load_space
+from distcl.store.config_file import find_config
 
 COMMANDS = ("tune", "train", "compare")
 
@@ -57,7 +58,7 @@ def bundle_for(context: typer.Context, command: list[str], file: ClusterFile | N
         names = ",".join(config.settings.method.name for config in configs)
         bundle.arguments += ["--methods" if name == "compare" else "--method", names]
     if given["config"]:
-        _attach(bundle, "--config", Path(given["config"]).expanduser())
+        _attach(bundle, "--config", find_config(given["config"]))
     if given.get("space"):
         _attach(bundle, "--space", find_space(given["space"]))
     return bundle

@@ -42,6 +42,10 @@ def preset_values(preset: Preset, dataset: str) -> Values:
     if preset == "smoke":
         values |= {"scenario.images_per_class": 20, "memory.size": 20, "train.epochs": 1}
         return values | {"train.batch_size": 16, "scenario.classes": 6 if dataset in NAMED_DATASETS else None}
+    if preset == "medium":
+        values |= {"memory.size": _PAPER.get(dataset, {}).get("memory.size", 500)}
+        values |= {"train.epochs": 7, "train.milestones": [0.75]}
+        return values | ({} if dataset in NAMED_DATASETS else {"train.min_steps": 300})
     values |= {"memory.size": 200, "train.epochs": 4, "train.milestones": [0.75]}
     if dataset == "digits":
         return values | {"memory.size": 50}

@@ -20,7 +20,7 @@ T = TypeVar("T")
 ListOf = Annotated[list[T], BeforeValidator(lambda v: v if isinstance(v, list | tuple) else [v])]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
-Preset = Literal["paper", "small", "smoke"]
+Preset = Literal["paper", "medium", "small", "smoke"]
 
 
 @dataclass(frozen=True)
@@ -99,16 +99,17 @@ class TrainSettings(Section):
     """Images in a step over all workers, not counting those replayed."""
     lr: PositiveFloat = 0.1
     """Peak learning rate."""
-    optimizer: Literal["sgd", "adamw"] = "sgd"
-    """Made anew for each task."""
+    optimizer: Literal["sgd", "adamw", "muon"] = "sgd"
+    """Made anew for each task. muon: Muon for the backbone's weight matrices, and AdamW for the rest."""
     momentum: Fraction = 0
-    """SGD's momentum."""
+    """Of SGD and Muon."""
     nesterov: Annotated[bool, Added(False)] = False
-    """Use Nesterov's form of that momentum."""
+    """Use Nesterov's form of SGD's momentum. Muon always does."""
     weight_decay: NonNegativeFloat = 0
-    """Not applied to biases and norms."""
-    schedule: Literal["steps", "cosine"] = "steps"
-    """steps: a tenth of the rate at each milestone. cosine: down to a hundredth."""
+    """Not applied to biases and norms, nor under Muon to anything but its matrices."""
+    schedule: Literal["steps", "cosine", "one_cycle"] = "steps"
+    """steps: a tenth of the rate at each milestone. cosine: down to a hundredth.
+    one_cycle: linear, step by step, up for a tenth of the task and then down to a hundredth."""
     milestones: ListOf[Fraction] = []
     """When the steps schedule drops, as shares of the epochs."""
     warmup_epochs: NonNegativeInt = 0

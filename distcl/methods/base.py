@@ -28,7 +28,7 @@ class Method(nn.Module, Generic[MethodT]):
     """The `method.*` settings."""
     Network: ClassVar[type[Section]] = ResNetSettings
     """The `model.*` settings, whose `build` makes the backbone."""
-    needs_teacher: ClassVar[bool] = False
+    needs_teacher: bool = False
     keeps_memory: ClassVar[bool] = True
     takes_reservoir: ClassVar[bool] = False
     herds_augmented: ClassVar[bool] = False
@@ -46,7 +46,7 @@ class Method(nn.Module, Generic[MethodT]):
         if preset == "paper" or cls.Network is not ResNetSettings:
             return {}
         return {
-            "model.width": 16 if preset == "small" else 8,
+            "model.width": 8 if preset == "smoke" else 16,
             "model.blocks": [1, 1, 1, 1],
             "model.stem_stride": 2,
         }
@@ -77,7 +77,7 @@ class Method(nn.Module, Generic[MethodT]):
         steps = steps_per_epoch(len(rows), self.settings.train.batch_size)
         train = for_task(self.settings.train, steps)
         draws = self.add_replay(task, shuffled(task, rows, train.epochs, train.batch_size))
-        return Phase("main", steps * train.epochs, draws, self.loss, lambda step: learning_rate(train, step // steps))
+        return Phase("main", steps * train.epochs, draws, self.loss, lambda step: learning_rate(train, step / steps))
 
     def training_rows(self, task: Task) -> np.ndarray:
         """The rows that an epoch passes over."""

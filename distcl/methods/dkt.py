@@ -109,7 +109,7 @@ class Dkt(Method[DktSettings]):
             steps * train.epochs,
             repeated(task, rows, train.epochs, train.batch_size, self.options.repeats),
             self.loss,
-            lambda step: learning_rate(train, step // steps),
+            lambda step: learning_rate(train, step / steps),
             frozen=[*list(self.backbone.task_tokens)[:-1], *self.head.stability, *self.backbone.cancelled_biases()],
         )
 

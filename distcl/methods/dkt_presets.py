@@ -22,7 +22,6 @@ _COMMON: Values = {
     "train.clip": 0,
 }
 _PAPER: Values = {
-    "memory.size": 2000,
     "train.epochs": 500,
     "train.batch_size": 512,
     "train.lr": 1e-3,
@@ -59,13 +58,18 @@ _SMOKE: Values = {
 
 def dkt_preset(preset: Preset, dataset: str) -> Values:
     values: Values = dict(_COMMON)
-    if preset != "paper":
+    if preset in ("small", "smoke"):
         return values | _SMALL | (_SMOKE if preset == "smoke" else {})
+    values |= {"memory.size": 20_000 if dataset == "imagenet1000" else 2000}
+    if dataset == "cifar100":
+        values |= {"scenario.order": CIFAR100_ORDER}
+    if preset == "medium":
+        return values | _SMALL | {"train.epochs": 7}
     values |= _PAPER
     if dataset == "cifar100":
-        values |= {"scenario.order": CIFAR100_ORDER, "augment.cutout": 16}
+        values |= {"augment.cutout": 16}
     if dataset in IMAGENETS:
         values |= {"train.lr": 5e-4, "method.short_finetune_epochs": 5, "method.short_finetune_until": 3}
     if dataset == "imagenet1000":
-        values |= {"memory.size": 20_000, "train.batch_size": 1024}
+        values |= {"train.batch_size": 1024}
     return values

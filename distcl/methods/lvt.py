@@ -3,18 +3,22 @@
 L = L_I + r(t)·L_A + α·L_r + β·L_d + γ·L_a
 """
 
+import math
 from collections.abc import Sequence
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from pydantic import NonNegativeFloat, PositiveFloat, model_validator
 from torch import Tensor, nn
 
-from distcl.config.settings import AnySettings, MethodSettings, Preset
+from distcl.config.settings import Added, AnySettings, Fraction, MethodSettings, Preset
 from distcl.json_types import Values
 from distcl.methods.base import Method
+from distcl.methods.lvt_presets import lvt_preset
 from distcl.methods.task import Batch, Task
+from distcl.models.discriminant import Discriminant
 from distcl.models.lvt import LvtBackbone, LvtNetworkSettings
 
 
@@ -22,7 +26,7 @@ class LvtSettings(MethodSettings):
     alpha: NonNegativeFloat = 1
     """α: weight of the cross-entropy on replayed images."""
     beta: NonNegativeFloat = 1
-    """β: weight of the distillation from stored logits."""
+    """β: weight of the distillation."""
     gamma: NonNegativeFloat = 1
     """γ: weight of the penalty on moving the external keys and biases."""
     r0: NonNegativeFloat = 0.25
@@ -37,6 +41,16 @@ class LvtSettings(MethodSettings):
     """False is the paper's ablation: no L_I, and importance and confidence come from the other head."""
     accumulation_head: bool = True
     """False is the paper's ablation: one head takes every loss, and new images have weight 1."""
+    replay_ratio: Annotated[PositiveFloat, Added(1.0)] = 1
+    """Replayed images in a step, for each new one."""
+    distil_from: Annotated[Literal["stored_logits", "teacher"], Added("stored_logits")] = "stored_logits"
+    """teacher goes beyond the paper: the previous task's network gives the targets, for new images too."""
+    adjust_logits: Annotated[bool, Added(False)] = False
+    """Beyond the paper: in L_A and L_r, add to each logit the logarithm of its class's share of a batch."""
+    averaging: Annotated[Fraction, Added(0.0)] = 0
+    """Beyond the paper: after a task, the backbone's weights move back by this share of the way that they came."""
+    readout: Annotated[Literal["head", "discriminant"], Added("head")] = "head"
+    """discriminant goes beyond the paper: predict from each class's mean feature and a shared covariance."""
 
     @model_validator(mode="after")
     def _has_a_head(self) -> Self:
@@ -47,6 +61,14 @@ class LvtSettings(MethodSettings):
     @property
     def dual(self) -> bool:
         return self.injection_head and self.accumulation_head
+
+    @property
+    def uses_teacher(self) -> bool:
+        return self.distil_from == "teacher" or self.averaging > 0 or self.readout == "discriminant"
+
+    @property
+    def beyond_paper(self) -> bool:
+        return self.uses_teacher or self.adjust_logits
 
     def new_task_weight(self, task: int) -> float:
         return self.r0 * (task - 1) ** -self.r_decay if task > 1 and self.accumulation_head else 1.0
@@ -72,31 +94,28 @@ class Lvt(Method[LvtSettings]):
         self.external = self.backbone.external_parameters()
         self.register_buffer("anchor", _joined(self.external).detach())
         self.register_buffer("importance", torch.zeros_like(self.anchor))
+        self.discriminant = Discriminant(self.backbone.width) if self.options.readout == "discriminant" else None
+        self.needs_teacher = self.needs_teacher or self.options.uses_teacher
 
     @classmethod
     def preset(cls, preset: Preset, dataset: str) -> Values:
-        values: Values = {"memory.policy": "confidence"}
-        if preset == "paper":
-            return values
-        values |= {"model.depth": 1, "model.mlp_ratio": 2, "model.dropout": 0}
-        values |= {"method.beta": 0.5, "method.gamma": 0.5, "method.r0": 1}
-        if preset == "smoke":
-            return values | {"model.widths": [16, 32], "model.head_width": 8, "model.grid": 4}
-        return values | {
-            "model.widths": [48, 96],
-            "model.head_width": 24,
-            "model.grid": 4 if dataset == "digits" else 8,
-        }
+        # A user's subclass builds on the paper's LVT: its own loss or consolidation could undo the additions.
+        return lvt_preset(preset, dataset, improved=cls is Lvt)
 
     @classmethod
     def idle_settings(cls, settings: AnySettings, task: int) -> set[str]:
         options: LvtSettings = settings.method
         no_replay = task == 1 or settings.memory.size == 0
         no_new_weight = task == 1 or not options.accumulation_head
+        no_targets = task == 1 if options.distil_from == "teacher" else no_replay
         idle = {
             "alpha": no_replay,
-            "beta": no_replay,
-            "temperature": no_replay or options.beta == 0,
+            "replay_ratio": no_replay,
+            "adjust_logits": no_replay,
+            "beta": no_targets,
+            "temperature": no_targets or options.beta == 0,
+            "distil_from": task == 1 or options.beta == 0,
+            "averaging": task == 1,
             "gamma": task == 1 or not settings.model.inter_task_attention,
             "r0": no_new_weight,
             "r_decay": no_new_weight or task == 2 or options.r0 == 0,
@@ -107,20 +126,27 @@ class Lvt(Method[LvtSettings]):
         super().grow(new_classes)
         if self.options.dual:
             self.injection = nn.Linear(self.backbone.width, new_classes)
+        if self.discriminant:
+            self.discriminant.grow(new_classes)
 
     def replay_size(self) -> int:
-        return self.settings.train.batch_size
+        return math.ceil(self.options.replay_ratio * self.settings.train.batch_size)
 
     def loss(self, task: Task, batch: Batch) -> Tensor:
         options, labels = self.options, batch.labels
         features = batch.features(self.backbone)
         logits = self.head(features)
-        loss = options.new_task_weight(task.number) * F.cross_entropy(logits[batch.new], labels[batch.new])
+        adjusted = _adjusted(logits, task, batch) if options.adjust_logits and len(batch.slots) else logits
+        loss = options.new_task_weight(task.number) * F.cross_entropy(adjusted[batch.new], labels[batch.new])
         if options.dual:
             loss = loss + self._injection_loss(task, features[batch.new], labels[batch.new])
         if len(batch.slots):
-            loss = loss + options.alpha * F.cross_entropy(logits[batch.replayed], labels[batch.replayed])
-        if len(batch.slots) and options.beta:
+            loss = loss + options.alpha * F.cross_entropy(adjusted[batch.replayed], labels[batch.replayed])
+        if options.beta and options.distil_from == "teacher" and task.teacher:
+            targets = task.teacher.head(batch.features(task.teacher.backbone))
+            old_logits, known = logits[:, : task.classes.start], torch.ones_like(targets, dtype=torch.bool)
+            loss = loss + options.beta * distillation(old_logits, targets, known, options.temperature)
+        elif options.beta and len(batch.slots):
             stored, known = task.memory.stored_logits(batch.slots)
             loss = loss + options.beta * distillation(logits[batch.replayed], stored, known, options.temperature)
         if task.number > 1 and options.gamma and self.external:
@@ -133,6 +159,22 @@ class Lvt(Method[LvtSettings]):
         return F.cross_entropy(self.injection(features), labels - task.classes.start)
 
     def consolidate(self, task: Task) -> None:
+        if task.teacher and self.options.averaging:
+            _move_towards(self.backbone, task.teacher.backbone, self.options.averaging)
+        if self.discriminant:
+            self._update_discriminant(task, self.discriminant)
+        self._anchor_attention(task)
+        task.choose_exemplars()
+
+    def _update_discriminant(self, task: Task, discriminant: Discriminant) -> None:
+        rows = np.concatenate([task.rows, task.memory.rows])
+        features = task.features(rows)
+        if task.teacher:
+            discriminant.follow_drift(task.features(rows, backbone=task.teacher.backbone), features)
+        labels = torch.from_numpy(task.labels[task.rows]).to(features.device)
+        discriminant.add_classes(features[: len(labels)], labels)
+
+    def _anchor_attention(self, task: Task) -> None:
         def gradient(batch: Batch) -> list[Tensor]:
             loss = self._injection_loss(task, batch.features(self.backbone), batch.labels)
             signed = _joined(list(torch.autograd.grad(loss, self.external)))
@@ -144,10 +186,26 @@ class Lvt(Method[LvtSettings]):
             task.diagnostics["key_drift"] = torch.cat(moved[0::2]).mean().item()
             task.diagnostics["bias_drift"] = torch.cat(moved[1::2]).mean().item()
             self.importance, self.anchor = task.mean_over_batches(gradient)[0].abs(), current
-        task.choose_exemplars()
 
     def new_class_logits(self, task: Task, features: Tensor) -> Tensor:
         return self.injection(features) if self.options.dual else super().new_class_logits(task, features)
+
+    def classify(self, features: Tensor) -> Tensor:
+        return self.discriminant(features) if self.discriminant else self.head(features)
+
+
+def _adjusted(logits: Tensor, task: Task, batch: Batch) -> Tensor:
+    """Logit adjustment (Menon et al., ICLR 2021). Only the gap between old and new classes matters to a softmax."""
+    old, replayed = task.classes.start, len(batch.slots)
+    gap = math.log((len(batch.labels) - replayed) / len(task.classes) * old / replayed)
+    return torch.cat([logits[:, :old], logits[:, old:] + gap], 1)
+
+
+def _move_towards(network: nn.Module, other: nn.Module, share: float) -> None:
+    """Batch-norm statistics move too."""
+    for own, target in zip(network.state_dict().values(), other.state_dict().values(), strict=True):
+        if own.is_floating_point():
+            own.lerp_(target, share)
 
 
 def _joined(tensors: Sequence[Tensor]) -> Tensor:

@@ -8,6 +8,8 @@ import numpy as np
 from distcl.config.settings import TrainSettings
 from distcl.methods.task import BatchIndices, Task
 
+RISING_SHARE = 0.1
+
 
 def steps_per_epoch(images: int, batch_size: int) -> int:
     return math.ceil(images / batch_size)
@@ -47,9 +49,13 @@ def for_task(settings: TrainSettings, steps: int) -> TrainSettings:
     return settings.model_copy(update={"epochs": max(settings.epochs, math.ceil(settings.min_steps / steps))})
 
 
-def learning_rate(settings: TrainSettings, epoch: int) -> float:
+def learning_rate(settings: TrainSettings, epochs_done: float) -> float:
+    epoch = math.floor(epochs_done)
     if epoch < settings.warmup_epochs:
         return settings.lr * (0.001 + 0.999 * epoch / settings.warmup_epochs)
+    if settings.schedule == "one_cycle":
+        done = epochs_done / settings.epochs
+        return settings.lr * (0.01 + 0.99 * min(done / RISING_SHARE, (1 - done) / (1 - RISING_SHARE)))
     if settings.schedule == "cosine":
         return settings.lr * (0.01 + 0.99 * (1 + math.cos(math.pi * epoch / settings.epochs)) / 2)
     # Rounded, because 0.07 * 100 is just above 7.

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from distcl.config.settings import MethodSettings
 from distcl.memory.store import Memory
+from distcl.models.layers import Backbone
 
 if TYPE_CHECKING:
     from distcl.methods.base import Method
@@ -88,8 +89,8 @@ class Task(ABC):
         """Random numbers that depend on the seed, the task and `purpose` alone."""
 
     @abstractmethod
-    def features(self, rows: np.ndarray, augmented: bool = False) -> Tensor:
-        """The backbone's features of training rows, in eval mode and without gradients."""
+    def features(self, rows: np.ndarray, augmented: bool = False, backbone: Backbone | None = None) -> Tensor:
+        """Features of training rows, in eval mode and without gradients, from the method's backbone or another."""
 
     @abstractmethod
     def mean_over_batches(self, measure: Callable[[Batch], list[Tensor]]) -> list[Tensor]:

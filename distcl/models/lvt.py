@@ -1,13 +1,13 @@
 """The Lifelong Vision Transformer's backbone (Wang et al., CVPR 2022)."""
 
-from typing import Self
+from typing import Annotated, Literal, Self
 
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 from torch.overrides import handle_torch_function, has_torch_function_unary
 
-from distcl.config.settings import Fraction, ListOf, Section
+from distcl.config.settings import Added, Fraction, ListOf, Section
 from distcl.models.layers import Backbone, TokenBatchNorm, merge_heads, split_heads, to_grid, to_tokens
 
 
@@ -28,6 +28,12 @@ class LvtNetworkSettings(Section):
     """False is the paper's ablation: keys come from the input, with no bias and no penalty."""
     scale_scores: bool = True
     """Divide the normalised attention scores by the root of the head width."""
+    bias_gain: Annotated[PositiveFloat, Added(1.0)] = 1
+    """B is its parameter times this. It learns that many times faster, or under SGD by the square."""
+    downsample: Annotated[Literal["stride", "pool"], Added("stride")] = "stride"
+    """How the stem halves the image: by a convolution's stride before GELU, or by max pooling before ReLU."""
+    feature_width: Annotated[PositiveInt | None, Added(None)] = None
+    """Channels of a last layer that widens each token before pooling. Null: no such layer."""
 
     @model_validator(mode="after")
     def _whole_heads(self) -> Self:
@@ -60,7 +66,7 @@ class InterTaskAttention(nn.Module):
         super().__init__()
         self.heads = width // settings.head_width
         self.scale = settings.head_width**-0.5 if settings.scale_scores else 1.0
-        self.external = settings.inter_task_attention
+        self.external, self.bias_gain = settings.inter_task_attention, settings.bias_gain
         self.query = nn.Linear(width, width, bias=False)
         self.value = nn.Linear(width, width, bias=False)
         self.output = nn.Linear(width, width, bias=False)
@@ -74,7 +80,8 @@ class InterTaskAttention(nn.Module):
     def forward(self, tokens: Tensor) -> Tensor:
         query, value = (split_heads(layer(tokens), self.heads) for layer in (self.query, self.value))
         if self.external:
-            attended = external_attention(query, self.key, value, self.score_norm, self.bias, self.scale)
+            bias = self.bias if self.bias_gain == 1 else self.bias * self.bias_gain
+            attended = external_attention(query, self.key, value, self.score_norm, bias, self.scale)
         else:
             scores = self.score_norm(query @ split_heads(self.input_key(tokens), self.heads).mT)
             attended = (scores * self.scale).softmax(-1) @ value
@@ -107,6 +114,14 @@ def _conv(channels_in: int, channels_out: int, stride: int) -> list[nn.Module]:
     return [nn.Conv2d(channels_in, channels_out, 3, stride, 1, bias=False), nn.BatchNorm2d(channels_out)]
 
 
+def _stem_layer(settings: LvtNetworkSettings, channels_in: int, channels_out: int, stride: int) -> list[nn.Module]:
+    if settings.downsample == "stride":
+        return [*_conv(channels_in, channels_out, stride), nn.GELU()]
+    convolution, norm = _conv(channels_in, channels_out, 1)
+    # Pooling first leaves the norm and the activation a quarter of the work.
+    return [convolution, *([nn.MaxPool2d(2, ceil_mode=True)] if stride > 1 else []), norm, nn.ReLU(inplace=True)]
+
+
 class LvtBackbone(Backbone):
     def __init__(self, settings: LvtNetworkSettings, image_size: int) -> None:
         super().__init__()
@@ -120,15 +135,21 @@ class LvtBackbone(Backbone):
         for index, stride in enumerate(strides):
             halvings_short = max(0, min(len(strides) - 1, 2) - index)
             width = max(1, settings.widths[0] >> halvings_short)
-            layers += [*_conv(channels, width, stride), nn.GELU()]
+            layers += _stem_layer(settings, channels, width, stride)
             channels = width
         for stage, width in enumerate(settings.widths):
             if stage:
                 layers += _conv(channels, width, 2)
                 side, channels = (side + 1) // 2, width
             layers += [Block(settings, width, side**2) for _ in range(settings.depth)]
+        self.width = settings.feature_width or channels
+        if settings.feature_width:
+            layers += [
+                nn.Conv2d(channels, self.width, 1, bias=False),
+                nn.BatchNorm2d(self.width),
+                nn.ReLU(inplace=True),
+            ]
         self.layers = nn.Sequential(*layers)
-        self.width = channels
 
     def forward(self, images: Tensor) -> Tensor:
         return to_tokens(self.layers(images)).mean(1)

@@ -3,8 +3,9 @@
 from typing import TypedDict
 
 from distcl.config.non_result_keys import NON_RESULT_KEYS
+from distcl.config.settings import Preset
 from distcl.data.sources import is_whole
-from distcl.methods.resolved_config import as_layer, resolve
+from distcl.methods.resolved_config import ResolvedConfig, as_layer, resolve
 from distcl.training.experiment import Experiment
 
 
@@ -34,12 +35,15 @@ _DKT_LOGS = {
     ("imagenet100", 10, 2000): (68.74, 77.62),
     ("imagenet1000", 10, 20_000): (58.93, 70.52),
 }
-_PROTOCOL = ("scenario.order", "scenario.order_seed", "memory.policy", "train.epochs", "train.batch_size")
+_PROTOCOL = ("scenario.order", "scenario.order_seed", "train.epochs", "train.batch_size")
 _ABLATIONS = ("method.injection_head", "method.accumulation_head", "method.duplex", "method.finetune_epochs")
 
 
 def published_result(experiment: Experiment) -> Published | None:
-    """The papers' figure for this experiment, if it has their data, tasks, memory, network and schedule."""
+    """The papers' figure for this experiment, if it has their data, tasks and memory.
+
+    The network and schedule must be theirs or the medium preset's. The source says what differs.
+    """
     settings, stream = experiment.config.settings, experiment.stream
     name, dataset, tasks = settings.method.name, settings.dataset, len(stream.tasks)
     memory = settings.memory.size if experiment.config.method.keeps_memory else None
@@ -54,7 +58,27 @@ def published_result(experiment: Experiment) -> Published | None:
     images = sum(len(task.train_rows) for task in stream.tasks)
     if images < len(stream.train.labels) or not is_whole(dataset, len(stream.order), images):
         return None
-    paper = resolve({}, as_layer({"dataset": dataset, "method.name": name}, "paper"), "paper").values
-    keys = [key for key in paper if key.startswith(("model.", "augment.", "images.")) or key in _PROTOCOL + _ABLATIONS]
-    same = all(experiment.config.values[key] == paper[key] for key in set(keys) - NON_RESULT_KEYS)
-    return result if same and len({len(task.classes) for task in stream.tasks}) == 1 else None
+    if len({len(task.classes) for task in stream.tasks}) > 1:
+        return None
+    if not _follows(experiment.config, "paper"):
+        if not _follows(experiment.config, "medium"):
+            return None
+        result["source"] += "; larger network, longer schedule"
+    if _goes_beyond_paper(experiment.config):
+        result["source"] += "; without distcl's additions"
+    return result
+
+
+def _goes_beyond_paper(config: ResolvedConfig) -> bool:
+    return config.settings.method.name == "lvt" and config.settings.method.beyond_paper
+
+
+def _follows(config: ResolvedConfig, preset: Preset) -> bool:
+    names = as_layer({key: config.values[key] for key in ("dataset", "method.name")}, "published")
+    expected = resolve({}, names, preset).values
+    keys = {
+        key for key in expected if key.startswith(("model.", "augment.", "images.")) or key in _PROTOCOL + _ABLATIONS
+    }
+    policy = resolve({}, names, "paper").values["memory.policy"]
+    own_memory = config.values["memory.policy"] == policy or _goes_beyond_paper(config)
+    return own_memory and all(config.values[key] == expected[key] for key in keys - NON_RESULT_KEYS)

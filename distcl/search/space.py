@@ -22,7 +22,7 @@ from distcl.json_types import Json, Values
 from distcl.methods.registry import BUILT_IN
 from distcl.methods.resolved_config import ResolvedConfig
 from distcl.search.options import MAX_TRIALS
-from distcl.shipped import shipped_folder
+from distcl.shipped import find_file, shipped_files
 
 Point = Values
 """One value for each searched setting."""
@@ -98,24 +98,24 @@ def _distribution(values: list[Json] | Range) -> BaseDistribution:
 
 
 def shipped_spaces() -> dict[str, Path]:
-    return {path.stem: path for path in shipped_folder("search_spaces").glob("*.yaml")}
+    return shipped_files("search_spaces")
 
 
 def default_space_name(config: ResolvedConfig) -> str:
     method, preset = config.settings.method.name, config.settings.preset
     if method not in BUILT_IN:
         raise InputError(f"{method} has no default search space. Give one with --space FILE.")
-    return next(name for name in (f"{method}-{preset}", method) if name in shipped_spaces())
+    scale = "small" if preset == "medium" else preset  # they share an optimiser
+    return next(name for name in (f"{method}-{scale}", method) if name in shipped_spaces())
 
 
 def find_space(name: str | Path) -> Path:
     """A file, or a shipped space by its name."""
-    path, shipped = Path(name).expanduser(), shipped_spaces()
-    if path.exists():
-        return path
-    if str(path.parent) in (".", "search_spaces") and path.stem in shipped:
-        return shipped[path.stem]
-    raise InputError(f"The search space {name} is neither a file nor a shipped one. {suggestion(path.stem, shipped)}")
+    path = find_file(name, "search_spaces")
+    if not path.exists():
+        hint = suggestion(path.stem, shipped_spaces())
+        raise InputError(f"The search space {name} is neither a file nor a shipped one. {hint}")
+    return path
 
 
 def load_space(name: str | Path | None, config: ResolvedConfig, overrides: Layer) -> Space:

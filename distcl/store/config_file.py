@@ -1,5 +1,6 @@
 """A config as a YAML file: reading the user's, and writing one for an export."""
 
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from distcl.config.settings import SECTIONS
 from distcl.config.yaml_file import Entry, Layer, read_layer
 from distcl.errors import InputError
 from distcl.json_types import Values
+from distcl.shipped import find_file
 from distcl.store.formats import check_format
 
 
@@ -19,6 +21,12 @@ class ConfigFile(NamedTuple):
     """Whether distcl wrote it. If so, any setting that it lacks was added later."""
     origin: Mapping[str, object] = {}
     """What an export says about the trial that it came from. It sets nothing."""
+
+
+def find_config(name: str | os.PathLike[str]) -> Path:
+    """A file, or a shipped config by its bare name. A missing lvt-plus.yaml is the user's own, and an error."""
+    path = Path(name).expanduser()
+    return path if path.suffix else find_file(path, "configs")
 
 
 def read_config(path: Path) -> ConfigFile:

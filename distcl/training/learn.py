@@ -102,7 +102,7 @@ def fit(task: TaskContext, phase: Phase, hooks: Hooks, unfinished: State | None 
         task.method.load_state_dict(unfinished.weights)
         task.memory.logits.copy_(unfinished.memory.logits)
         task.memory.widths.copy_(unfinished.memory.widths)
-        stepper.load_optimizer(unfinished.optimizer)
+        stepper.optimizer.load(unfinished.optimizer)
         if unfinished.frozen is not None:
             freeze_exactly(task.method, unfinished.frozen)
     if task.method.backbone.frozen:
@@ -127,7 +127,7 @@ def fit(task: TaskContext, phase: Phase, hooks: Hooks, unfinished: State | None 
         hooks.report(Progress(task.number, done, phase.steps, mean_loss))
         if done < phase.steps and time.monotonic() - saved >= settings.train.save_seconds:
             weights, frozen = task.method.state_dict(), frozen_names(task.method)
-            hooks.save(State(weights, task.memory, Scores(), stepper.optimizer_tensors(), done, frozen))
+            hooks.save(State(weights, task.memory, Scores(), stepper.optimizer.tensors(), done, frozen))
             saved = time.monotonic()
     stepper.finish()
     return mean_loss

@@ -7,13 +7,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from distcl.config.settings import MethodSettings, TrainSettings
+from distcl.config.settings import MethodSettings
 from distcl.distributed.collectives import Group
 from distcl.kernels.graphed_step import GraphedStep
 from distcl.methods.base import Method
 from distcl.methods.task import Batch, Phase, Task
 from distcl.training.feed import Inputs
 from distcl.training.forward import global_features
+from distcl.training.optimizers import Optimizers
 
 
 class _Objective(nn.Module):
@@ -50,7 +51,7 @@ class Stepper:
         graphed = method.settings.train.cuda_graphs and group.device.type == "cuda" and group.size == 1
         # A CUDA graph would fix a Python float at its first value, but it rereads a tensor at each replay.
         self.graphed_lr = torch.zeros((), device=group.device) if graphed else None
-        self.optimizer = _optimizer(self.parameters, method.settings.train, capturable=graphed)
+        self.optimizer = Optimizers(method, self.parameters, capturable=graphed)
         self.graph = GraphedStep() if graphed else None
         self.objective: nn.Module = _Objective(method, phase, task, group)
         if group.size > 1:
@@ -68,9 +69,7 @@ class Stepper:
 
     def __call__(self, inputs: Inputs, lr: float) -> Tensor:
         """Returns the loss, still on the device."""
-        rate = lr if self.graphed_lr is None else self.graphed_lr.fill_(lr)
-        for parameter_group in self.optimizer.param_groups:
-            parameter_group["lr"] = rate
+        self.optimizer.set_lr(lr if self.graphed_lr is None else self.graphed_lr.fill_(lr))
         return self.graph(self._step, inputs) if self.graph else self._step(inputs)
 
     def _step(self, inputs: Sequence[Tensor]) -> Tensor:
@@ -79,24 +78,7 @@ class Stepper:
         if self.clip:
             nn.utils.clip_grad_norm_(self.parameters, self.clip, foreach=True)
         self.optimizer.step()
-        self.optimizer.zero_grad()
         return loss.detach()
-
-    def optimizer_tensors(self) -> dict[str, Tensor]:
-        state = self.optimizer.state_dict()["state"]
-        return {f"{index}.{name}": tensor for index, each in state.items() for name, tensor in each.items()}
-
-    def load_optimizer(self, tensors: dict[str, Tensor]) -> None:
-        stored = self.optimizer.state_dict()
-        for key, tensor in tensors.items():
-            index, name = key.split(".")
-            stored["state"].setdefault(int(index), {})[name] = tensor
-        self.optimizer.load_state_dict(stored)
-        # Stored tensors are contiguous, and fused kernels need their parameter's own layout.
-        for parameter, state in self.optimizer.state.items():
-            for name, tensor in state.items():
-                if name != "step":
-                    state[name] = torch.empty_like(parameter).copy_(tensor)
 
 
 def _parameters_of(parts: Sequence[nn.Module | nn.Parameter]) -> set[nn.Parameter]:
@@ -106,15 +88,3 @@ def _parameters_of(parts: Sequence[nn.Module | nn.Parameter]) -> set[nn.Paramete
 def _set_trainable(parameters: list[nn.Parameter], trainable: bool) -> None:
     for parameter in parameters:
         parameter.requires_grad_(trainable)
-
-
-def _optimizer(parameters: list[nn.Parameter], settings: TrainSettings, capturable: bool) -> torch.optim.Optimizer:
-    groups = [
-        {"params": [each for each in parameters if each.dim() > 1], "weight_decay": settings.weight_decay},
-        {"params": [each for each in parameters if each.dim() <= 1], "weight_decay": 0},
-    ]
-    if settings.optimizer == "adamw":
-        return torch.optim.AdamW(groups, settings.lr, fused=True, capturable=capturable)
-    return torch.optim.SGD(
-        groups, settings.lr, settings.momentum, nesterov=settings.nesterov and settings.momentum > 0, fused=True
-    )

@@ -18,6 +18,7 @@ from distcl.memory.policies import by_herding, by_merit, log_odds
 from distcl.memory.store import Memory
 from distcl.methods.base import Method
 from distcl.methods.task import Batch, Task
+from distcl.models.layers import Backbone
 from distcl.training.forward import embed, global_features
 
 
@@ -43,9 +44,11 @@ class TaskContext(Task):
     def generator(self, *purpose: int | str) -> np.random.Generator:
         return generator(self.settings.seed, self.number, *purpose)
 
-    def features(self, rows: np.ndarray, augmented: bool = False) -> Tensor:
+    def features(self, rows: np.ndarray, augmented: bool = False, backbone: Backbone | None = None) -> Tensor:
         draws = self.generator("features").random((len(rows), DRAWS)) if augmented else None
-        features = embed(self.method.backbone, self.stream.train.images, rows, self.settings, self.group, draws)
+        features = embed(
+            backbone or self.method.backbone, self.stream.train.images, rows, self.settings, self.group, draws
+        )
         if not features.isfinite().all():
             raise DivergedError(f"Training diverged: the features are NaN or infinite after task {self.number}.")
         return features

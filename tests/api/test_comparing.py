@@ -48,6 +48,17 @@ def test_published_figures_stand_only_beside_the_same_protocol():
     assert figure("lvt", "small") is None
     for change in ({"train__epochs": 5}, {"scenario__images_per_class": 100}, {"scenario__first_task": 55}):
         assert figure("lvt", **change) is None
+        assert figure("lvt", "medium", **change) is None
+
+    def source(method, preset, **values):
+        return published_result(experiment(method, "cifar100", preset, data=str(DATA / "cifar100"), **values))["source"]
+
+    assert [figure(method, "medium") for method in ("lvt", "derpp", "dkt")] == [43.51, 36.15, 63.45]
+    assert figure("lvt", memory__policy="random") is figure("lvt", "medium", method__injection_head=False) is None
+    assert source("lvt", "paper") == "LVT paper"
+    assert source("er", "medium") == "LVT paper; larger network, longer schedule"
+    assert source("lvt", "medium") == "LVT paper; larger network, longer schedule; without distcl's additions"
+    assert source("lvt", "paper", method__averaging=0.4) == "LVT paper; without distcl's additions"
 
 
 def test_compare_takes_the_data_that_train_takes_and_resolves_the_same_settings():

@@ -106,9 +106,16 @@ def test_extend_refuses(classes, options, message):
     assert (outcome.status, message in outcome.err) == (2, True), outcome.err
 
 
-@pytest.mark.parametrize("method", ["lvt", pytest.param("dkt", marks=pytest.mark.slow)])
-def test_onnx_agrees_with_predict_given_only_its_own_metadata(method):
-    train(["é", "b", "c", "d"], "--method", method)
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["--config", "lvt-plus", "--set", "model.downsample=pool"],
+        *(pytest.param(["--method", name], marks=pytest.mark.slow) for name in ("lvt", "dkt")),
+    ],
+    ids=lambda options: options[1],
+)
+def test_onnx_agrees_with_predict_given_only_its_own_metadata(options):
+    train(["é", "b", "c", "d"], *options)
     assert cli("export", "first", "-o", "model.onnx").status == 0
     assert os.getcwd().encode() not in Path("model.onnx").read_bytes()
     session = onnxruntime.InferenceSession("model.onnx")

@@ -76,7 +76,7 @@ def test_set_goes_over_the_config_which_goes_over_the_preset():
 
 
 @pytest.mark.parametrize("method", BUILT_IN)
-@pytest.mark.parametrize("preset", ["paper", "small", "smoke"])
+@pytest.mark.parametrize("preset", ["paper", "medium", "small", "smoke"])
 def test_every_preset_survives_export(method, preset):
     for dataset in NAMED_DATASETS:
         original = resolved(method, dataset, preset)

@@ -22,10 +22,11 @@ from distcl.store.state import State
 from distcl.training.evaluation import evaluate
 from distcl.training.feed import feed
 from distcl.training.learn import Hooks, begin_task, fit
+from distcl.training.muon import Muon
 from helpers import EXAMPLE_METHOD, experiment, learn_tasks
 
 TIMEOUT_SECONDS = 4
-METHODS = [*BUILT_IN, EXAMPLE_METHOD]
+METHODS = [*BUILT_IN, "lvt-plus", EXAMPLE_METHOD]
 
 
 class SmoothRelu(TorchFunctionMode):
@@ -54,7 +55,12 @@ def five_steps(method, group):
     draws = [next(phase.draws) for _ in range(5)]
     inputs = list(feed(iter(draws), 0, task.generator, case.stream, task.settings, group))
     rates = []
-    hook = register_optimizer_step_pre_hook(lambda optimizer, *_: rates.append(optimizer.param_groups[0]["lr"]))
+
+    def record_rate(optimizer, *_):
+        if not isinstance(optimizer, Muon):  # it steps beside AdamW
+            rates.append(optimizer.param_groups[0]["lr"])
+
+    hook = register_optimizer_step_pre_hook(record_rate)
     with hook, nullcontext() if method in ("lvt", "dkt") else SmoothRelu():
         fit(task, replace(phase, steps=5, draws=iter(draws)), Hooks())
     return {

@@ -48,7 +48,8 @@ def test_every_step_has_the_same_augmented_images_and_rate(method, alone, worker
         assert [torch.equal(*pair) for pair in zip(images, alone["steps"][method]["images"], strict=True)] == [True] * 5
     # What the optimiser was really given: an epoch of warm-up at a thousandth of the rate, and then the schedule's.
     steps_in_warm_up = {"dkt": 4, "icarl": 5, "joint": 5}.get(method, 4)
-    first, later = (2e-6, 2e-3 * (0.01 + 0.99 / 2)) if method == "dkt" else (1e-4, 0.1)
+    others = {"dkt": (2e-6, 2e-3 * (0.01 + 0.99 / 2)), "lvt-plus": (2e-5, 0.02 * (0.01 + 0.99 * 0.5 / 0.9))}
+    first, later = others.get(method, (1e-4, 0.1))
     expected = [first] * steps_in_warm_up + [later] * (5 - steps_in_warm_up)
     assert [each["steps"][method]["rates"] for each in (alone, *workers)] == [pytest.approx(expected)] * (
         len(workers) + 1

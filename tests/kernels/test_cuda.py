@@ -16,6 +16,7 @@ from helpers import experiment, learn_tasks, run, update_error
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 GPU = Group(torch.device("cuda", 0))
+METHODS = [*BUILT_IN, "lvt-plus"]
 
 
 def exact(method, **values):
@@ -28,7 +29,7 @@ def without_tf32(monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
 
 
-@pytest.mark.parametrize("method", BUILT_IN)
+@pytest.mark.parametrize("method", METHODS)
 def test_it_learns_in_bf16(method):
     scores = learn_tasks(experiment(method, "digits", "small", scenario__classes=4, train__epochs=6), group=GPU).scores
     assert scores.task_il_matrix[1][1] > 85
@@ -42,7 +43,7 @@ def test_augmentation_matches_the_cpus():
     assert (on_gpu.cpu().float() - on_cpu).abs().mean() < 0.1
 
 
-@pytest.mark.parametrize("method", BUILT_IN)
+@pytest.mark.parametrize("method", METHODS)
 def test_a_step_never_waits_for_the_device(method):
     task = dry_run_task(experiment(method, train__epochs=3), 2, GPU)
     phase = task.method.main_phase(task)
@@ -57,7 +58,7 @@ def test_a_step_never_waits_for_the_device(method):
     assert torch.stack(losses).isfinite().all()
 
 
-@pytest.mark.parametrize("method", BUILT_IN)
+@pytest.mark.parametrize("method", METHODS)
 def test_cuda_graphs_train_as_eager_steps_do(method):
     assert update_error(exact(method, train__cuda_graphs=True), exact(method), GPU) < 0.02
 

@@ -1,5 +1,7 @@
 """Each method's loss against the paper's formula, worked out here in plain NumPy."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -61,6 +63,23 @@ def test_lvt():
         + 50 * penalty
     )
     assert lvt.loss(task, batch).item() == pytest.approx(expected, rel=1e-5)
+
+
+def test_lvt_with_a_teacher_and_adjusted_logits():
+    weights = {"alpha": 0.7, "beta": 1.3, "gamma": 0, "r0": 0.6, "r_decay": 0, "temperature": 3}
+    additions = {"distil_from": "teacher", "adjust_logits": True}
+    values = {f"method__{name}": value for name, value in (weights | additions).items()}
+    task, batch, own, teachers = third_task("lvt", **values)
+    batch = replace(batch, slots=batch.slots[:3], labels=torch.tensor(labels := np.array([4, 5, 4, 5, 5, 3, 1, 2])))
+    logits, targets = array(task.method.head(own)), array(task.teacher.head(teachers))
+    adjusted = logits + np.log([3 / 8 / 4] * 4 + [5 / 8 / 2] * 2)
+    expected = (
+        cross_entropy(array(task.method.injection(own[:5])), labels[:5] - 4)
+        + 0.6 * cross_entropy(adjusted[:5], labels[:5])
+        + 0.7 * cross_entropy(adjusted[5:], labels[5:])
+        + 1.3 * 9 * np.mean([divergence(targets[i] / 3, logits[i, :4] / 3) for i in range(8)])
+    )
+    assert task.method.loss(task, batch).item() == pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.parametrize(("ablation", "new_weight"), [("injection_head", 0.5), ("accumulation_head", 1)])

@@ -12,8 +12,15 @@ from distcl.training.experiment import Experiment
 from distcl.training.learn import Hooks, begin_task, learn
 from helpers import CPU, EXAMPLE_METHOD, experiment, experiments, learn_tasks, resolved, same_state
 
-pytestmark = pytest.mark.parametrize("method", [*BUILT_IN, pytest.param(EXAMPLE_METHOD, id="example")])
-OTHER_CHOICES = {"method.separation_norm": "batch", "method.finetune_pass": "ordered"}
+pytestmark = pytest.mark.parametrize("method", [*BUILT_IN, "lvt-plus", pytest.param(EXAMPLE_METHOD, id="example")])
+CHOICES = {
+    "method.separation_norm": ("batch", "pairs"),
+    "method.finetune_pass": ("ordered", "shuffled"),
+    "method.importance": ("abs_of_mean", "mean_of_abs"),
+    "method.distil_from": ("teacher", "stored_logits"),
+    "method.readout": ("discriminant", "head"),
+    "memory.policy": ("herding", "random"),
+}
 
 
 def stored(state):
@@ -75,13 +82,14 @@ def changed_value(key, value):
         return not value
     if isinstance(value, int | float):
         return value + 1 if isinstance(value, int) else value * 0.5 + 0.01
-    return (OTHER_CHOICES | {"memory.policy": "herding", "method.importance": "abs_of_mean"})[key]
+    return next(choice for choice in CHOICES[key] if choice != value)
 
 
 def variants(method):
     """The defaults, and the settings under which others fall idle."""
     special = {
         "lvt": ["method.beta", "method.r0", "method.accumulation_head", "model.inter_task_attention", "memory.size"],
+        "lvt-plus": ["method.beta", "memory.size"],
         "dkt": ["method.distillation", "method.separation", "method.finetune_epochs"],
     }
     base = resolved(method)

@@ -1,0 +1,62 @@
+"""LVT's networks and schedules at each scale. docs/results.md has the evidence for them."""
+
+from functools import cache
+from typing import cast
+
+from distcl.config.presets import NAMED_DATASETS
+from distcl.config.settings import Preset
+from distcl.config.yaml_file import read_layer
+from distcl.json_types import Json, Values
+from distcl.shipped import shipped_files
+
+_LAPTOP: Values = {
+    "model.depth": 1,
+    "model.mlp_ratio": 2,
+    "model.dropout": 0,
+    "model.grid": 4,
+    "model.downsample": "pool",
+    "model.scale_scores": False,
+    "model.bias_gain": 5,
+    "method.replay_ratio": 0.25,
+    # In a few epochs, Muon takes this network much further than SGD does.
+    "train.optimizer": "muon",
+    "train.lr": 0.02,
+    "train.momentum": 0.9,
+    "train.weight_decay": 0.05,
+    "train.schedule": "one_cycle",
+    "train.milestones": [],
+}
+_PRESETS: dict[Preset, Values] = {
+    "paper": {},
+    "medium": _LAPTOP | {"model.widths": [128], "model.head_width": 32, "model.feature_width": 512},
+    "small": _LAPTOP | {"model.widths": [96], "model.head_width": 24, "model.feature_width": 256},
+    "smoke": {
+        "model.widths": [16, 32],
+        "model.head_width": 8,
+        "model.grid": 4,
+        "model.depth": 1,
+        "model.mlp_ratio": 2,
+        "model.dropout": 0,
+        "method.beta": 0.5,
+        "method.gamma": 0.5,
+        "method.r0": 1,
+    },
+}
+
+
+def lvt_preset(preset: Preset, dataset: str, improved: bool) -> Values:
+    """`improved` lets the laptop presets go beyond the paper."""
+    values = {"memory.policy": "confidence"} | _PRESETS[preset]
+    if preset in ("paper", "smoke"):
+        return values
+    if dataset != "digits":
+        values |= {"augment.padding": 2}
+    if dataset != "digits" and dataset in NAMED_DATASETS:  # the others have too few images for large batches
+        values |= {"train.batch_size": 128} if preset == "medium" else {"train.batch_size": 64, "train.epochs": 3}
+    return values | _improvements() if improved else values
+
+
+@cache
+def _improvements() -> Values:
+    layer = read_layer(shipped_files("configs")["lvt-plus"])
+    return {key: cast(Json, entry.value) for key, entry in layer.items() if key != "method.name"}

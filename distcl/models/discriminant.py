@@ -1,0 +1,57 @@
+"""A linear discriminant classifier whose class statistics follow the features as they drift from task to task."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+SHRINKAGE = 0.1
+"""Added to each variance, as a share of their mean."""
+DRIFT_RIDGE = 0.01
+"""Holds the drift at the identity in directions that the images do not span, as a share of the mean variance."""
+_LEAST_VARIANCE = 1e-6  # classes of one image have none
+
+
+def _scaled_identity(covariance: Tensor, share: float) -> Tensor:
+    return torch.eye(len(covariance)).to(covariance) * (share * covariance.diagonal().mean() + _LEAST_VARIANCE)
+
+
+class Discriminant(nn.Module):
+    """Each class is a Gaussian with its own mean. All share one covariance and are equally likely."""
+
+    means: Tensor
+    scatter: Tensor
+    """The sum of the classes' covariances."""
+    weight: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.means = nn.Buffer(torch.zeros(0, width))
+        self.scatter = nn.Buffer(torch.zeros(width, width))
+        self.weight = nn.Buffer(torch.zeros(0, width))
+
+    def grow(self, new_classes: int) -> None:
+        self.means, self.weight = (F.pad(each, (0, 0, 0, new_classes)) for each in (self.means, self.weight))
+
+    def follow_drift(self, before: Tensor, after: Tensor) -> None:
+        """Moves the statistics by the affine map that best turns some images' old features into their new ones."""
+        before, after = before.double(), after.double()
+        centred = before - before.mean(0)
+        covariance = centred.T @ centred / len(centred)
+        ridge = _scaled_identity(covariance, DRIFT_RIDGE)
+        drift = torch.linalg.solve(covariance + ridge, centred.T @ after / len(centred) + ridge)
+        self.means.copy_((self.means - before.mean(0)) @ drift + after.mean(0))
+        self.scatter.copy_(drift.T @ self.scatter.double() @ drift)
+
+    def add_classes(self, features: Tensor, labels: Tensor) -> None:
+        for label in labels.unique().tolist():
+            members = features[labels == label]
+            self.means[label] = members.mean(0)
+            centred = members - self.means[label]
+            self.scatter += centred.T @ centred / len(members)
+        covariance = self.scatter.double() / len(self.means)
+        self.weight.copy_(
+            torch.linalg.solve(covariance + _scaled_identity(covariance, SHRINKAGE), self.means.double().T).T
+        )
+
+    def forward(self, features: Tensor) -> Tensor:
+        return F.linear(features, self.weight, -0.5 * (self.weight * self.means).sum(1))

@@ -1,0 +1,77 @@
+"""The optimisers that `train.optimizer` names, and their state as tensors to store."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from distcl.config.settings import MethodSettings
+from distcl.methods.base import Method
+from distcl.training.muon import Muon
+
+
+class Optimizers:
+    """One optimiser, or Muon for the backbone's weight matrices beside AdamW for the rest."""
+
+    def __init__(self, method: Method[MethodSettings], parameters: list[nn.Parameter], capturable: bool) -> None:
+        train = method.settings.train
+        matrices = _weight_matrices(method.backbone) if train.optimizer == "muon" else set()
+        others = [each for each in parameters if each not in matrices]
+        # Under Muon only its own matrices decay.
+        decay = 0 if train.optimizer == "muon" else train.weight_decay
+        groups: list[dict[str, Any]] = [
+            {"params": [each for each in others if each.dim() > 1], "weight_decay": decay},
+            {"params": [each for each in others if each.dim() <= 1], "weight_decay": 0},
+        ]
+        self.optimizers: list[torch.optim.Optimizer]
+        if train.optimizer == "sgd":
+            nesterov = train.nesterov and train.momentum > 0
+            self.optimizers = [torch.optim.SGD(groups, train.lr, train.momentum, nesterov=nesterov, fused=True)]
+        else:
+            self.optimizers = [torch.optim.AdamW(groups, train.lr, fused=True, capturable=capturable)]
+        if trained := [each for each in parameters if each in matrices]:
+            self.optimizers.append(Muon(trained, train.lr, train.momentum, train.weight_decay))
+
+    def set_lr(self, lr: float | Tensor) -> None:
+        for optimizer in self.optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = lr
+
+    def step(self) -> None:
+        """Also clears the gradients."""
+        for optimizer in self.optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {
+            f"{index}.{name}": tensor
+            for index, (optimizer, parameter) in enumerate(self._parameters())
+            for name, tensor in optimizer.state.get(parameter, {}).items()
+        }
+
+    def load(self, tensors: dict[str, Tensor]) -> None:
+        parameters = self._parameters()
+        for key, tensor in tensors.items():
+            index, name = key.split(".")
+            optimizer, parameter = parameters[int(index)]
+            # Stored tensors are contiguous, and fused kernels need their parameter's own layout and device.
+            placed = (
+                tensor.to(parameter.device, copy=True) if name == "step" else torch.empty_like(parameter).copy_(tensor)
+            )
+            optimizer.state[parameter][name] = placed
+
+    def _parameters(self) -> list[tuple[torch.optim.Optimizer, Tensor]]:
+        """A stored state numbers them in this order."""
+        return [
+            (each, parameter)
+            for each in self.optimizers
+            for group in each.param_groups
+            for parameter in group["params"]
+        ]
+
+
+def _weight_matrices(backbone: nn.Module) -> set[Tensor]:
+    """A depthwise convolution is left out, since its channels do not mix."""
+    layers = (each for each in backbone.modules() if isinstance(each, nn.Linear | nn.Conv2d))
+    return {layer.weight for layer in layers if getattr(layer, "groups", 1) == 1}

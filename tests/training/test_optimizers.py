@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+import torch
+
+from distcl.methods.sampling import learning_rate
+from distcl.store.state import State
+from distcl.training.learn import begin_task
+from distcl.training.muon import Muon, orthogonalised
+from distcl.training.optimizers import Optimizers
+from helpers import CPU, experiment, resolved
+
+
+def by_singular_values(matrix):
+    """A Newton-Schulz step is a polynomial of each singular value."""
+    left, values, right = np.linalg.svd(matrix / np.linalg.norm(matrix), full_matrices=False)
+    for _ in range(3):
+        values = 3.4445 * values - 4.7750 * values**3 + 2.0315 * values**5
+    return left * values @ right
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_orthogonalising_changes_only_the_singular_values_and_brings_them_near_one(seed):
+    rng = np.random.default_rng(seed)
+    short = rng.integers(1, 20)
+    matrix = rng.normal(size=rng.permutation([short, 4 * short])) * 10.0 ** rng.integers(-2, 4)
+    result = orthogonalised(torch.tensor(matrix)).numpy()
+    assert result == pytest.approx(by_singular_values(matrix), abs=1e-3)
+    assert np.linalg.svd(result, compute_uv=False) == pytest.approx(1, abs=0.35)
+
+
+def test_two_muon_steps_on_a_channels_last_convolution():
+    expected, *gradients = np.random.default_rng(0).normal(size=(3, 6, 4, 3, 3))
+    weight = torch.nn.Parameter(torch.tensor(expected).to(memory_format=torch.channels_last))
+    muon, average = Muon([weight], lr=0.1, momentum=0.8, weight_decay=0.5), 0
+    for gradient in gradients:
+        weight.grad = torch.tensor(gradient).to(memory_format=torch.channels_last)
+        muon.step()
+        average = 0.8 * average + 0.2 * gradient
+        update = by_singular_values((0.2 * gradient + 0.8 * average).reshape(6, 36)).reshape(gradient.shape)
+        expected = 0.95 * expected - 0.1 * 0.2 * 6 * update
+    assert weight.detach().numpy() == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("method", ["lvt", "dkt", "er"])
+def test_muon_takes_the_backbones_matrices_and_adamw_all_else(method):
+    case = experiment(method, train__optimizer="muon")
+    network = begin_task(State(), case.config, case.stream, CPU).method
+    names = {parameter: name for name, parameter in network.named_parameters()}
+    adamw, muon = (
+        [names[parameter] for group in each.param_groups for parameter in group["params"]]
+        for each in Optimizers(network, list(names), capturable=False).optimizers
+    )
+    assert sorted(adamw + muon) == sorted(names.values())
+    assert muon
+    assert all(name.startswith("backbone.") and name.endswith(".weight") for name in muon)
+
+
+def test_one_cycle_rises_for_a_tenth_and_then_falls():
+    train = resolved(train__schedule="one_cycle", train__epochs=5, train__lr=2).settings.train
+    rates = [learning_rate(train, epochs) for epochs in (0, 0.25, 0.5, 2.75, 5)]
+    assert rates == pytest.approx([0.02, 1.01, 2, 1.01, 0.02])

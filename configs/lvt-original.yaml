@@ -1,4 +1,4 @@
-# LVT as its paper describes it, on any preset's network and schedule. The paper preset defaults to it.
+# LVT as its paper describes it, on any preset's network and schedule.
 method:
   name: lvt
   distil_from: stored_logits
@@ -6,7 +6,7 @@ method:
   readout: head
   adjust_logits: false
   beta: 1
-  r0: 0.25
+  r0: 0.03  # chosen on medium. The small preset does best with 1, and paper has 0.1
   r_decay: 1
 memory:
   policy: confidence

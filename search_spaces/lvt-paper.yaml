@@ -1,6 +1,6 @@
-# 108 points. With beta 0 the temperature cannot act, so they are 90 trainings.
-method.alpha: [0.5, 1, 2]
-method.beta: [0, 0.5, 1]
-method.gamma: [0.1, 10]
-method.r0: [0.1, 0.25, 1]
+# 72 points. r0 matters most: the longer the schedule, the lower it has to be.
+method.alpha: [0.5, 1]
+method.beta: [0.5, 1, 2]
+method.gamma: [1, 100]
+method.r0: [0.03, 0.1, 0.3]
 method.temperature: [2, 4]

@@ -1,6 +1,6 @@
-# 48 points. The memory policy matters most at this scale, and gamma, which is left out, least.
-memory.policy: [confidence, herding, random]
-method.alpha: [1, 2]
-method.beta: [0, 0.5]
-method.r_decay: [0.5, 1]
-method.temperature: [2, 4]
+# 48 points, which also vary what lvt-plus adds to the paper.
+method.alpha: [0.3, 1]
+method.averaging: [0.2, 0.4, 0.6]
+method.beta: [2, 6]
+method.r0: [1, 3]
+method.replay_ratio: [0.25, 1]

@@ -1,6 +1,6 @@
-# 32 points. With beta 0 the temperature cannot act, so they are 24 trainings.
-method.alpha: [1, 2]
-method.beta: [0, 0.5]
-method.gamma: [0.5, 50]
-method.r_decay: [0.5, 1]
+# 24 points around the defaults of small and medium. No gamma helps there, so it has one value.
+method.alpha: [0.3, 1, 3]
+method.beta: [2, 6]
+method.gamma: 1
+method.r0: [0.3, 1]
 method.temperature: [2, 4]

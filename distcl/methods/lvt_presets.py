@@ -27,9 +27,9 @@ _LAPTOP: Values = {
     "train.milestones": [],
 }
 _PRESETS: dict[Preset, Values] = {
-    "paper": {},
-    "medium": _LAPTOP | {"model.widths": [128], "model.head_width": 32, "model.feature_width": 512},
-    "small": _LAPTOP | {"model.widths": [96], "model.head_width": 24, "model.feature_width": 256},
+    "paper": {"model.bias_gain": 150, "method.r0": 0.1},
+    "medium": _LAPTOP | {"model.widths": [128], "model.head_width": 32, "model.feature_width": 512, "method.r0": 0.03},
+    "small": _LAPTOP | {"model.widths": [96], "model.head_width": 24, "model.feature_width": 256, "method.r0": 1},
     "smoke": {
         "model.widths": [16, 32],
         "model.head_width": 8,

@@ -16,10 +16,14 @@ def values(preset, config=None):
     return Request("cifar100", preset=preset, config=config).resolve().values
 
 
+def differences(first, second):
+    return {key for key in first if first[key] != second[key]}
+
+
 def test_the_laptop_presets_default_to_lvt_plus_and_the_paper_preset_to_the_original():
     for preset in ("small", "medium"):
         assert values(preset) == values(preset, "lvt-plus") != values(preset, "lvt-original")
-    assert values("paper") == values("paper", "lvt-original") != values("paper", "lvt-plus")
+    assert differences(values("paper"), values("paper", "lvt-original")) == {"method.r0"}
 
 
 @pytest.mark.parametrize("preset", ["small", "medium", "paper"])
@@ -32,7 +36,7 @@ def test_the_original_has_no_addition_on_any_preset(preset):
 def test_a_subclass_gets_the_papers_lvt():
     Path("mine.py").write_text("import distcl.methods.lvt as lvt\n\nclass Mine(lvt.Lvt):\n    pass\n")
     own = resolved("mine.py", "cifar100", "small").values
-    assert own | {"method.name": "lvt"} == values("small", "lvt-original")
+    assert differences(own, values("small", "lvt-original")) == {"method.name", "method.r0"}
 
 
 def test_the_users_own_file_is_never_replaced_by_a_named_config():

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from distcl import shipped
 from distcl.api.comparing import Comparison
 from distcl.api.request import Request
 from distcl.api.training import Training
@@ -13,7 +14,6 @@ from distcl.errors import InputError
 from distcl.methods import fingerprint, registry
 from distcl.methods.er import Er
 from distcl.methods.resolved_config import as_layer
-from distcl.search import space
 from helpers import SMOKE, cli, experiment, in_process, interrupt_when, search, train_json, write_class_folders
 
 
@@ -76,7 +76,7 @@ def test_out_alone_resumes_and_what_the_command_gives_must_still_match():
 
 def test_a_study_keeps_its_settings_and_its_space_when_both_defaults_move_on(improve_presets, monkeypatch, caplog):
     Path("lvt-smoke.yaml").write_text("method.alpha: [1, 2]\n")
-    monkeypatch.setattr(space, "shipped_spaces", lambda: {"lvt-smoke": Path("lvt-smoke.yaml")})
+    monkeypatch.setattr(shipped, "shipped_folder", lambda name: Path.cwd())
     unbroken = search(None, "unbroken")
     with pytest.raises(KeyboardInterrupt):
         search(None, None, watch=interrupt_when(lambda planner: planner.runs[0].done))

@@ -1,4 +1,5 @@
-method.distillation: [1, 4]
-method.temperature: [1, 2]
-method.separation: [0.003, 0.03]
-method.finetune_lr: [0.0003, 0.001]
+# 16 points, over the settings that moved the score on small.
+train.lr: [0.002, 0.005]
+method.bce_weight: [2, 8]
+method.distillation: [0.25, 1]
+method.finetune_lr: [0.0005, 0.001]

@@ -8,10 +8,12 @@ from distcl.caller_state import environment_restored
 if TYPE_CHECKING:
     from distcl.api.functions import train, tune
     from distcl.api.predicting import Classifier, Prediction, load
+    from distcl.api.reading import read
     from distcl.config.settings import MethodSettings
     from distcl.errors import DistclError, InputError
     from distcl.methods.base import Method
     from distcl.methods.task import Batch, Task
+    from distcl.report.comparison import ComparisonResult
     from distcl.search.results import StudyResult, TrialResult
     from distcl.store.result import RunResult
 
@@ -19,6 +21,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Batch",
     "Classifier",
+    "ComparisonResult",
     "DistclError",
     "InputError",
     "Method",
@@ -29,6 +32,7 @@ __all__ = [
     "Task",
     "TrialResult",
     "load",
+    "read",
     "train",
     "tune",
 ]
@@ -37,6 +41,7 @@ __all__ = [
 _MODULES = {
     "Batch": "methods.task",
     "Classifier": "api.predicting",
+    "ComparisonResult": "report.comparison",
     "DistclError": "errors",
     "InputError": "errors",
     "Method": "methods.base",
@@ -47,6 +52,7 @@ _MODULES = {
     "Task": "methods.task",
     "TrialResult": "search.results",
     "load": "api.predicting",
+    "read": "api.reading",
     "train": "api.functions",
     "tune": "api.functions",
 }

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from statistics import fmean
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict
 
 Matrix = list[list[float]]
 """Row i holds the accuracy on tasks 1 to i after learning task i."""
@@ -24,6 +24,10 @@ def final_accuracy(matrix: Matrix) -> float:
 
 def average_accuracy(matrix: Matrix) -> float:
     return fmean(map(fmean, matrix))
+
+
+Objective = Literal["final", "average"]
+OBJECTIVES = {"final": final_accuracy, "average": average_accuracy}
 
 
 def forgetting(matrix: Matrix) -> float | None:

@@ -108,11 +108,13 @@ def in_process(compute, watch=None):
 
 
 def search(space, out="study", method="lvt", settings=None, test_winner=False, watch=None, overwrite=False, **options):
+    """Without a verdict, unless one is asked for."""
+    verdict, log = options.pop("verdict", False), options.pop("log", ())
     request = Request(
         "digits", method, "smoke", assignments=as_layer(settings or {}, "test"), out=out, overwrite=overwrite
     )
-    plan = Search.plan(request, space, SearchOptions(**options))
-    return plan.run(in_process(request.compute, watch), test_winner)
+    plan = Search.plan(request, space, SearchOptions(verdict=verdict, **options))
+    return plan.run(in_process(request.compute, watch), test_winner, log)
 
 
 def interrupt_when(condition):

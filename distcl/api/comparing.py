@@ -107,8 +107,9 @@ class Comparison:
 
     def _plan_search(self, name: str, request: Request, tuning: SearchOptions) -> Search:
         out = (self.folder / f"{name}/study").location
+        tuning = tuning.model_copy(update={"verdict": False})  # the comparison goes on to test the winner over seeds
         search = Search.plan(replace(request, out=out), None, tuning, self.experiments)
-        if (size := search.preview.budget) < (tuning.trials or 0):
+        if (size := search.preview.trial_count) < (tuning.trials or 0):
             raise InputError(f"{name}'s space has only {size} points. For equal budgets, give --trials {size}.")
         return search
 
@@ -153,8 +154,9 @@ def _manifest(
     command += ["--preset", settings.preset, "--seed", str(settings.seed), "--methods", ",".join(methods)]
     command += ["--seeds", str(count), *set_options(_given_values(request, configs))]
     command += ["--tune", *tuning.as_arguments()] if tuning else []
-    # A comparison takes no --gpu-hours, and stored ones lack the key.
-    fixed: Values = {"--tune": tuning.model_dump(exclude={"gpu_hours"}) if tuning else None}
+    # A comparison takes none of these options, and stored ones lack their keys.
+    later_options = {"gpu_hours", "budget", "verdict", "verdict_seeds"}
+    fixed: Values = {"--tune": tuning.model_dump(exclude=later_options) if tuning else None}
     manifest = manifest_of("comparison", experiments.for_test(first), command, request, fixed)
     # Methods may be added later, so only what all of them share must stay the same. Each run has the rest.
     shared = {key: value for key, value in first.values.items() if is_shared(key) or "." not in key}

@@ -1,6 +1,8 @@
 """`distcl.train` and `distcl.tune`. Their arguments are the commands' options."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+
+from optuna.samplers import BaseSampler
 
 from distcl.api.request import Location, Request
 from distcl.api.session import Session
@@ -11,7 +13,9 @@ from distcl.cluster.compute import Compute
 from distcl.config.settings import Preset
 from distcl.config.validation import options_from
 from distcl.methods.resolved_config import as_layer
-from distcl.search.options import Objective, Sampler, SearchOptions
+from distcl.metrics import Objective
+from distcl.report.trackers import check_tracker
+from distcl.search.options import Sampler, SearchOptions
 from distcl.search.results import StudyResult
 from distcl.store.result import RunResult
 
@@ -51,8 +55,9 @@ def tune(
     dataset: Location | None = None,
     *,
     space: SpaceSource = None,
-    sampler: Sampler = "grid",
+    sampler: Sampler | BaseSampler = "grid",
     trials: int | None = None,
+    budget: int | str | None = None,
     minutes: float | None = None,
     gpu_hours: float | None = None,
     prune: bool = False,
@@ -61,7 +66,10 @@ def tune(
     first_tasks: int | None = None,
     confirm: int | None = None,
     confirm_seeds: int | None = None,
+    verdict: bool | None = None,
+    verdict_seeds: int | None = None,
     test_winner: bool = False,
+    log: str | Sequence[str] = (),
     method: str | None = None,
     preset: Preset | None = None,
     config: Location | None = None,
@@ -97,9 +105,15 @@ def tune(
         first_tasks=first_tasks,
         confirm=confirm,
         confirm_seeds=confirm_seeds,
+        budget=budget,
+        verdict=verdict,
+        verdict_seeds=verdict_seeds,
     )
+    trackers = [log] if isinstance(log, str) else log
+    for name in trackers:
+        check_tracker(name)
     request = Request(
         dataset, method, preset, config, as_layer(settings or {}, "settings"), data, seed, out, compute, overwrite
     )
     with caller_state_restored(), Session(compute) as session:
-        return Search.plan(request, space, options).run(session, test_winner)
+        return Search.plan(request, space, options).run(session, test_winner, trackers)

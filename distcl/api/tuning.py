@@ -1,7 +1,7 @@
 """Searching a space for the best settings, on held-out training images."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -15,12 +15,18 @@ from distcl.api.training import Training
 from distcl.errors import NOTES, DistclError, InputError
 from distcl.json_types import Values
 from distcl.methods.resolved_config import ResolvedConfig, as_layer, command_arguments
+from distcl.report.trial_log import TrialLog
+from distcl.search.budget import verdict_trainings
 from distcl.search.options import SearchOptions
 from distcl.search.planner import SearchPlanner
+from distcl.search.race import Race
 from distcl.search.results import StudyResult, TrialResult, rank, read_study
+from distcl.search.sampled import SampledSearch
 from distcl.search.samplers import trial_budget
+from distcl.search.score_model import stage_ends
 from distcl.search.space import Space, load_space, parse_space
 from distcl.search.study import Study
+from distcl.search.verdict import VerdictPlanner
 from distcl.store.claim import check_available, claim
 from distcl.store.folder import Folder
 from distcl.store.manifest import Manifest
@@ -64,7 +70,8 @@ class Search:
         )
         base, space, manifest = _draft(request, source, options, experiments)
         starts_anew = check_available(folder, manifest, request.overwrite)
-        preview = SearchPlanner(base, space, options, experiments, folder, starts_anew)
+        own_options = options.model_copy(deep=True)  # a caller's sampler would otherwise lose a point to the preview
+        preview = planner_for(options)(base, space, own_options, experiments, folder, starts_anew)
         for each in [trial.run.experiment for trial in preview.trials] + preview.edge_experiments():
             check_batch(each, request.compute)
         note_on_resuming(folder, request, base, experiments)
@@ -72,44 +79,62 @@ class Search:
             _note_remembered_space(folder, space, base, request)
         return cls(base, space, options, experiments, folder, manifest, preview, request.overwrite)
 
-    def run(self, session: Session, test_winner: bool = False) -> StudyResult:
+    def run(self, session: Session, test_winner: bool = False, log: Sequence[str] = ()) -> StudyResult:
         with claim(self.folder, self.manifest, self.overwrite):
-            planner = SearchPlanner(self.base, self.space, self.options, self.experiments, self.folder)
+            planner = planner_for(self.options)(self.base, self.space, self.options, self.experiments, self.folder)
+            wants_verdict = planner.wants_verdict  # which depends on the study as it was found
             planner.start()
             try:
-                session.run(planner)
-                planner.review()
+                with TrialLog(planner, log):
+                    session.run(planner)
+                    planner.finish()
+                    planner.commit()
+                if ranking := rank(planner.study.summary().trials):
+                    self._write_thumbnails(planner, ranking[0])
+                    if wants_verdict:
+                        verdict = VerdictPlanner(planner, ranking)
+                        session.run(verdict)
+                        verdict.record()
+                    if test_winner:
+                        planner.commit()
+                        self._test_winner(session, planner.study, ranking[0])
             finally:
                 planner.commit()
-            if ranking := rank(planner.study.results()):
-                self._write_thumbnails(planner, ranking[0])
-                if test_winner:
-                    self._test_winner(session, planner.study, ranking[0])
+                planner.study.close()
         result = read_study(self.folder, live=False)
         if planner.unaffordable:
             NOTES.warning(
-                f"The budget of {self.options.gpu_hours:g} GPU-hours ended the search early, after "
+                f"The budget of {self.options.hours:g} GPU-hours ended the search early, after "
                 f"{result.device_hours:.3g}. The same command with a larger --gpu-hours goes on from here."
             )
         if result.best is None:
-            reasons = Counter(trial.reason for trial in result.trials if trial.reason)
-            too_short = (
-                "--gpu-hours is too low for one."
-                if planner.unaffordable
-                else "The time budget ended before one could start."
-            )
-            cause = reasons.most_common(1)[0][0] if reasons else too_short
-            raise SearchFailedError(f"No trial completed. {cause}", result)
+            raise SearchFailedError(f"No trial completed. {self._cause(result, planner)}", result)
         return result
+
+    def _cause(self, result: StudyResult, planner: SearchPlanner) -> str:
+        if reasons := Counter(trial.reason for trial in result.trials if trial.reason):
+            return reasons.most_common(1)[0][0]
+        if self.options.budget or planner.unaffordable:
+            return f"{'--budget' if self.options.budget else '--gpu-hours'} is too low for one."
+        return "The time budget ended before one could start."
+
+    def verdict_trainings(self) -> int:
+        """The most that the verdict adds. It needs fewer if its runs share tasks, or are stored already."""
+        tasks = self.preview.trials[0].run.tasks
+        is_due = self.preview.planned_trainings() or not self.preview.study.notes.get("verdict")
+        return verdict_trainings(self.options.verdict_seeds, tasks) if is_due and self.preview.wants_verdict else 0
 
     def config_of(self, best: TrialResult) -> ResolvedConfig:
         return self.base.changed(as_layer(best.params, "the best trial"))
 
     def loads(self) -> list[Load]:
         runs = [trial.run for trial in self.preview.trials]
+        planned = self.preview.planned_trainings()
         first_tasks = len({run.experiment.keys[0] for run in runs if run.scores.tasks == 0})
-        later_tasks = max(0, self.preview.planned_trainings() - first_tasks)
-        return [Load(runs[len(runs) // 2].experiment, first_tasks, later_tasks + self.preview.rerun_trainings())]
+        if self.options.budget:  # a race starts only some of its candidates
+            first_tasks = min(first_tasks, planned // stage_ends(runs[0].tasks)[0])
+        later_tasks = max(0, planned - first_tasks) + self.preview.rerun_trainings() + self.verdict_trainings()
+        return [Load(runs[len(runs) // 2].experiment, first_tasks, later_tasks)]
 
     def _write_thumbnails(self, planner: SearchPlanner, best: TrialResult) -> None:
         experiment = planner.experiment_of(best.params)
@@ -120,7 +145,10 @@ class Search:
         winner = Training.inside(self.folder / f"winner-{best.number}", self.experiments.for_test(self.config_of(best)))
         tested = winner.run(session, f"trial {best.number} on all data")
         study.set_note("test", {"trial": best.number, **asdict(tested)})
-        study.journal.commit()
+
+
+def planner_for(options: SearchOptions) -> type[SearchPlanner]:
+    return Race if options.budget else SampledSearch
 
 
 def _draft(
@@ -133,8 +161,11 @@ def _draft(
     experiment = experiments.for_search(base)
     if (options.first_tasks or 0) > len(experiment.keys):
         raise InputError(f"--first-tasks is {options.first_tasks}, but there are only {len(experiment.keys)} tasks.")
-    if options.confirm and "seed" in space.dimensions:
-        raise InputError("--confirm reruns trials on other seeds, so the space cannot also search seed.")
+    if (options.confirm or options.budget) and "seed" in space.dimensions:
+        flag = "--confirm" if options.confirm else "--budget"
+        raise InputError(f"{flag} reruns trials on other seeds, so the space cannot also search seed.")
+    if options.verdict is not False and (base.settings.scenario.fold or "scenario.fold" in space.dimensions):
+        raise InputError("The verdict needs folds that the search has not seen, so scenario.fold takes --no-verdict.")
     command = ["tune", *command_arguments(base), "--space", "space.yaml", *options.as_arguments()]
     fixed: Values = {"--objective": options.objective, "--first-tasks": options.first_tasks}
     return base, space, replace(manifest_of("study", experiment, command, request, fixed), space=space.as_values())

@@ -30,6 +30,7 @@ def compare(
     gpus_per_worker: shared.Gpus = None,
     concurrency: shared.Concurrency = None,
     dry_run: shared.DryRun = False,
+    estimate: shared.Estimate = True,
     price: shared.Price = None,
     as_json: shared.Json = False,
 ) -> None:
@@ -46,7 +47,7 @@ def compare(
     from distcl.config.yaml_file import parse_assignments
     from distcl.search.options import SearchOptions
 
-    shared.check_price(price, dry_run)
+    shared.check_dry_run(dry_run, estimate, price)
     compute = shared.make_compute(workers, address, cpus_per_worker, gpus_per_worker, concurrency)
     request = Request(
         dataset, None, preset, config, parse_assignments(assignments or []), data, seed, out, compute, overwrite
@@ -63,7 +64,7 @@ def compare(
         return show_dry_run(
             request,
             plan,
-            comparison.loads(),
+            comparison.loads() if estimate else None,
             {name: resolved(experiment) for name, experiment in experiments.items()},
             as_json,
             price,

@@ -42,13 +42,15 @@ def export(
     if as_csv or (output and output.suffix.lower() == ".csv"):
         if top > 1 or as_json:
             raise InputError("A CSV export holds all trials, so it takes neither --top nor --json.")
-        table = trials_csv(study, manifest.settings)
+        table = trials_csv(study)
         return write_file(output, table.encode()) if output else print(table, end="")
     configs = [trial_config(manifest, study, trial) for trial in study.ranking()[:top]]
     if not configs:
         raise DistclError(f"No trial in {folder} is complete, so there is nothing to export.")
     if study.live or study.waiting or any(trial.state == "running" for trial in study.trials):
         say("The search has not finished. This is its best so far.", style="yellow")
+    if study.verdict:
+        say(study.verdict.statement, style="" if study.verdict.shown else "yellow")
     if len(configs) < top:
         say(f"Only {len(configs)} of the trials are complete.", style="yellow")
     if output:

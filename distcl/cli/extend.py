@@ -24,6 +24,7 @@ def extend(
     cpus_per_worker: shared.Cpus = None,
     gpus_per_worker: shared.Gpus = None,
     dry_run: shared.DryRun = False,
+    estimate: shared.Estimate = True,
     as_json: shared.Json = False,
 ) -> None:
     """Learn new classes as one more task, into a new run. The old data is not needed."""
@@ -35,6 +36,7 @@ def extend(
     from distcl.cli.single_run import run_and_show
     from distcl.config.yaml_file import parse_assignments
 
+    shared.check_dry_run(dry_run, estimate)
     compute = shared.make_compute(workers, address, cpus_per_worker, gpus_per_worker)
     request = Request(
         dataset,
@@ -47,6 +49,6 @@ def extend(
     )
     with busy("Checking the settings and the data"):
         extension = Extension.plan_from(run, request, trust_code)
-    result = run_and_show(extension, request, dry_run, as_json)
+    result = run_and_show(extension, request, dry_run, estimate, as_json)
     if result and max_drop is not None and (drop := result.old_class_drop or 0) > max_drop:
         raise DistclError(f"The old classes fell by {drop:.2f} points, more than --max-drop {max_drop:g}.")

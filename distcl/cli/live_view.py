@@ -1,7 +1,7 @@
 """Progress: a live table on a terminal, and plain lines in a pipe."""
 
+import math
 import time
-from statistics import fmean
 from typing import Self
 
 from rich.console import Group, RenderableType
@@ -17,6 +17,7 @@ from distcl.report.wording import duration
 from distcl.scheduling.events import Started
 from distcl.scheduling.planner import Planner, ScheduledRun
 from distcl.search.planner import SearchPlanner, describe
+from distcl.search.verdict import VerdictPlanner
 
 ROWS_SHOWN = 12
 QUIET_SECONDS = 60
@@ -30,7 +31,10 @@ class LiveView:
         self._live = Live(console=err, transient=True, refresh_per_second=2) if err.is_terminal else None
         self._planner: Planner | None = None
         self._reported: dict[ScheduledRun, tuple[int, int, bool]] = {}
-        self._task_seconds: list[float] = []
+        self._running: dict[ScheduledRun, None] = {}
+        self._ended: set[ScheduledRun] = set()
+        self._seconds = self._tasks = 0.0
+        self._trainings_left, self._counted = 0, -math.inf
         self._last_line = self._last_drawn = time.monotonic()
 
     def __enter__(self) -> Self:
@@ -45,18 +49,25 @@ class LiveView:
 
     def __call__(self, planner: Planner) -> None:
         if planner is not self._planner:
-            self._planner, self._task_seconds = planner, []
+            self._planner, self._seconds, self._tasks, self._ended, self._counted = planner, 0, 0, set(), -math.inf
             self._reported = {run: _milestones(run) for run in planner.runs}
-            if resumed := [run for run in planner.runs if run.scores.tasks]:
+            if isinstance(planner, VerdictPlanner):
+                if planner.pairs and planner.planned_trainings():
+                    say(f"For the verdict, the winner and the reference train on {len(planner.pairs)} fresh seeds.")
+            elif resumed := [run for run in planner.runs if run.scores.tasks]:
                 done = sum(run.done for run in resumed)
                 say(f"Resuming: {done} done, {len(resumed) - done} part done.")
-        for run in planner.runs:
+        for run in planner.latest:
+            self._running.setdefault(run) if run.job else self._running.pop(run, None)
+            if isinstance(planner, SearchPlanner) and run in planner.trial_of and planner.trial_of[run].is_included:
+                self._ended.discard(run) if planner.trial_of[run].open else self._ended.add(run)
+        for run in planner.latest:
             self._report(planner, run)
         if self._live and time.monotonic() - self._last_drawn > 0.25:
             self._live.update(self._render(planner))
             self._last_drawn = time.monotonic()
         elif not self._live and time.monotonic() - self._last_line > QUIET_SECONDS:
-            for run in planner.runs:
+            for run in self._running:
                 if step := run.progress:
                     self._line(f"{run.name}: task {step.task}, step {step.step}/{step.steps}, loss {step.loss:.3f}")
 
@@ -73,10 +84,10 @@ class LiveView:
         if run.scores.tasks <= tasks:
             return
         if run.job and run.scores.history:
-            self._task_seconds.append(run.scores.history[-1]["seconds"])
+            self._seconds, self._tasks = self._seconds + run.scores.history[-1]["seconds"], self._tasks + 1
         accuracy = f"accuracy {final_accuracy(run.scores.matrix):.2f}"
         if run.done and len(planner.runs) > 1:
-            point = _point(planner, run)
+            point = _point(run)
             self._line(f"{run.name} complete, {accuracy}{f' ({point})' if point else ''}. {self._summary(planner)}")
         elif run.job and (not self._live or len(planner.runs) == 1):
             self._line(f"{run.name}: task {run.scores.tasks}/{run.tasks} done, {accuracy}")
@@ -88,24 +99,25 @@ class LiveView:
     def _summary(self, planner: Planner) -> str:
         parts = []
         if isinstance(planner, SearchPlanner):
-            parts.append(f"{sum(not trial.open for trial in planner.trials)}/{planner.budget} trials")
-            complete = [trial.run for trial in planner.trials if trial.run.done]
-            scores = {run.name: planner.score(run) for run in complete}
-            if scores:
-                parts.append(f"best so far {max(scores.values()):.2f} ({max(scores, key=scores.__getitem__)})")
-        if self._task_seconds and (left := planner.planned_trainings()):
-            running = max(1, sum(bool(run.job and run.started) for run in planner.runs))
-            parts.append(f"about {duration(left * fmean(self._task_seconds) / running)} left")
+            if not planner.options.budget:
+                parts.append(f"{len(self._ended)}/{planner.trial_count} trials")
+            for run in planner.leaders[:1]:
+                parts.append(f"best so far {planner.score(run):.2f} ({run.name})")
+        if time.monotonic() - self._counted > 1:  # counting goes through all runs
+            self._trainings_left, self._counted = planner.planned_trainings(), time.monotonic()
+        if self._tasks and self._trainings_left:
+            running = max(1, sum(bool(run.started) for run in self._running))
+            parts.append(f"about {duration(self._trainings_left * self._seconds / self._tasks / running)} left")
         return ", ".join(parts)
 
     def _render(self, planner: Planner) -> RenderableType:
         table = Table.grid(padding=(0, 2))
-        for run in [run for run in planner.runs if run.job][:ROWS_SHOWN]:
+        for run in list(self._running)[:ROWS_SHOWN]:
             step = run.progress
             done = run.scores.tasks + (step.step / step.steps if step else 0)
             state = f"task {min(run.scores.tasks + 1, run.tasks)}/{run.tasks}" if run.started else "queued"
             accuracy = f"{final_accuracy(run.scores.matrix):.1f}%" if run.scores.tasks else ""
-            cells = (state, accuracy, _point(planner, run))
+            cells = (state, accuracy, _point(run))
             table.add_row(Text(printable(run.name), no_wrap=True), ProgressBar(run.tasks, done, 20), *map(Text, cells))
         return Group(table, Text(self._summary(planner), "bold"))
 
@@ -114,6 +126,5 @@ def _milestones(run: ScheduledRun) -> tuple[int, int, bool]:
     return run.scores.tasks, run.workers_lost, run.failure is not None
 
 
-def _point(planner: Planner, run: ScheduledRun) -> str:
-    trials = planner.trials if isinstance(planner, SearchPlanner) else []
-    return next((printable(describe(trial.point)) for trial in trials if trial.run is run), "")
+def _point(run: ScheduledRun) -> str:
+    return printable(describe(run.params))

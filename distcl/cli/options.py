@@ -45,6 +45,9 @@ Gpus = Annotated[
 Concurrency = Annotated[int | None, Option(metavar="N", help="The most trials at once. Default: as many as fit.")]
 Prune = Annotated[bool, Option("--prune", help="Stop weak trials at task boundaries.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Print the settings and the plan, and train nothing.")]
+Estimate = Annotated[
+    bool, Option("--estimate/--no-estimate", show_default=False, help="--no-estimate makes --dry-run skip its timing.")
+]
 Price = Annotated[float | None, Option(metavar="MONEY", help="Of one machine-hour. --dry-run then shows the cost.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Delete the results in the folder, and start anew.")]
@@ -53,7 +56,11 @@ TrustCode = Annotated[
 ]
 
 
-def check_price(price: float | None, dry_run: bool) -> None:
+def check_dry_run(dry_run: bool, estimate: bool, price: float | None = None) -> None:
+    if not (estimate or dry_run):
+        raise InputError("--no-estimate acts only with --dry-run.")
+    if price is not None and not estimate:
+        raise InputError("--price needs the estimate, so it cannot go with --no-estimate.")
     if price is not None and not dry_run:
         raise InputError("--price acts only with --dry-run.")
     if price is not None and not 0 <= price < math.inf:

@@ -1,6 +1,6 @@
 """Shows the plan before training starts, and the estimate of a dry run."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from distcl.api.estimating import Load, estimate
 from distcl.api.request import Request
@@ -14,6 +14,9 @@ from distcl.store.config_file import nested, to_yaml
 from distcl.store.folder import Folder
 from distcl.training.dry_run import steps_by_task
 from distcl.training.experiment import Experiment
+
+if TYPE_CHECKING:
+    from distcl.api.tuning import Search
 
 
 def describe_plan(
@@ -52,20 +55,49 @@ def describe_plan(
     return plan
 
 
+def describe_search(search: "Search") -> dict[str, Any]:
+    preview, options = search.preview, search.options
+    trials, tasks, trainings = preview.trial_count, preview.trials[0].run.tasks, preview.planned_trainings()
+    keys = ", ".join(search.space.dimensions)
+    if options.budget:
+        is_known = preview.usage.tasks or isinstance(options.budget, int)
+        say(f"  search     a race of {counted(trials, 'point')} over {keys}")
+        say(f"  work       {f'up to {trainings} task trainings to go' if is_known else 'as much as the hours buy'}")
+    else:
+        say(f"  search     {trials} trials by {options.sampler_name} over {keys}")
+        say(f"  work       {trainings} task trainings to go, for {trials} trials × {tasks} tasks")
+    if extra := search.verdict_trainings():
+        say(f"  verdict    up to {extra} more, on {options.verdict_seeds} fresh seeds. --no-verdict skips them")
+    if options.hours:
+        spent = f"of which {preview.usage.hours:.3g} are spent"
+        say(f"  budget     {options.hours:g} GPU-hours (core-hours on a CPU), {spent}")
+    return {"trials": trials, "task_trainings": trainings, "verdict_trainings": extra, "space": search.manifest.space}
+
+
 def show_dry_run(
-    request: Request, plan: dict[str, Any], loads: list[Load], settings: Values, as_json: bool, price: float | None
+    request: Request,
+    plan: dict[str, Any],
+    loads: list[Load] | None,
+    settings: Values,
+    as_json: bool,
+    price: float | None,
 ) -> None:
-    concurrency = plan.get("concurrency", request.compute.concurrency or 1)
-    measured = estimate(loads, request.compute, concurrency, single_job="trials" not in plan)
-    plan["estimate"] = measured._asdict() | {"cost": None if price is None else price * measured.machine_hours}
-    hours = f"{measured.device_hours:.3g} {'core' if measured.device == 'CPU' else 'GPU'}-hours"
-    caveat = f", not on the cluster, and for {concurrency} at a time" if request.compute.address else ""
-    say(f"  estimate   {duration(measured.seconds)} and {hours}, measured on this machine's {measured.device}{caveat}")
-    say(f"  cost       {machine_time(measured.machine_hours, price)}")
+    """Without `loads`, nothing is timed."""
+    plan["estimate"] = None if loads is None else _show_estimate(request, plan, loads, price)
     if as_json:
         show_json({"settings": settings, "plan": plan})
     else:
         print(to_yaml(settings), end="")
+
+
+def _show_estimate(request: Request, plan: dict[str, Any], loads: list[Load], price: float | None) -> Values:
+    concurrency = plan.get("concurrency", request.compute.concurrency or 1)
+    measured = estimate(loads, request.compute, concurrency, single_job="trials" not in plan)
+    hours = f"{measured.device_hours:.3g} {'core' if measured.device == 'CPU' else 'GPU'}-hours"
+    caveat = f", not on the cluster, and for {concurrency} at a time" if request.compute.address else ""
+    say(f"  estimate   {duration(measured.seconds)} and {hours}, measured on this machine's {measured.device}{caveat}")
+    say(f"  cost       {machine_time(measured.machine_hours, price)}")
+    return measured._asdict() | {"cost": None if price is None else price * measured.machine_hours}
 
 
 def resolved(experiment: Experiment) -> Values:

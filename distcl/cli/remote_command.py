@@ -47,7 +47,7 @@ def bundle_for(context: typer.Context, command: list[str], file: ClusterFile | N
         )
     bundle = Bundle([name, *words, "--address", given["address"] or "auto"], results=results)
     configs = _configs(name, given)
-    bundle.gpu_hours = given.get("gpu_hours")
+    bundle.gpu_hours = _search_options(given).hours if name == "tune" else None
     if file and file.kind == "slurm":
         _note_missing_data(configs[0], "train" if name == "tune" and not given["test_winner"] else "test")
     for config in configs:
@@ -103,6 +103,9 @@ def _configs(name: str, given: dict[str, Any]) -> list[ResolvedConfig]:
         return [each.resolve() for each in method_requests(request, given["methods"], None).values()]
     config = request.resolve()
     if name == "tune":
-        options = options_from(SearchOptions, **{option: given[option] for option in SearchOptions.model_fields})
-        trial_budget(load_space(given["space"], config, request.overrides()), options)
+        trial_budget(load_space(given["space"], config, request.overrides()), _search_options(given))
     return [config]
+
+
+def _search_options(given: dict[str, Any]) -> SearchOptions:
+    return options_from(SearchOptions, **{option: given[option] for option in SearchOptions.model_fields})

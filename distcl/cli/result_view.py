@@ -4,7 +4,6 @@ from statistics import fmean
 from typing import TYPE_CHECKING
 
 from distcl.cli.output import command_line, make_table, out, show
-from distcl.json_types import Values
 from distcl.report.wording import percent, provenance
 from distcl.store.folder import Folder
 
@@ -40,13 +39,13 @@ def show_run(result: "RunResult") -> None:
     show(f"Next: {command_line('predict', Folder(result.out), 'IMAGE')}", style="bold")
 
 
-def show_study(study: "StudyResult", base: Values) -> None:
-    from distcl.report.trials import leaderboard, tally
+def show_study(study: "StudyResult") -> None:
+    from distcl.report.trials import NO_VERDICT, leaderboard, scored_on, tally
 
     folder = Folder(study.out)
     if study.best:
-        heading, *rows = leaderboard(study, study.ranking()[:LEADERS_SHOWN], base)
-        show(f"Best trials, by {study.objective} accuracy on held-out training images", style="bold")
+        heading, *rows = leaderboard(study, LEADERS_SHOWN)
+        show(f"Best trials, by {scored_on(study)}", style="bold")
         out.print(make_table(heading, rows, text_columns=()))
     show(f"\nTrials: {tally(study)}. Task trainings: {study.tasks_trained}. Method revision: {study.revision}.")
     for trial in [trial for trial in study.trials if trial.reason][:FAILURES_SHOWN]:
@@ -58,6 +57,10 @@ def show_study(study: "StudyResult", base: Values) -> None:
     if study.test:
         figures = f"final {study.test['final_accuracy']:.2f}, average {study.test['average_accuracy']:.2f}"
         show(f"The winner, trained on all data, on the test set: {figures}. It is in {Folder(study.test['out'])}")
+    if study.verdict:
+        show(f"\nVerdict. {study.verdict.statement}", style="bold green" if study.verdict.shown else "bold yellow")
+    elif study.best and not study.live:
+        show(NO_VERDICT)
     if study.best:
         show(f"Next: {command_line('export', folder, '-o', 'best.yaml')}", style="bold")
 

@@ -11,12 +11,13 @@ from distcl.store.result import RunResult
 
 
 def run_and_show(
-    training: Training, request: Request, dry_run: bool, as_json: bool, price: float | None = None
+    training: Training, request: Request, dry_run: bool, estimate: bool, as_json: bool, price: float | None = None
 ) -> RunResult | None:
     """A dry run has no result."""
     plan = describe_plan(request, [training.experiment], training.folder, jobs=1, single_job=True)
     if dry_run:
-        show_dry_run(request, plan, training.loads(), resolved(training.experiment), as_json, price)
+        loads = training.loads() if estimate else None
+        show_dry_run(request, plan, loads, resolved(training.experiment), as_json, price)
         return None
     with LiveView(bool(request.compute.address)) as view, Session(request.compute, view) as session:
         result = training.run(session)

@@ -27,7 +27,7 @@ def status(
         from distcl.search.results import read_study
 
         study = read_study(folder)
-        return show_json(study) if as_json else show_study(study, manifest.settings)
+        return show_json(study) if as_json else show_study(study)
     if folder.read(RESULT) is not None:
         if kind == "run":
             return (show_json if as_json else show_run)(read_result(folder))

@@ -17,6 +17,7 @@ def train(
     cpus_per_worker: shared.Cpus = None,
     gpus_per_worker: shared.Gpus = None,
     dry_run: shared.DryRun = False,
+    estimate: shared.Estimate = True,
     price: shared.Price = None,
     as_json: shared.Json = False,
 ) -> None:
@@ -26,11 +27,11 @@ def train(
     from distcl.cli.single_run import run_and_show
     from distcl.config.yaml_file import parse_assignments
 
-    shared.check_price(price, dry_run)
+    shared.check_dry_run(dry_run, estimate, price)
     compute = shared.make_compute(workers, address, cpus_per_worker, gpus_per_worker)
     request = Request(
         dataset, method, preset, config, parse_assignments(assignments or []), data, seed, out, compute, overwrite
     )
     with busy("Checking the settings and the data"):
         training = Training.plan(request)
-    run_and_show(training, request, dry_run, as_json, price)
+    run_and_show(training, request, dry_run, estimate, as_json, price)

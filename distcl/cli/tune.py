@@ -18,6 +18,10 @@ def tune(
         int | None,
         Option(metavar="N", help="The most trials, over all launches. Default: the whole grid, or 20."),
     ] = None,
+    budget: Annotated[
+        str | None,
+        Option(metavar="N|Nh", help="Race the points for the best that N task trainings, or N GPU-hours, can find."),
+    ] = None,
     minutes: Annotated[float | None, Option(metavar="N", help="Start no new trial after this long.")] = None,
     gpu_hours: Annotated[
         float | None, Option(metavar="N", help="Spend at most this, over all launches. Without a GPU, core-hours.")
@@ -32,6 +36,18 @@ def tune(
         int | None, Option(metavar="K", help="Rerun the top K on more seeds, and rank them by the mean.")
     ] = None,
     confirm_seeds: Annotated[int | None, Option(metavar="N", help="Seeds in all for --confirm. Default: 3.")] = None,
+    verdict: Annotated[
+        bool | None,
+        Option(
+            "--verdict/--no-verdict",
+            show_default=False,
+            help="End by measuring the winner against the starting settings, on fresh seeds. Default: yes.",
+        ),
+    ] = None,
+    verdict_seeds: Annotated[int | None, Option(metavar="N", help="Fresh seeds for the verdict. Default: 5.")] = None,
+    log: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Log each trial to wandb, mlflow or tensorboard.")
+    ] = None,
     test_winner: Annotated[
         bool, Option("--test-winner", help="End by training the winner on all data and testing it once.")
     ] = False,
@@ -49,6 +65,7 @@ def tune(
     gpus_per_worker: shared.Gpus = None,
     concurrency: shared.Concurrency = None,
     dry_run: shared.DryRun = False,
+    estimate: shared.Estimate = True,
     price: shared.Price = None,
     as_json: shared.Json = False,
 ) -> None:
@@ -57,12 +74,13 @@ def tune(
     from distcl.api.session import Session
     from distcl.api.tuning import Search, SearchFailedError
     from distcl.cli.live_view import LiveView
-    from distcl.cli.plan_view import describe_plan, resolved, show_dry_run
+    from distcl.cli.plan_view import describe_plan, describe_search, resolved, show_dry_run
     from distcl.config.validation import options_from
     from distcl.config.yaml_file import parse_assignments
+    from distcl.report.trackers import check_tracker
     from distcl.search.options import SearchOptions
 
-    shared.check_price(price, dry_run)
+    shared.check_dry_run(dry_run, estimate, price)
     compute = shared.make_compute(workers, address, cpus_per_worker, gpus_per_worker, concurrency)
     request = Request(
         dataset, method, preset, config, parse_assignments(assignments or []), data, seed, out, compute, overwrite
@@ -79,28 +97,26 @@ def tune(
         first_tasks=first_tasks,
         confirm=confirm,
         confirm_seeds=confirm_seeds,
+        budget=budget,
+        verdict=verdict,
+        verdict_seeds=verdict_seeds,
     )
+    for name in log or []:
+        check_tracker(name)
     with busy("Checking the settings and the data"):
         search = Search.plan(request, space, options)
-    experiment, preview = search.experiments.for_search(search.base), search.preview
-    plan = describe_plan(request, [experiment], search.folder, jobs=preview.budget)
-    plan |= {
-        "trials": preview.budget,
-        "task_trainings": preview.planned_trainings(),
-        "space": search.manifest.space,
-    }
-    say(f"  search     {plan['trials']} trials by {sampler} over {', '.join(search.space.dimensions)}")
-    tasks = preview.trials[0].run.tasks
-    say(f"  work       {plan['task_trainings']} task trainings to go, for {plan['trials']} trials × {tasks} tasks")
-    if gpu_hours:
-        say(f"  budget     {gpu_hours:g} GPU-hours (core-hours on a CPU), of which {preview.usage.hours:.3g} are spent")
+    experiment = search.experiments.for_search(search.base)
+    plan = describe_plan(request, [experiment], search.folder, jobs=search.preview.trial_count)
+    plan |= describe_search(search)
     if dry_run:
-        return show_dry_run(request, plan, search.loads(), resolved(experiment), as_json, price)
+        return show_dry_run(request, plan, search.loads() if estimate else None, resolved(experiment), as_json, price)
     try:
         with LiveView(bool(address)) as view, Session(request.compute, view) as session:
-            result = search.run(session, test_winner)
+            result = search.run(session, test_winner, log or [])
     except SearchFailedError as error:
         if as_json:
             show_json(error.study)
         raise
-    show_json(result) if as_json else show_study(result, search.base.values)
+    if as_json and result.verdict:
+        say(result.verdict.statement, style="bold")
+    show_json(result) if as_json else show_study(result)

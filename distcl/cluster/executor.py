@@ -94,6 +94,9 @@ class _JobSearcher(Searcher):
             return None
         self.running[trial_id] = _Running(run.name, group)
         return {
+            **run.params,
+            "name": run.name,
+            "objective": self.dispatcher.planner.objective,
             "job": self.serializer.serialize(self.dispatcher.start(run, self.allocation.devices)),
             "queue": QueueHandle(group.queue if group else None),
         }
@@ -172,6 +175,7 @@ class RayExecutor:
                 search_alg=searcher,
                 num_samples=-1,
                 reuse_actors=True,
+                trial_name_creator=lambda trial: trial.config["name"],
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
             run_config=tune.RunConfig(

@@ -1,14 +1,15 @@
 """The two functions that Ray Tune runs as trials."""
 
 import pickle
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypedDict
+from typing import Any
 
 import ray
 from ray import tune
 from ray.actor import ActorHandle
 
-from distcl.cluster.serialized_job import SerializedJob
+from distcl.metrics import OBJECTIVES, Objective, Progress, Scores
 from distcl.scheduling.events import Event
 
 
@@ -25,30 +26,41 @@ class QueueHandle:
         return "queue"
 
 
-class TrialConfig(TypedDict):
-    job: SerializedJob
-    queue: QueueHandle
+TrialConfig = dict[str, Any]
+"""The searched settings under their own keys, beside `name`, `objective`, a SerializedJob and a QueueHandle."""
 
 
-def _report(event: Event) -> None:
-    tune.report({"event": pickle.dumps(event)})  # Tune would flatten anything but bytes
+def _reporter(objective: Objective) -> Callable[[Event], None]:
+    """Each report repeats the latest figures, since Tune shows a trial's last report as its result."""
+    figures: dict[str, float] = {}
+
+    def report(event: Event) -> None:
+        if isinstance(event, Scores):
+            figures.update(task=event.tasks, score=OBJECTIVES[objective](event.matrix))
+            figures.update({name: value for name, value in event.history[-1].items() if name.startswith("loss")})
+        elif isinstance(event, Progress):
+            figures.update(loss=event.loss)
+        tune.report({**figures, "event": pickle.dumps(event)})  # Tune would flatten anything but bytes
+
+    return report
 
 
 def train_here(config: TrialConfig) -> None:
     """A one-worker job, on an actor that Tune reuses."""
     from distcl.distributed.collectives import Group, local_device
 
-    failure = config["job"].run(Group(local_device(bool(ray.get_gpu_ids()))), _report)
+    report = _reporter(config["objective"])
+    failure = config["job"].run(Group(local_device(bool(ray.get_gpu_ids()))), report)
     if failure is not None:
-        _report(failure)
+        report(failure)
         if failure.kind != "diverged":
             raise RuntimeError(failure.reason)  # a CUDA error spoils the process, so Tune must not reuse it
 
 
 def train_on_worker_group(config: TrialConfig) -> None:
     """A job for several workers. This actor passes it to a worker group, and passes the events back."""
-    queue = config["queue"].actor
+    queue, report = config["queue"].actor, _reporter(config["objective"])
     assert queue is not None
     ray.get(queue.submit.remote(config["job"]))
     while (event := ray.get(queue.receive.remote())) is not None:
-        _report(event)
+        report(event)

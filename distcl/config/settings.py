@@ -55,6 +55,8 @@ class ScenarioSettings(Section):
     """The share of each class's training images that a search holds out."""
     split_seed: Seed = 0
     """Seed of the held-out images and of the images_per_class sample."""
+    fold: Annotated[NonNegativeInt, Added(0)] = 0
+    """Which images are held out. Every other fold holds out images that fold 0 trains on. A verdict uses those."""
 
 
 class ImageSettings(Section):

@@ -32,6 +32,10 @@ class Stream:
     def class_names(self) -> list[str]:
         return [self.train.class_names[label] for label in self.order]
 
+    @property
+    def scored_counts(self) -> list[int]:
+        return [len(task.scored_rows) for task in self.tasks]
+
     @cached_property
     def train_labels(self) -> np.ndarray:
         """Each training row's class, numbered in the order learnt."""
@@ -84,11 +88,14 @@ def _class_rows(
         raise InputError(f"The class {train.class_names[label]} has no training images.")
     if test is not None:
         return rows[: scenario.images_per_class], np.flatnonzero(test.labels == label)
-    if train.reserved.any():
-        return rows[~train.reserved[rows]][: scenario.images_per_class], rows[train.reserved[rows]]
-    rows = rows[: scenario.images_per_class]
-    held_out = share_of(len(rows), scenario.validation)
-    return rows[held_out:], rows[:held_out]
+    reserved, rows = rows[train.reserved[rows]], rows[~train.reserved[rows]][: scenario.images_per_class]
+    count = share_of(len(rows), scenario.validation)
+    rest, held_out = (rows, reserved) if train.reserved.any() else (rows[count:], rows[:count])
+    if scenario.fold == 0 or len(rest) == 0:
+        return rest, held_out
+    # The later folds take turns through the rest, and overlap only once they have used all of it.
+    turn = np.roll(rest, -(scenario.fold - 1) * count % len(rest))[:count]
+    return np.setdiff1d(rows, turn), turn
 
 
 def class_order(scenario: ScenarioSettings, available: int) -> list[int]:

@@ -61,12 +61,14 @@ class Derpp(Method[DerppSettings]):
 
     def loss(self, task: Task, batch: Batch) -> Tensor:
         logits = self.head(batch.features(self.backbone))
-        loss = F.cross_entropy(logits[batch.new], batch.labels[batch.new])
+        loss = task.term("new", F.cross_entropy(logits[batch.new], batch.labels[batch.new]))
         if len(batch.slots):
             for_logits, for_labels = logits[batch.replayed].chunk(2)
             stored, known = task.memory.stored_logits(batch.slots.chunk(2)[0])
-            loss = loss + self.options.alpha * ((for_logits - stored).square() * known).sum() / known.sum()
-            loss = loss + self.options.beta * F.cross_entropy(for_labels, batch.labels[batch.replayed].chunk(2)[1])
+            squared_error = ((for_logits - stored).square() * known).sum()
+            loss = loss + task.term("logits", self.options.alpha * squared_error / known.sum())
+            on_replayed = F.cross_entropy(for_labels, batch.labels[batch.replayed].chunk(2)[1])
+            loss = loss + task.term("replay", self.options.beta * on_replayed)
         if len(batch.writes):
             task.memory.logits.index_copy_(0, batch.writes, logits[batch.new].detach())
             task.memory.widths.index_fill_(0, batch.writes, logits.shape[1])

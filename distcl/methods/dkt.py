@@ -115,16 +115,19 @@ class Dkt(Method[DktSettings]):
 
     def loss(self, task: Task, batch: Batch) -> Tensor:
         if task.teacher is None:
-            return self._classification_loss(task, batch)
+            return task.term("classification", self._classification_loss(task, batch))
         options, old = self.options, task.classes.start
         teacher_features, features = batch.features(task.teacher.backbone), batch.features(self.backbone)
         logits, alpha = self.head(features), old / task.classes.stop
         separation = options.separation * (len(logits) if options.separation_norm == "batch" else 1)
-        loss = options.bce_weight * (1 - alpha) * binary_cross_entropy(logits, batch.labels)
-        loss = loss + separation * cluster_separation(features, teacher_features, batch.labels, old)
+        loss = task.term(
+            "classification", options.bce_weight * (1 - alpha) * binary_cross_entropy(logits, batch.labels)
+        )
+        overlap = cluster_separation(features, teacher_features, batch.labels, old)
+        loss = loss + task.term("separation", separation * overlap)
         if options.distillation:
-            teacher_logits = task.teacher.head(teacher_features)
-            loss = loss + options.distillation * alpha * distillation(logits, teacher_logits, options.temperature)
+            divergence = distillation(logits, task.teacher.head(teacher_features), options.temperature)
+            loss = loss + task.term("distillation", options.distillation * alpha * divergence)
         return loss
 
     def _classification_loss(self, task: Task, batch: Batch) -> Tensor:

@@ -30,5 +30,6 @@ class Er(Method[ErSettings]):
     def loss(self, task: Task, batch: Batch) -> Tensor:
         losses = F.cross_entropy(self.head(batch.features(self.backbone)), batch.labels, reduction="none")
         if len(batch.slots) == 0:
-            return losses.mean()
-        return losses[batch.new].mean().lerp(losses[batch.replayed].mean(), self.options.replay_share)
+            return task.term("new", losses.mean())
+        new, replay = task.term("new", losses[batch.new].mean()), task.term("replay", losses[batch.replayed].mean())
+        return new.lerp(replay, self.options.replay_share)

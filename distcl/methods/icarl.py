@@ -54,7 +54,8 @@ class Icarl(Method[IcarlSettings]):
         if task.teacher is not None:
             targets[:, :old] = task.teacher.head(batch.features(task.teacher.backbone)).sigmoid()
         losses = F.binary_cross_entropy_with_logits(logits, targets, reduction="none").mean(0)
-        return losses[old:].sum() + self.options.distillation * losses[:old].sum()
+        new = task.term("new", losses[old:].sum())
+        return new + task.term("distillation", self.options.distillation * losses[:old].sum())
 
     def consolidate(self, task: Task) -> None:
         task.choose_exemplars()

@@ -137,20 +137,25 @@ class Lvt(Method[LvtSettings]):
         features = batch.features(self.backbone)
         logits = self.head(features)
         adjusted = _adjusted(logits, task, batch) if options.adjust_logits and len(batch.slots) else logits
-        loss = options.new_task_weight(task.number) * F.cross_entropy(adjusted[batch.new], labels[batch.new])
+        on_new = F.cross_entropy(adjusted[batch.new], labels[batch.new])
+        loss = task.term("new", options.new_task_weight(task.number) * on_new)
         if options.dual:
-            loss = loss + self._injection_loss(task, features[batch.new], labels[batch.new])
+            loss = loss + task.term("injection", self._injection_loss(task, features[batch.new], labels[batch.new]))
         if len(batch.slots):
-            loss = loss + options.alpha * F.cross_entropy(adjusted[batch.replayed], labels[batch.replayed])
+            on_replayed = F.cross_entropy(adjusted[batch.replayed], labels[batch.replayed])
+            loss = loss + task.term("replay", options.alpha * on_replayed)
         if options.beta and options.distil_from == "teacher" and task.teacher:
             targets = task.teacher.head(batch.features(task.teacher.backbone))
             old_logits, known = logits[:, : task.classes.start], torch.ones_like(targets, dtype=torch.bool)
-            loss = loss + options.beta * distillation(old_logits, targets, known, options.temperature)
+            divergence = distillation(old_logits, targets, known, options.temperature)
+            loss = loss + task.term("distillation", options.beta * divergence)
         elif options.beta and len(batch.slots):
             stored, known = task.memory.stored_logits(batch.slots)
-            loss = loss + options.beta * distillation(logits[batch.replayed], stored, known, options.temperature)
+            divergence = distillation(logits[batch.replayed], stored, known, options.temperature)
+            loss = loss + task.term("distillation", options.beta * divergence)
         if task.number > 1 and options.gamma and self.external:
-            loss = loss + options.gamma * (self.importance * (_joined(self.external) - self.anchor).abs()).sum()
+            drift = (self.importance * (_joined(self.external) - self.anchor).abs()).sum()
+            loss = loss + task.term("attention", options.gamma * drift)
         return loss
 
     def _injection_loss(self, task: Task, features: Tensor, labels: Tensor) -> Tensor:

@@ -83,6 +83,13 @@ class Task(ABC):
     """The method as the previous task left it, frozen, if it sets `needs_teacher`."""
     diagnostics: dict[str, float]
     """Figures to store with the task's scores."""
+    loss_terms: dict[str, Tensor]
+    """Those of the latest step."""
+
+    def term(self, name: str, value: Tensor) -> Tensor:
+        """Returns a part of the loss unchanged, and has it logged as `loss/NAME`."""
+        self.loss_terms[name] = value.detach()
+        return value
 
     @abstractmethod
     def generator(self, *purpose: int | str) -> np.random.Generator:

@@ -13,6 +13,8 @@ from distcl.store.manifest import read_manifest
 from distcl.store.result import RunResult
 
 if TYPE_CHECKING:
+    from pandas import DataFrame
+
     from distcl.search.published import Published
 
 METRICS = {
@@ -50,6 +52,22 @@ class MethodResult:
 class ComparisonResult:
     out: str
     methods: list[MethodResult]
+
+    def to_dataframe(self) -> "DataFrame":
+        """A row for each finished run: its method, seed and test figures."""
+        from pandas import DataFrame
+
+        rows = [
+            [each.method, seed, *(_value(each.metrics[name], index) for name in METRICS), each.parameters]
+            for each in self.methods
+            for index, seed in enumerate(each.seeds)
+        ]
+        frame = DataFrame(rows, columns=["method", "seed", *METRICS, "parameters"])
+        return frame.astype(dict.fromkeys(METRICS, float))
+
+
+def _value(metric: Spread, index: int) -> float | None:
+    return metric["values"][index] if metric["values"] else None  # one task has no forgetting
 
 
 def summarise(runs: list[RunResult]) -> dict[str, Spread]:

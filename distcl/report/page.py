@@ -10,11 +10,11 @@ from distcl.json_types import Values
 from distcl.metrics import Matrix, final_accuracy, forgetting, mean_curve
 from distcl.report import plots
 from distcl.report.comparison import read_comparison, table
-from distcl.report.effects import effects
 from distcl.report.escaping import printable
-from distcl.report.trials import leaderboard, tally
+from distcl.report.trials import NO_VERDICT, leaderboard, scored_on, tally
 from distcl.report.wording import duration, percent, provenance
-from distcl.search.results import StudyResult, read_study
+from distcl.search.effects import effects
+from distcl.search.results import StudyResult, Verdict, read_study
 from distcl.store.config_file import nested, to_yaml
 from distcl.store.file_names import THUMBNAILS
 from distcl.store.folder import Folder
@@ -23,6 +23,11 @@ from distcl.store.result import RunResult, read_result
 from distcl.store.state_store import StateStore
 
 LEADERS_SHOWN = 100
+FINDINGS = {
+    "inert": "It changed no result at all.",
+    "no effect": "No overall effect stands out from the noise. It may still act together with another setting.",
+    "untested": "There are too few complete trials to tell.",
+}
 Sections = dict[str, object]
 
 
@@ -98,15 +103,17 @@ def _run(folder: Folder, manifest: Manifest) -> Sections:
 
 
 def _study(folder: Folder, manifest: Manifest) -> Sections:
-    study, base = read_study(folder), manifest.settings
-    ranking, found = study.ranking(), effects(study, base)
+    study = read_study(folder)
+    found = effects(study.ranking(), study.reference.params)
+    important = [effect for effect in found if effect.importance]
     headline: list[tuple[str, object]] = [("Trials", len(study.trials)), ("Task trainings", study.tasks_trained)]
     sections: Sections = {
-        "scored_on": f"Scores are {study.objective} accuracy on held-out training images. Trials: {tally(study)}. "
+        "scored_on": f"Scores are {scored_on(study)}. Trials: {tally(study)}. "
         f"The method is at revision {study.revision}.",
         "headline": headline,
-        "leaderboard": leaderboard(study, ranking[:LEADERS_SHOWN], base) if ranking else None,
-        "importance": plots.importance(found) if found else None,
+        "leaderboard": leaderboard(study, LEADERS_SHOWN) if study.best else None,
+        "importance": plots.importance(important) if important else None,
+        "findings": [(effect.key, FINDINGS[effect.finding]) for effect in found if not effect.importance],
         "effects": [(effect.key, plots.effect_of(effect)) for effect in found],
         "failures": [f"Trial {trial.number}: {trial.reason}" for trial in study.trials if trial.reason],
         "thumbnails": _thumbnails(folder),
@@ -116,11 +123,22 @@ def _study(folder: Folder, manifest: Manifest) -> Sections:
     if best := study.best:
         name = f"Trial {best.number}, the best"
         headline.insert(0, ("Best score", percent(best.merit)))
-        sections["curves"] = _curves({name: [best.matrix]}, [trial.matrix for trial in study.trials if trial.matrix])
+        lines = {name: [best.matrix]} | ({"Reference": [study.reference.matrix]} if study.reference.matrix else {})
+        sections["curves"] = _curves(lines, [trial.matrix for trial in study.trials if trial.matrix])
+        sections["verdict"] = study.verdict.statement if study.verdict else NO_VERDICT
+        sections["pairs"] = _pairs(study.verdict) if study.verdict and study.verdict.seeds else None
+        if study.reference.score is not None:
+            headline.insert(1, ("Reference", percent(study.reference.score)))
         sections["matrices"] = [(name, plots.accuracy_matrix(best.matrix))]
     if study.test:
         headline.insert(1, ("Winner on the test set", percent(study.test["final_accuracy"])))
     return sections
+
+
+def _pairs(verdict: Verdict) -> list[list[str]]:
+    pairs = zip(verdict.seeds, verdict.winner_scores, verdict.reference_scores, strict=True)
+    rows = [[str(seed), percent(first), percent(second), f"{first - second:+.2f}"] for seed, first, second in pairs]
+    return [["Fresh seed", f"Trial {verdict.trial}", "Reference", "Gain"], *rows]
 
 
 def _study_compute(folder: Folder, study: StudyResult, manifest: Manifest) -> list[tuple[str, object]]:
@@ -132,6 +150,7 @@ def _study_compute(folder: Folder, study: StudyResult, manifest: Manifest) -> li
     return [
         ("Training time, over all trials", duration(sum(seconds))),
         ("Task trainings carried out", study.tasks_trained),
+        *([("More for the verdict", study.verdict.tasks_trained)] if study.verdict else []),
         ("Saved by sharing", shared),
         ("Saved by pruning", pruned),
         ("Time saved, about", duration((shared + pruned) * fmean(seconds or [0]))),

@@ -15,8 +15,8 @@ from matplotlib.ticker import MaxNLocator
 
 from distcl.config.abbreviation import short_key
 from distcl.metrics import Matrix
-from distcl.report.effects import Effect
 from distcl.report.escaping import printable
+from distcl.search.effects import Effect
 
 ACCENT, FAINT = "#1f6fb2", "#b9c2cc"
 MOST_FAINT_LINES = 200
@@ -80,7 +80,8 @@ def accuracy_matrix(matrix: Matrix) -> str:
 @matplotlib.rc_context(_STYLE)
 def importance(effects: list[Effect]) -> str:
     axes = _axes(5, 0.8 + 0.3 * len(effects))
-    bars = axes.barh([effect.key for effect in effects], [100 * effect.importance for effect in effects], color=ACCENT)
+    shares = [100 * (effect.importance or 0) for effect in effects]
+    bars = axes.barh([effect.key for effect in effects], shares, color=ACCENT)
     axes.bar_label(bars, fmt="%.0f%%", padding=3)
     axes.invert_yaxis()
     axes.set(xlabel="Share of the scores' variance (%)", xlim=(0, 110))

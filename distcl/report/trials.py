@@ -5,22 +5,36 @@ from collections import Counter
 from distcl.config.abbreviation import short_key, short_value
 from distcl.json_types import Values
 from distcl.report.escaping import to_csv
-from distcl.search.results import StudyResult, TrialResult
+from distcl.search.results import StudyResult
+
+NO_VERDICT = "There is no verdict yet on whether the search has gained. Its command gives one with --verdict."
 
 
-def searched_keys(study: StudyResult) -> list[str]:
-    return list(dict.fromkeys(key for trial in study.trials for key in trial.params))
+def leaderboard(study: StudyResult, length: int) -> list[list[str]]:
+    """The heading, a row for each of the best trials, and one for the reference."""
+    trials, reference = study.ranking()[:length], study.reference
 
+    def figure(value: float | None) -> str:
+        return "" if value is None else f"{value:.2f}"
 
-def leaderboard(study: StudyResult, trials: list[TrialResult], base: Values) -> list[list[str]]:
-    """The heading, then a row for each trial. `base` has the values of keys that a trial did not search."""
-    keys, confirmed = searched_keys(study), any(trial.seed_scores for trial in trials)
-    rows = [["Rank", "Trial", "Score", *(["Seed mean"] if confirmed else []), *map(short_key, keys)]]
+    def row(names: list[str], interval: list[float] | None, params: Values, *figures: float | None) -> list[str]:
+        score, *means = map(figure, figures)
+        bounds = "{:.1f}–{:.1f}".format(*interval) if interval else ""
+        return [*names, score, bounds, *means, *map(short_value, (reference.params | params).values())]
+
+    rows = [["Rank", "Trial", "Score", "95% interval", "Seed mean", "Estimate", *map(short_key, reference.params)]]
     for rank, trial in enumerate(trials, 1):
-        mean = [f"{trial.merit:.2f}" if trial.seed_scores else ""] if confirmed else []
-        values = (short_value(trial.params.get(key, base[key])) for key in keys)
-        rows.append([str(rank), str(trial.number), f"{trial.score:.2f}", *mean, *values])
-    return rows
+        names = [str(rank), str(trial.number)]
+        rows.append(row(names, trial.interval, trial.params, trial.score, trial.seed_mean, trial.estimate))
+    if reference.score is not None:
+        rows.append(row(["", "reference"], reference.interval, {}, reference.score, None, None))
+    filled = [column for column in zip(*rows, strict=True) if any(column[1:])]
+    return [list(each) for each in zip(*filled, strict=True)]
+
+
+def scored_on(study: StudyResult) -> str:
+    images = f"{study.best.images:,} " if study.best and study.best.images else ""
+    return f"{study.objective} accuracy on {images}held-out training images"
 
 
 def tally(study: StudyResult) -> str:
@@ -31,18 +45,7 @@ def tally(study: StudyResult) -> str:
     return ", ".join(f"{count} {state}" for state, count in counts.items() if count) or "none"
 
 
-def trials_csv(study: StudyResult, base: Values) -> str:
-    keys = searched_keys(study)
-    rows = [
-        [
-            trial.number,
-            trial.state,
-            trial.score,
-            trial.merit if trial.seed_scores else None,
-            trial.tasks,
-            *(trial.params.get(key, base[key]) for key in keys),
-            trial.reason,
-        ]
-        for trial in study.trials
-    ]
-    return to_csv([["trial", "state", "score", "seed_mean", "tasks", *keys, "reason"], *rows])
+def trials_csv(study: StudyResult) -> str:
+    rows = study.rows()
+    heading = list(rows[0]) if rows else ["trial", "state", "score", "seed_mean", "tasks", "reason"]
+    return to_csv([heading, *(list(row.values()) for row in rows)])

@@ -1,35 +1,24 @@
 """Decides which job runs next, so that a state that several experiments pass through is trained once.
 
 All of this happens in the driver. Workers need no locks, and never hold a GPU while they wait.
+Each event is passed only to the runs that it concerns, so its cost does not grow with the size of a search.
 """
 
 import math
 import time
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 
 from distcl.errors import InputError, StorageError
 from distcl.metrics import Progress, Scores
 from distcl.scheduling.events import Event, Failure, Started
 from distcl.scheduling.job import Job
 from distcl.scheduling.planner import Planner, ScheduledRun
-from distcl.store.folder import Folder
-from distcl.store.state_store import StateStore
+from distcl.scheduling.run_queue import RunQueue
+from distcl.scheduling.state_index import StateIndex
 
 MAX_WORKERS_LOST = 3
 """A run fails after losing this many workers without getting further, since it is probably what kills them."""
-
-
-class StateIndex:
-    """Which keys a folder has a state and scores for. The driver updates it, to avoid listing the folder again."""
-
-    def __init__(self, folder: Folder) -> None:
-        self.store = StateStore(folder)
-        self.store.drop_stale_progress()
-        self.stored, self.scored = self.store.stored_keys(), self.store.scored_keys()
-
-    def depth(self, keys: list[str]) -> int:
-        """How many tasks a job with these keys can skip."""
-        return next((task for task in range(len(keys), 0, -1) if keys[task - 1] in self.stored), 0)
 
 
 class Dispatcher:
@@ -40,34 +29,28 @@ class Dispatcher:
         self._diverged: dict[str, Failure] = {}
         self._devices: dict[str, float] = {}
         self._counted_until: dict[str, float] = {}
-        self._update()
+        self._queue = RunQueue()
+        self._runs_with_key: dict[str, dict[ScheduledRun, None]] = defaultdict(dict)
+        self._update(planner.runs)
 
     def next_run(self) -> ScheduledRun | None:
         """A run that can start now: no running job is about to train its next state."""
-        while True:
-            blocked = False
-            claimed = self._keys_in_training()
-            for run in self.planner.runs:
-                if run.needs_job:
-                    if claimed.isdisjoint(self._untrained_keys(run)[:1]):
-                        return run
-                    blocked = True
-            if blocked or not self.planner.add_runs():
-                return None
+        while (run := self._queue.first()) is None and not self._queue:
+            self.planner.add_runs()
+            if not self.planner.changed:
+                break
             self._update()
+        return run
 
     def startable(self) -> int:
         """How many more jobs could run side by side now."""
-        claimed = self._keys_in_training()
-        return (
-            len({key for run in self.planner.runs if run.needs_job for key in self._untrained_keys(run)[:1]} - claimed)
-            or 1
-        )
+        return self._queue.startable() or 1
 
     def start(self, run: ScheduledRun, devices: float = 1) -> Job:
         """`devices` is how many GPUs the job will hold, or without any how many cores."""
         run.job = Job(run.name, run.experiment, run.folder, run.target, run.keeps_result, run.start_by)
         self.running[run.name], self._devices[run.name] = run, devices
+        self._queue.place(run, self._untrained_keys(run))
         return run.job
 
     def notify(self, name: str, event: Event) -> None:
@@ -76,24 +59,26 @@ class Dispatcher:
             run.progress = event
             if (event.task, event.step) > run.furthest:
                 run.furthest, run.workers_lost = (event.task, event.step), 0
+            self.planner.latest = [run]
             return self.watch()
         self._count_usage(run, event)
+        key = None  # of a state whose fate other runs may be waiting for
         if isinstance(event, Started):
             run.started, run.start_by = event, math.inf
         elif isinstance(event, Scores):
-            key, index = run.experiment.keys[event.tasks - 1], self._index(run)
-            index.stored.add(key)
-            index.scored.add(key)
+            if self._index(run).add(run.experiment.keys[event.tasks - 1], event):
+                key = run.experiment.keys[event.tasks - 1]
             run.scores, run.progress = max(run.scores, event, key=lambda scores: scores.tasks), None
         else:
             self._fail(run, event)
-        self._update()
+            key = self._note_divergence(run, event)
+        self._update([run, *(self._runs_with_key[key] if key else ())])
 
     def end(self, name: str) -> None:
         run = self.running.pop(name)
         run.job = run.progress = None
         self._counted_until.pop(name, None)
-        self._update()
+        self._update([run])
 
     def _count_usage(self, run: ScheduledRun, event: Event) -> None:
         """A job counts from its first event, so the time that it waited for a worker is free."""
@@ -109,7 +94,6 @@ class Dispatcher:
             raise StorageError(failure.reason)
         if run.failure is not None:
             return
-        index = self._index(run)
         if failure.kind == "lost":
             run.workers_lost += 1
             if run.workers_lost >= MAX_WORKERS_LOST:
@@ -117,9 +101,14 @@ class Dispatcher:
                 run.failure = Failure("lost", f"{reason} {failure.reason}")
             return
         run.failure = failure
-        if failure.kind == "diverged" and (ahead := self._untrained_keys(run)):
-            self._diverged[ahead[0]] = failure
-            index.store.drop(ahead[0], progress=True)
+
+    def _note_divergence(self, run: ScheduledRun, failure: Failure) -> str | None:
+        """Returns the key of the state that cannot be trained, if that is what the failure shows."""
+        if not (run.failure is failure and failure.kind == "diverged" and (ahead := self._untrained_keys(run))):
+            return None
+        self._diverged[ahead[0]] = failure
+        self._index(run).store.drop(ahead[0], progress=True)
+        return ahead[0]
 
     def _index(self, run: ScheduledRun) -> StateIndex:
         if run.folder.location not in self._indexes:
@@ -131,42 +120,44 @@ class Dispatcher:
         keys = run.job.keys if run.job else run.experiment.keys[: run.target]
         return keys[self._index(run).depth(keys) :]
 
-    def _keys_in_training(self) -> set[str]:
-        return {key for run in self.running.values() for key in self._untrained_keys(run)}
-
-    def _update(self) -> None:
-        """Brings the runs, the planner and the stored states into line after any change."""
-        self._catch_up()
-        self.planner.review()
-        while self._catch_up():
-            self.planner.review()
-        self._drop_unneeded_states()
+    def _update(self, runs: Iterable[ScheduledRun] = ()) -> None:
+        """Brings the planner, the queue and the stored states into line, after these runs have changed."""
+        changed = dict.fromkeys(runs) | self.planner.take_changed()
+        every = dict(changed)
+        while changed:
+            for run in changed:
+                self._catch_up(run)
+            self.planner.review(list(changed))
+            changed = self.planner.take_changed()
+            every |= changed
+        for run in every:
+            self._queue.place(run, self._untrained_keys(run))
+            self._index(run).set_needs(run, self._needed_states(run))
+        for index in {self._index(run) for run in every}:
+            index.drop_unneeded()
+        self.planner.latest = list(every)
         self.watch()
 
-    def _catch_up(self) -> bool:
-        """Gives each waiting run the scores that earlier launches or other runs have already stored for it."""
-        changed = False
-        for run in self.planner.runs:
-            if run.job or run.failure or run.done:
-                continue
-            index, keys = self._index(run), run.experiment.keys[: run.tasks]
-            known = index.scored & index.stored if run.keeps_result else index.scored
-            key = next((key for key in reversed(keys[run.scores.tasks :]) if key in known), None)
-            if key and (scores := index.store.scores(key)):
-                run.scores, changed = scores, True
-            if not run.done and (failure := self._diverged.get(keys[run.scores.tasks])):
-                run.failure, changed = failure, True
-        return changed
+    def _catch_up(self, run: ScheduledRun) -> None:
+        """Gives a waiting run the scores that earlier launches or other runs have already stored for it."""
+        index, keys = self._index(run), run.experiment.keys[: run.tasks]
+        if run not in self._runs_with_key[keys[0]]:
+            for key in keys:
+                self._runs_with_key[key][run] = None
+        if run.job or run.failure or run.done:
+            return
+        for key in reversed(keys[run.scores.tasks :]):
+            if key in index.scored and (key in index.stored or not run.keeps_result):
+                run.scores = index.scores(key) or run.scores
+                break
+        if not run.done:
+            run.failure = self._diverged.get(keys[run.scores.tasks])
 
-    def _drop_unneeded_states(self) -> None:
-        needed = self.planner.pinned_states()
-        for run in self.planner.runs:
-            diverged = run.failure is not None and run.failure.kind == "diverged"
-            if run.job or not (diverged or (run.done and not run.keeps_result)):
-                keys = run.job.keys if run.job else run.experiment.keys[: run.tasks]
-                depth = self._index(run).depth(keys)
-                needed.update(keys[depth - 1 : depth] if depth else [])
-        for index in self._indexes.values():
-            for key in index.stored - needed:
-                index.store.drop(key)
-            index.stored &= needed
+    def _needed_states(self, run: ScheduledRun) -> set[str]:
+        needed = self.planner.pinned_states(run)
+        diverged = run.failure is not None and run.failure.kind == "diverged"
+        if run.job or not (diverged or (run.done and not run.keeps_result)):
+            keys = run.job.keys if run.job else run.experiment.keys[: run.tasks]
+            depth = self._index(run).depth(keys)
+            needed.update(keys[depth - 1 : depth] if depth else [])
+        return needed

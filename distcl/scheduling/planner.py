@@ -2,10 +2,12 @@
 
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from distcl.metrics import Progress, Scores
+from distcl.json_types import Values
+from distcl.metrics import Objective, Progress, Scores
 from distcl.scheduling.events import Failure, Started
 from distcl.scheduling.job import Job
 from distcl.store.folder import Folder
@@ -30,6 +32,10 @@ class ScheduledRun:
     """How many tasks a budget pays for. A job ends at the lower of this and `until`."""
     start_by: float = math.inf
     """If it has not started by this time, it is left for a later launch."""
+    params: Values = field(default_factory=dict)
+    """The settings that set it apart from the other runs of a search."""
+    position: int = 0
+    """Its place among its planner's runs. Earlier ones start first."""
     scores: Scores = field(default_factory=Scores)
     failure: Failure | None = None
     job: Job | None = None
@@ -56,6 +62,11 @@ class ScheduledRun:
         return waiting and self.scores.tasks < self.target and time.time() <= self.start_by
 
 
+def is_settled(run: ScheduledRun) -> bool:
+    """Whether it has come as far as it may for now, or has failed."""
+    return run.job is None and (run.failure is not None or run.scores.tasks >= run.until)
+
+
 def trainings_left(runs: Iterable[ScheduledRun]) -> int:
     """Counts the tasks still to train. A state that several runs share counts once."""
     alive = (run for run in runs if run.failure is None)
@@ -65,18 +76,43 @@ def trainings_left(runs: Iterable[ScheduledRun]) -> int:
 class Planner:
     """A fixed list of runs. A search overrides the hooks to change the list as results arrive."""
 
-    def __init__(self, runs: list[ScheduledRun]) -> None:
-        self.runs, self.usage = runs, Usage()
+    objective: Objective = "final"
 
-    def review(self) -> None:
-        """Called after any run has changed."""
+    def __init__(self, runs: Iterable[ScheduledRun] = ()) -> None:
+        self.runs: list[ScheduledRun] = []
+        self.usage = Usage()
+        self.changed: dict[ScheduledRun, None] = {}
+        """The runs that the planner has added or changed, until the dispatcher takes note of them."""
+        self.latest: list[ScheduledRun] = []
+        """The runs that the latest event concerned, for whoever watches."""
+        for run in runs:
+            self.add(run)
 
-    def add_runs(self) -> bool:
-        """Called when a worker would otherwise be idle. Returns whether it added any."""
-        return False
+    def add(self, run: ScheduledRun) -> ScheduledRun:
+        run.position = len(self.runs)
+        self.runs.append(run)
+        self.changed[run] = None
+        return run
 
-    def pinned_states(self) -> set[str]:
-        """Keys of the states to keep for runs that may be added later."""
+    @contextmanager
+    def changing(self, runs: Collection[ScheduledRun]) -> Iterator[None]:
+        """Wraps any change to how far these runs may go."""
+        before = [(run, run.target) for run in runs]
+        yield
+        self.changed |= {run: None for run, target in before if run.target != target}
+
+    def take_changed(self) -> dict[ScheduledRun, None]:
+        changed, self.changed = self.changed, {}
+        return changed
+
+    def review(self, runs: list[ScheduledRun]) -> None:
+        """Called with the runs that have changed."""
+
+    def add_runs(self) -> None:
+        """Called when a worker would otherwise be idle."""
+
+    def pinned_states(self, run: ScheduledRun) -> set[str]:
+        """Keys of the run's states to keep although it has no further use for them."""
         return set()
 
     def planned_trainings(self) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from functools import partial
 
 from distcl.errors import InputError
-from distcl.scheduling.planner import ScheduledRun
+from distcl.scheduling.planner import ScheduledRun, is_settled
 from distcl.search.halving import plan_rungs, projected_objective, targets
 from distcl.search.options import SearchOptions
 
@@ -23,6 +23,9 @@ class Bracket:
         chains = [each[0].experiment.keys[: self.tasks] for each in self.contenders]
         self.rungs = plan_rungs(chains, math.floor(options.prune_budget * len(runs) * self.tasks))
         self.merit = partial(projected_objective, tasks=self.tasks, objective=options.objective)
+        self.runs = runs
+        self.unsettled: set[ScheduledRun] = set()
+        """The runs that have yet to reach their rung. Nothing can be decided before they have."""
         self.pruned: list[ScheduledRun] = []
         self.set_targets(set(runs))
 
@@ -35,8 +38,8 @@ class Bracket:
             for run in group:
                 run.until = until
         runs = [run for group in groups for run in group]
-        settled = all(run.scores.tasks >= run.until and run.job is None for run in runs)
-        self.pruned = [run for run in runs if settled and not run.done]
+        self.unsettled = {run for run in runs if not is_settled(run)}
+        self.pruned = [] if self.unsettled else [run for run in runs if not run.done]
 
     def trainings_left(self) -> int:
         """An upper bound, provided that no run fails."""

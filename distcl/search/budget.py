@@ -23,6 +23,22 @@ def tasks_affordable(hours: float, usage: Usage) -> float:
     return (hours - usage.hours) * usage.tasks / usage.hours if usage.tasks and usage.hours else math.inf
 
 
+def verdict_allowance(options: SearchOptions, tasks: int, total: float) -> int:
+    """How many of a budget's `total` task trainings are set aside for the verdict: as many seeds as a third buys."""
+    costs = (verdict_trainings(seeds, tasks) for seeds in range(options.verdict_seeds, 1, -1))
+    return 0 if options.verdict is False else next((cost for cost in costs if cost <= total / 3), 0)
+
+
+def verdict_trainings(seeds: int, tasks: int) -> int:
+    """At most: the winner and the reference on each fresh seed, and the reference on the search's own."""
+    return (2 * seeds + 1) * tasks
+
+
+def tasks_between_fundings(runs: int, timed: int, affordable: float) -> float:
+    """`fund` goes through all runs, so a large search calls it less often while its costs are known and far off."""
+    return min(runs // 64, timed, affordable // 8 if affordable < math.inf else 0)
+
+
 def fund(runs: Iterable[ScheduledRun], tasks: float, options: SearchOptions, needs_winner: bool) -> set[ScheduledRun]:
     """Lets those runs take their next task that `tasks` task trainings can finish, and returns the others.
 

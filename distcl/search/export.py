@@ -21,6 +21,10 @@ def trial_config(manifest: Manifest, study: StudyResult, trial: TrialResult) -> 
         origin["method_code"] = manifest.code.fingerprint
     if trial.seed_scores:
         origin["seed_scores"] = trial.seed_scores
+    if trial.estimate is not None:
+        origin["estimate"] = trial.estimate
+    if (verdict := study.verdict) and verdict.trial == trial.number:
+        origin["verdict"] = {key: vars(verdict)[key] for key in ("statement", "gain", "low", "high", "shown", "tied")}
     if manifest.first_tasks:
         origin["first_tasks"] = manifest.first_tasks
     values = manifest.settings | trial.params

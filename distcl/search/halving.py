@@ -8,8 +8,7 @@ from collections.abc import Callable, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from distcl.metrics import Matrix
-from distcl.search.options import Objective
+from distcl.metrics import Matrix, Objective
 
 RUNG_SHARES = (0.2, 0.3, 0.4, 0.6)
 FEWEST_SURVIVORS = 2

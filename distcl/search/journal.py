@@ -1,34 +1,42 @@
-"""Optuna's journal file, kept in a Folder."""
+"""Optuna's journal, kept in a Folder."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from optuna.storages.journal import BaseJournalBackend
 
-from distcl.search.ledger import journal_lines, parse_lines
+from distcl.errors import InputError
 from distcl.store.file_names import JOURNAL
 from distcl.store.folder import Folder
 from distcl.store.formats import Document
+from distcl.store.journal_file import JournalFile
 
 
 class Journal(BaseJournalBackend):
-    """Writes the format of Optuna's JournalFileBackend, but only on `commit`, and then whole.
-
-    So a kill or a full disk cannot leave half a line, half a trial or a stale lock, and an object store,
-    which cannot append, can hold it. The driver lock ensures that there is one writer.
-    """
+    """Writes the format of Optuna's JournalFileBackend, but only on `commit`, and with no lock file of its own."""
 
     def __init__(self, folder: Folder, empty: bool = False) -> None:
-        self.folder = folder
-        self.lines = [] if empty else journal_lines(folder)
-        self.committed = len(self.lines)
+        self.file = JournalFile(folder, empty)
+        self.lines = bytes(self.file.content).splitlines()
+        self._committed = len(self.lines)
 
     def read_logs(self, log_number_from: int) -> list[Document]:
-        return parse_lines(self.lines[log_number_from:])
+        return json.loads(b"[" + b",".join(self.lines[log_number_from:]) + b"]")
 
     def append_logs(self, logs: list[Document]) -> None:
         self.lines += [json.dumps(log, separators=(",", ":")).encode() for log in logs]
 
     def commit(self) -> None:
-        if len(self.lines) > self.committed:
-            self.folder.write(JOURNAL, b"\n".join(self.lines) + b"\n")
-            self.committed = len(self.lines)
+        """A journal that was opened as empty replaces the stored one."""
+        if len(self.lines) > self._committed:
+            self.file.append(b"\n".join(self.lines[self._committed :]) + b"\n")
+            self._committed = len(self.lines)
+
+
+@contextmanager
+def explaining_damage(folder: Folder) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, AssertionError) as error:
+        raise InputError(f"{JOURNAL} in {folder} is damaged. Delete it and rerun the search to rebuild it.") from error

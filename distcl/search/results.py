@@ -1,17 +1,27 @@
-"""What a study has found. Reading it needs neither Ray, torch nor Optuna."""
+"""What a study has found. Reading a finished one needs neither Ray, torch nor Optuna."""
 
-from dataclasses import dataclass
+import hashlib
+from contextlib import suppress
+from dataclasses import dataclass, field
 from statistics import fmean
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from distcl.errors import InputError
 from distcl.json_types import Values
 from distcl.metrics import Matrix
-from distcl.search.ledger import Ledger, State, explaining_damage, journal_lines
 from distcl.store.driver_lock import is_live
+from distcl.store.file_names import SUMMARY
 from distcl.store.folder import Folder
 from distcl.store.formats import Document
+from distcl.store.journal_file import JournalFile
 from distcl.store.manifest import read_manifest
 from distcl.store.state_store import StateStore
 from distcl.store.usage import Usage
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+State = Literal["complete", "pruned", "failed", "running"]
 
 
 @dataclass(frozen=True)
@@ -29,11 +39,62 @@ class TrialResult:
     reason: str | None
     """Why it failed."""
     seed_scores: list[float]
-    """Its score on each seed, if it was confirmed on several."""
+    """Its score on each seed, if it was run on several."""
+    estimate: float | None = None
+    """In a race, the score to expect of it on average, from all that the race has seen."""
+    # Trials that an earlier release stored lack these two.
+    images: int | None = field(default=None, compare=False)
+    """How many held-out images gave the score."""
+    interval: list[float] | None = field(default=None, compare=False)
+    """The score's 95% interval, for the chance in which images were held out."""
+
+    @property
+    def seed_mean(self) -> float | None:
+        return fmean(self.seed_scores) if self.seed_scores else None
 
     @property
     def merit(self) -> float | None:
-        return fmean(self.seed_scores) if self.seed_scores else self.score
+        """What it is ranked by."""
+        return next((each for each in (self.estimate, self.seed_mean) if each is not None), self.score)
+
+
+@dataclass(frozen=True)
+class Reference:
+    """The starting settings, on the same seed and held-out images as the trials."""
+
+    params: Values
+    """The starting value of each searched setting."""
+    score: float | None = None
+    """Null until the verdict has run it, or if it failed."""
+    interval: list[float] | None = None
+    matrix: Matrix = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The winner against the starting settings, on seeds and held-out images that had no part in choosing it."""
+
+    trial: int
+    statement: str
+    gain: float | None = None
+    """In points. This and its 95% interval are null if they could not be measured."""
+    low: float | None = None
+    high: float | None = None
+    shown: bool = False
+    """Whether the whole interval is above 0."""
+    seeds: list[int] = field(default_factory=list)
+    winner_scores: list[float] = field(default_factory=list)
+    reference_scores: list[float] = field(default_factory=list)
+    images: int = 0
+    """How many different images those scores are from."""
+    tied: list[int] = field(default_factory=list)
+    """The other finalists whose scores cannot be told from the winner's."""
+    inert: list[str] = field(default_factory=list)
+    """The searched settings that changed no result at all."""
+    no_effect: list[str] = field(default_factory=list)
+    """Those that changed results, but by no more than noise explains."""
+    tasks_trained: int = 0
+    """For the reference and all verdicts of the study. The study's own count leaves them out."""
 
 
 @dataclass(frozen=True)
@@ -52,54 +113,89 @@ class StudyResult:
     revision: int = 1
     """Of the method. Every trial of a study has the same."""
     device_hours: float = 0
-    """How long its trials have held their GPUs, or without any their cores, over all launches."""
+    """How long its runs have held their GPUs, or without any their cores, over all launches."""
+    reference: Reference = field(default_factory=lambda: Reference({}))
+    verdict: Verdict | None = None
 
     def ranking(self) -> list[TrialResult]:
         return rank(self.trials)
 
+    def rows(self) -> list[Values]:
+        """One for each trial, with a value for every searched setting."""
+        return [
+            {"trial": trial.number, "state": trial.state, "score": trial.score, "seed_mean": trial.seed_mean}
+            | {"tasks": trial.tasks, **self.reference.params, **trial.params, "reason": trial.reason}
+            | dict(zip(("low", "high"), trial.interval or (None, None), strict=True))
+            | {"images": trial.images, "estimate": trial.estimate}
+            for trial in self.trials
+        ]
+
+    def to_dataframe(self) -> "DataFrame":
+        """A row for each trial, with the columns of `distcl export --csv`."""
+        from pandas import DataFrame
+
+        figures = dict.fromkeys(("score", "seed_mean", "low", "high", "estimate"), float) | {"images": "Int64"}
+        return DataFrame(self.rows()).astype(figures) if self.trials else DataFrame()
+
+
+class Summary(NamedTuple):
+    """All that results need of a journal. It is stored too, as Optuna is slow to import and to replay a long one."""
+
+    trials: list[TrialResult]
+    waiting: int
+    notes: Document
+
+    def write(self, journal: JournalFile) -> None:
+        trials = [vars(trial) for trial in self.trials]
+        journal.folder.write_json(SUMMARY, self._asdict() | {"trials": trials, "journal": _checksum(journal)})
+
+    @classmethod
+    def read(cls, folder: Folder) -> "Summary":
+        with suppress(InputError, KeyError, TypeError):  # the journal has it all
+            if (stored := folder.read_json(SUMMARY)) and stored["journal"] == _checksum(JournalFile(folder)):
+                return cls([TrialResult(**trial) for trial in stored["trials"]], stored["waiting"], stored["notes"])
+        from distcl.search.study import Study
+
+        return Study(folder).summary()
+
+
+def _checksum(journal: JournalFile) -> str:
+    return hashlib.sha256(journal.content).hexdigest()
+
 
 def rank(trials: list[TrialResult]) -> list[TrialResult]:
-    """Complete trials, best first. Those confirmed on several seeds go before the rest."""
-    complete = (trial for trial in trials if trial.state == "complete")
-    return sorted(complete, key=lambda trial: (not trial.seed_scores, -(trial.merit or 0), trial.number))
+    """Complete trials, best first. Those that were raced, and then those run on several seeds, go before the rest."""
+
+    def place(trial: TrialResult) -> tuple[int, float, int]:
+        return 0 if trial.estimate is not None else 1 if trial.seed_scores else 2, -(trial.merit or 0), trial.number
+
+    return sorted((trial for trial in trials if trial.state == "complete"), key=place)
 
 
-def trial_results(ledger: Ledger) -> list[TrialResult]:
-    seed_scores = ledger.notes.get("seed_scores") or {}
-    return [
-        TrialResult(
-            entry.number,
-            entry.notes["point"],
-            entry.state,
-            entry.score,
-            len(entry.curve),
-            list(entry.curve),
-            entry.notes.get("outcome", {}).get("matrix", []),
-            entry.notes.get("outcome", {}).get("reason"),
-            seed_scores.get(str(entry.number), []),
-        )
-        for entry in ledger.entries()
-        if entry.state
-    ]
+def starting_values(trials: list[TrialResult], settings: Values) -> Values:
+    return {key: settings[key] for trial in trials for key in trial.params}
 
 
 def read_study(folder: Folder, live: bool | None = None) -> StudyResult:
     manifest = read_manifest(folder, "study")
-    ledger = Ledger()
-    with explaining_damage(folder):
-        ledger.catch_up(journal_lines(folder))
-        trials = trial_results(ledger)
+    trials, waiting, notes = Summary.read(folder)
     best = next(iter(rank(trials)), None)
-    test = ledger.notes.get("test")
+
+    def about_best(name: str) -> Document | None:
+        return note if (note := notes.get(name)) and best and note["trial"] == best.number else None
+
+    verdict = about_best("verdict")
     return StudyResult(
         out=folder.location,
         trials=trials,
         best=best,
         tasks_trained=StateStore(folder).tasks_trained(),
-        waiting=len(ledger.entries()) - len(trials),
+        waiting=waiting,
         objective=str(manifest.fixed["--objective"]),
         live=is_live(folder) if live is None else live,
-        test=test if test and best and test["trial"] == best.number else None,
+        test=about_best("test"),
         revision=manifest.revision,
         device_hours=Usage.read(folder).hours,
+        reference=Reference(starting_values(trials, manifest.settings), **notes.get("reference") or {}),
+        verdict=Verdict(**verdict) if verdict else None,
     )

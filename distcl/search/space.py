@@ -4,6 +4,7 @@ import itertools
 import json
 import math
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 
 from optuna.distributions import (
@@ -27,6 +28,7 @@ from distcl.shipped import find_file, shipped_files
 Point = Values
 """One value for each searched setting."""
 NOT_SEARCHABLE = ("dataset", "data", "preset", "method.name", "model.backbone")
+MOST_STORED_CHOICES = 32
 
 
 @dataclass(frozen=True)
@@ -64,8 +66,19 @@ class Space:
         """In the form that a space's file has."""
         return {key: asdict(each) if isinstance(each, Range) else each for key, each in self.dimensions.items()}
 
+    @cached_property
     def distributions(self) -> dict[str, BaseDistribution]:
         return {key: _distribution(values) for key, values in self.dimensions.items()}
+
+    def stored_distributions(self, point: Point) -> dict[str, BaseDistribution]:
+        """Optuna's journal repeats these for each trial, so a long list is stored as its span or as the one value."""
+        long_lists = self._spans.items()
+        return self.distributions | {key: span or _distribution([point[key]]) for key, span in long_lists}
+
+    @cached_property
+    def _spans(self) -> dict[str, BaseDistribution | None]:
+        lists = ((key, values) for key, values in self.dimensions.items() if isinstance(values, list))
+        return {key: _span(values) for key, values in lists if len(values) > MOST_STORED_CHOICES}
 
     def encode(self, point: Point) -> Point:
         """Optuna's choices cannot be lists, so those are given as JSON."""
@@ -95,6 +108,11 @@ def _distribution(values: list[Json] | Range) -> BaseDistribution:
     if isinstance(values.low, int):
         return IntDistribution(values.low, int(values.high), values.log)
     return FloatDistribution(values.low, values.high, values.log)
+
+
+def _span(values: list[Json]) -> BaseDistribution | None:
+    numbers = [value for value in values if isinstance(value, int | float)]
+    return _distribution(Range(min(numbers), max(numbers), log=False)) if numbers == values else None
 
 
 def shipped_spaces() -> dict[str, Path]:

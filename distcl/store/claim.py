@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from distcl.errors import InputError, StorageError
 from distcl.store.driver_lock import driver_lock
-from distcl.store.file_names import FILES, FOLDERS, JOURNAL, LOCK, MANIFEST, METHOD_COPY, RESULT
+from distcl.store.file_names import FILES, FOLDERS, LOCK, MANIFEST, METHOD_COPY, RESULT
 from distcl.store.folder import Folder
+from distcl.store.journal_file import JournalFile
 from distcl.store.manifest import Manifest, find_manifest
 from distcl.store.state_store import StateStore
 
@@ -85,7 +86,7 @@ def _holds_results(folder: Folder, manifest: Manifest) -> bool:
     if len(store.scored_keys() | store.stored_keys() | store.unfinished_keys()) > inherited:
         return True
     # The user may have deleted the states and scores to save space.
-    return folder.read(RESULT) is not None or b'"intermediate_value"' in (folder.read(JOURNAL) or b"")
+    return folder.read(RESULT) is not None or b'"intermediate_value"' in JournalFile(folder).content
 
 
 def _conflict(stored: Manifest, wanted: Manifest) -> str | None:

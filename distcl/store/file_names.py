@@ -4,6 +4,10 @@ MANIFEST = "distcl.json"
 LOCK = "driver.lock"
 RESULT = "result.json"
 JOURNAL = "journal.log"
+JOURNAL_PARTS = "journal-parts"
+SUMMARY = "summary.json"
+LOGGED = "logged.json"
+VERDICT_RUNS = "verdict-runs"
 USAGE = "usage.json"
 KEPT_IMAGES = "images.safetensors"
 THUMBNAILS = "gallery.json"
@@ -11,6 +15,6 @@ REPORT = "report.html"
 TABLES = ("table.md", "table.tex", "table.csv")
 METHOD_COPY = "method-copy"
 
-FILES = (RESULT, JOURNAL, USAGE, KEPT_IMAGES, THUMBNAILS, REPORT, *TABLES)
+FILES = (RESULT, JOURNAL, SUMMARY, LOGGED, USAGE, KEPT_IMAGES, THUMBNAILS, REPORT, *TABLES)
 """All files but the manifest and the lock. Those that mark work as finished come first."""
-FOLDERS = ("scores", "states", "tensorboard", METHOD_COPY)
+FOLDERS = ("scores", "states", "tensorboard", METHOD_COPY, JOURNAL_PARTS, VERDICT_RUNS)

@@ -1,4 +1,4 @@
-"""A folder of results, on a local disk or in an object store. Every write is all or nothing."""
+"""A folder of results, on a local disk or in an object store. A file is written whole or not at all."""
 
 import json
 import os
@@ -87,6 +87,15 @@ class Folder:
             filesystem, root = self._bucket_to_change()
             with filesystem.open_output_stream(f"{root}/{name}", compression=None) as stream:
                 stream.write(content)  # an upload appears whole or not at all
+
+    def write_from(self, name: str, offset: int, content: bytes) -> None:
+        """Replaces the end of a local file. Unlike the other writes, a kill or a full disk can cut it short."""
+        with self._explaining(name), (self.path / name).open("r+b") as stream:
+            stream.truncate(offset)
+            stream.seek(offset)
+            stream.write(content)
+            stream.flush()
+            os.fsync(stream.fileno())
 
     def delete(self, name: str) -> None:
         with self._explaining(name), suppress(FileNotFoundError):

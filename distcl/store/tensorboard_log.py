@@ -1,26 +1,36 @@
 """A run's TensorBoard log: a file for each task, since an object store cannot append to one."""
 
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 from distcl.metrics import Progress, Scores
 from distcl.store.folder import Folder
 
 
-def log_task(folder: Folder, scores: Scores, losses: list[Progress]) -> None:
+@contextmanager
+def event_file(folder: Folder, name: str) -> Iterator[Any]:
+    """A SummaryWriter, whose events become one file of the folder."""
     from tensorboardX import SummaryWriter
 
+    with tempfile.TemporaryDirectory() as scratch:
+        with SummaryWriter(scratch) as writer:
+            yield writer
+        (events,) = Path(scratch).iterdir()
+        folder.write(name, events.read_bytes())
+
+
+def log_task(folder: Folder, scores: Scores, losses: list[Progress]) -> None:
     summary = scores.summary()
     figures = {name: summary[name] for name in ("final_accuracy", "average_accuracy", "forgetting")}
     figures |= {"task_il_accuracy": fmean(scores.task_il_matrix[-1]), **scores.history[-1]}
     earlier_steps = int(sum(task["steps"] for task in scores.history[:-1]))
-    with tempfile.TemporaryDirectory() as scratch:
-        with SummaryWriter(scratch) as writer:
-            for progress in losses:
-                writer.add_scalar("by_step/loss", progress.loss, earlier_steps + progress.step)
-            for name, value in figures.items():
-                if value is not None:
-                    writer.add_scalar(f"by_task/{name}", value, scores.tasks)
-        (events,) = Path(scratch).iterdir()
-        folder.write(f"tensorboard/events.out.tfevents.{scores.tasks:05d}", events.read_bytes())
+    with event_file(folder, f"tensorboard/events.out.tfevents.{scores.tasks:05d}") as writer:
+        for progress in losses:
+            writer.add_scalar("by_step/loss", progress.loss, earlier_steps + progress.step)
+        for name, value in figures.items():
+            if value is not None:
+                writer.add_scalar(f"by_task/{name}", value, scores.tasks)

@@ -53,14 +53,14 @@ def learn(
     task = begin_task(previous, config, stream, group)
     method = task.method
     main = method.main_phase(task)
-    loss = fit(task, main, Hooks(hooks.report, save), unfinished)
+    losses = fit(task, main, Hooks(hooks.report, save), unfinished)
     method.consolidate(task)
     task.check_memories_agree()
     if closing := method.closing_phase(task):
         fit(task, closing, Hooks())  # it is short, so its progress is not stored
     result, before = evaluate(method, stream, task.number, group), previous.scores
     steps = main.steps + (closing.steps if closing else 0)
-    record = {"steps": steps, "seconds": time.perf_counter() - started, "loss": loss, **task.diagnostics}
+    record = {"steps": steps, "seconds": time.perf_counter() - started, **losses, **task.diagnostics}
     scores = Scores(
         [*before.matrix, result.class_il],
         [*before.task_il_matrix, result.task_il],
@@ -93,8 +93,8 @@ def begin_task(previous: State, config: ResolvedConfig, stream: Stream, group: G
     return TaskContext(number, place(method, group.device), teacher, previous.memory, stream, group)
 
 
-def fit(task: TaskContext, phase: Phase, hooks: Hooks, unfinished: State | None = None) -> float:
-    """Runs a phase, and returns the mean loss of its last steps."""
+def fit(task: TaskContext, phase: Phase, hooks: Hooks, unfinished: State | None = None) -> dict[str, float]:
+    """Runs a phase, and returns the mean of the loss and of each of its terms over the last steps."""
     settings, group = task.settings, task.group
     stepper = Stepper(task.method, phase, task, group)
     first_step = unfinished.step if unfinished else 0
@@ -111,9 +111,13 @@ def fit(task: TaskContext, phase: Phase, hooks: Hooks, unfinished: State | None 
         choices = partial(task.generator, phase.name)
         batches = feed(phase.draws, first_step, lambda step: choices(step, "augment"), task.stream, settings, group)
     losses, mean_loss, saved = [], math.nan, time.monotonic()
+    terms: dict[str, torch.Tensor] = {}
+    last_steps = range((phase.steps - 1) // STEPS_PER_LOSS_READ * STEPS_PER_LOSS_READ, phase.steps)
     for step, inputs in enumerate(batches, first_step):
         seed_torch(group.device, settings.seed, task.number, phase.name, step, group.rank)
         losses.append(stepper(inputs, phase.lr(step)))
+        if step in last_steps:
+            terms |= {name: terms.get(name, 0) + value for name, value in task.loss_terms.items()}
         done = step + 1
         if done % STEPS_PER_LOSS_READ and done < phase.steps:
             continue
@@ -130,7 +134,9 @@ def fit(task: TaskContext, phase: Phase, hooks: Hooks, unfinished: State | None 
             hooks.save(State(weights, task.memory, Scores(), stepper.optimizer.tensors(), done, frozen))
             saved = time.monotonic()
     stepper.finish()
-    return mean_loss
+    return {"loss": mean_loss} | {
+        f"loss/{name}": total.mean().item() / len(last_steps) for name, total in terms.items()
+    }
 
 
 def seed_torch(device: torch.device, *purpose: int | str) -> None:

@@ -27,6 +27,7 @@ class _Objective(nn.Module):
         self.features = partial(global_features, group=group, settings=method.settings, compiled=compiled)
 
     def forward(self, images: Tensor, labels: Tensor, slots: Tensor, writes: Tensor) -> Tensor:
+        self.task.loss_terms.clear()
         features = partial(self.features, images=images, total=len(labels))
         batch = Batch(labels, slots, writes, (lambda backbone: images) if self.method.backbone.frozen else features)
         return self.phase.loss(self.task, batch)

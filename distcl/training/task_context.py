@@ -38,7 +38,7 @@ class TaskContext(Task):
         self.labels = stream.train_labels
         self.memory = memory.widened(data.classes.stop, group.device)
         self.teacher = teacher
-        self.diagnostics = {}
+        self.diagnostics, self.loss_terms = {}, {}
         self.method, self.settings, self.stream, self.group = method, method.settings, stream, group
 
     def generator(self, *purpose: int | str) -> np.random.Generator:

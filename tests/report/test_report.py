@@ -11,8 +11,6 @@ from pathlib import Path
 from distcl.api.comparing import Comparison
 from distcl.api.request import Request
 from distcl.report.comparison import ComparisonResult, MethodResult, as_csv, as_latex, as_markdown, summarise
-from distcl.report.effects import effects
-from distcl.search.results import StudyResult, TrialResult
 from helpers import SMOKE, cli, in_process, needs, needs_isolation, search, write_class_folders
 
 AWKWARD = ["<script>", "=1+1", "[red]", "a_b&c"]
@@ -32,24 +30,25 @@ def command_in(page):
     return shlex.split(html.unescape(re.search(r"<pre>distcl (.*?)</pre>", page)[1]))
 
 
-def test_importance_is_each_settings_share_of_the_variance():
-    points = [{"a": a, "b": b, "c": c} for a in (0, 1) for b in (0, 1) for c in ("x", "y")]
-    trials = [TrialResult(0, point, "complete", 3.0 * point["a"] + point["b"], 1, [], [], None, []) for point in points]
-    found = effects(StudyResult("", trials, None, 0, 0, "final", False, None), dict.fromkeys("abc"))
-    assert [(effect.key, effect.importance) for effect in found] == [("a", 0.9), ("b", 0.1), ("c", 0)]
-
-
 def test_a_studys_page_has_every_section_and_counts_what_was_saved():
     search(GRID, prune=True)
     page = page_of("study")
     assert headings(page) == [
-        *("Leaderboard", "Parameter importance", "The effect of each parameter", "Accuracy and forgetting over tasks"),
+        *(
+            "Verdict",
+            "Leaderboard",
+            "Parameter importance",
+            "The effect of each parameter",
+            "Accuracy and forgetting over tasks",
+        ),
         *("Accuracy matrix", "Exemplars", "Compute", "Reproduce"),
     ]
     assert "Saved by sharing</dt><dd>3<" in page
     assert "Saved by pruning</dt><dd>2<" in page
     assert all(source.startswith("data:") for source in re.findall(r'(?:src|href)="(.*?)"', page))
-    assert command_in(page)[-1] == "--prune"
+    assert command_in(page)[-2:] == ["--prune", "--no-verdict"]
+    assert "too few complete trials to tell" in page
+    assert "share of variance" not in page
 
 
 def test_the_command_on_a_runs_page_reproduces_it():

@@ -1,9 +1,16 @@
+import itertools
+import sys
+
+import pytest
+
+from distcl.cli.live_view import LiveView
 from distcl.metrics import Progress, Scores
 from distcl.scheduling.dispatcher import Dispatcher
 from distcl.scheduling.events import Failure
 from distcl.scheduling.planner import Planner, ScheduledRun
 from distcl.store.folder import Folder
 from helpers import experiment
+from simulation import SimulatedWorkers, simulate
 
 
 def test_concurrent_trials_wait_for_the_task_that_they_share():
@@ -25,3 +32,28 @@ def test_a_lost_worker_is_retried_for_as_long_as_the_job_gets_further():
         dispatcher.end("run")
     assert dispatcher.next_run() is None
     assert "lost its worker 3 times" in run.failure.reason
+
+
+@pytest.mark.parametrize("options", [{}, {"prune": True}, {"gpu_hours": 1e6}], ids=str)
+def test_the_drivers_work_for_each_task_does_not_grow_with_the_search(options):
+    """Counted in calls of Python functions, which a busy machine does not change."""
+
+    def calls_per_task(trials):
+        workers, calls = SimulatedWorkers(lambda experiment, task: [50.0] * task, 16, stores=False), itertools.count()
+        execute = workers.execute
+
+        def counted(dispatcher):
+            sys.setprofile(lambda frame, event, argument: event == "call" and next(calls))
+            try:
+                execute(dispatcher)
+            finally:
+                sys.setprofile(None)
+
+        workers.execute = counted
+        space = {"method.alpha": [1 + index / 1000 for index in range(trials)]}
+        with LiveView(False) as view:
+            simulate(workers, space, f"{trials}", watch=view, verdict=False, first_tasks=3, **options)
+        assert workers.busy_share() > 0.8 or trials < 100
+        return next(calls) / workers.trained
+
+    assert calls_per_task(400) < 1.5 * calls_per_task(80)

@@ -15,6 +15,7 @@ from distcl.search.results import read_study
 from distcl.search.study import Study
 from distcl.store.folder import Folder
 from helpers import SMOKE, cli, dotted, experiments, interrupt_when, learn_tasks, resolved, run, search
+from simulation import NoisyScores, SimulatedWorkers, simulate
 
 GRID = {"method.alpha": [0.5, 1, 2], "method.r0": [0.1, 1], "method.gamma": [0, 10]}
 EIGHT = {"method.alpha": [0.5, 2], "method.r0": [0.1, 1], "method.beta": [0.5, 2]}
@@ -207,7 +208,7 @@ def test_status_opens_a_thousand_trials_quickly():
         study.finish(number, TrialState.COMPLETE, [12.5] * 10, {"matrix": matrix})
         for task in range(10):
             Path(f"study/scores/{index}-{task}.json").touch()
-    study.journal.commit()
+    study.close()
     usage = pytest.importorskip("resource").getrusage
     before = sum(usage(-1)[:2])
     result = run("status", "study", "--json").json
@@ -224,3 +225,36 @@ def test_a_billion_point_grid_is_refused_at_once():
     assert outcome.status == 2
     assert "1,073,741,824 points" in outcome.err
     assert "--sampler tpe" in outcome.err
+
+
+@pytest.mark.filterwarnings("ignore:QMCSampler is experimental")
+@pytest.mark.parametrize("name", ["grid", "qmc", "nsga"])
+def test_a_callers_own_optuna_sampler_proposes_the_points(name):
+    import optuna
+
+    def sampler():
+        if name == "grid":
+            return optuna.samplers.GridSampler({"method.alpha": [0.3, 0.7, 1.1]}, seed=0)
+        return (
+            optuna.samplers.QMCSampler(seed=0)
+            if name == "qmc"
+            else optuna.samplers.NSGAIISampler(population_size=3, seed=1)
+        )
+
+    space = {"method.alpha": {"low": 0.1, "high": 2}}
+    result = simulate(
+        SimulatedWorkers(NoisyScores(lambda values: 40)), space, sampler=sampler(), trials=5, verdict=False
+    )
+    scores = {trial.params["method.alpha"]: trial.score for trial in result.trials}
+    alone = optuna.create_study(direction="maximize", sampler=sampler())
+    alone.optimize(lambda trial: scores.get(trial.suggest_float("method.alpha", 0.1, 2), 0), n_trials=5)
+    expected = list(dict.fromkeys(trial.params["method.alpha"] for trial in alone.trials))
+    assert list(scores)[: len(expected)] == expected
+    assert len(scores) == (3 if name == "grid" else 5)
+
+
+def test_a_dry_run_can_skip_its_timing(monkeypatch):
+    monkeypatch.setattr("distcl.api.estimating.task_seconds", lambda *arguments: pytest.fail("it timed a step"))
+    for command in (["tune"], ["train"], ["compare", "--methods", "er,lvt"]):
+        assert cli(*command, *SMOKE, "--dry-run", "--no-estimate", "--json").json["plan"]["estimate"] is None
+    assert [cli("train", *SMOKE, "--no-estimate", *more).status for more in ([], ["--dry-run", "--price=1"])] == [2, 2]

@@ -5,8 +5,11 @@ import shutil
 
 import pytest
 
+from distcl.api.request import Request
+from distcl.api.tuning import Search
+from distcl.search.options import SearchOptions
 from distcl.store.formats import FORMAT
-from helpers import ROOT, cli, write_class_folders
+from helpers import ROOT, cli, in_process, write_class_folders
 
 
 @pytest.fixture(params=sorted((ROOT / "tests/stored").iterdir()), ids=lambda path: path.name)
@@ -43,6 +46,14 @@ def test_a_stored_study_opens_resumes_and_exports(stored):
     assert cli("tune", "--config", "base.yaml", "--space", "space.yaml", "--out", "study", "--json").json == result
     assert cli("export", "study", "--json").json["origin"]["score"] == result["best"]["score"]
     assert cli("report", "study").status == 0
+
+
+def test_a_finished_study_of_a_release_without_verdicts_gets_one_when_asked(stored):
+    before = cli("status", "study", "--json").json
+    request = Request(config="base.yaml", out="study")
+    after = Search.plan(request, "space.yaml", SearchOptions(verdict=True)).run(in_process(request.compute))
+    assert (before["verdict"], after.verdict.trial) == (None, before["best"]["number"])
+    assert ([vars(trial) for trial in after.trials], after.tasks_trained) == (before["trials"], before["tasks_trained"])
 
 
 def test_a_stored_run_of_a_users_method_opens_from_its_copy():

@@ -1,0 +1,62 @@
+"""The runs that wait for a worker. Its work for each change does not grow with the number of runs."""
+
+import heapq
+from collections import Counter
+
+from distcl.scheduling.planner import ScheduledRun
+
+
+class RunQueue:
+    """Gives out runs in the planner's order, but none whose next state a running job is about to train."""
+
+    def __init__(self) -> None:
+        self._next_key: dict[ScheduledRun, str] = {}
+        self._waiting: dict[str, set[ScheduledRun]] = {}
+        self._claims: dict[ScheduledRun, set[str]] = {}
+        self._claimed: Counter[str] = Counter()
+        # It may also hold runs that can no longer start. `first` discards those.
+        self._heap: list[tuple[int, ScheduledRun]] = []
+
+    def __len__(self) -> int:
+        return len(self._next_key)
+
+    def place(self, run: ScheduledRun, untrained: list[str]) -> None:
+        """Files a run anew after any change to it. `untrained` has the keys of the states that it has yet to train."""
+        self._claim(run, set(untrained) if run.job else set())
+        self._remove(run)
+        if run.needs_job:
+            key = self._next_key[run] = untrained[0] if untrained else run.name
+            self._waiting.setdefault(key, set()).add(run)
+            heapq.heappush(self._heap, (run.position, run))
+
+    def first(self) -> ScheduledRun | None:
+        while self._heap:
+            run = self._heap[0][1]
+            if not run.needs_job:  # its time to start may have passed
+                self._remove(run)
+            elif run in self._next_key and not self._claimed[self._next_key[run]]:
+                return run
+            heapq.heappop(self._heap)
+        return None
+
+    def startable(self) -> int:
+        """How many of the runs could start side by side."""
+        return len(self._waiting) - sum(key in self._waiting for key in self._claimed)
+
+    def _remove(self, run: ScheduledRun) -> None:
+        if (key := self._next_key.pop(run, None)) is not None:
+            self._waiting[key].remove(run)
+            if not self._waiting[key]:
+                del self._waiting[key]
+
+    def _claim(self, run: ScheduledRun, keys: set[str]) -> None:
+        before = self._claims.pop(run, set())
+        if keys:
+            self._claims[run] = keys
+        self._claimed.update(keys - before)
+        for key in before - keys:
+            self._claimed[key] -= 1
+            if not self._claimed[key]:
+                del self._claimed[key]
+                for waiting in self._waiting.get(key, ()):
+                    heapq.heappush(self._heap, (waiting.position, waiting))

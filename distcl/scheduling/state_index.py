@@ -1,0 +1,52 @@
+"""What the driver knows of a folder's states, so that it lists the folder only once."""
+
+from collections import Counter
+from collections.abc import Hashable
+
+from distcl.metrics import Scores
+from distcl.store.folder import Folder
+from distcl.store.state_store import StateStore
+
+
+class StateIndex:
+    """Which keys have a state and scores, and which of the states are still needed."""
+
+    def __init__(self, folder: Folder) -> None:
+        self.store = StateStore(folder)
+        self.store.drop_stale_progress()
+        self.stored, self.scored = self.store.stored_keys(), self.store.scored_keys()
+        self._needs: dict[Hashable, set[str]] = {}
+        self._needed: Counter[str] = Counter()
+        self._to_check = set(self.stored)
+        self._latest: tuple[str, Scores | None] = ("", None)
+
+    def depth(self, keys: list[str]) -> int:
+        """How many tasks a job with these keys can skip."""
+        return next((task for task in range(len(keys), 0, -1) if keys[task - 1] in self.stored), 0)
+
+    def add(self, key: str, scores: Scores) -> bool:
+        """Notes a state that a job has stored or loaded. Returns whether that is news."""
+        if key in self.stored and key in self.scored:
+            return False
+        for keys in (self.stored, self.scored, self._to_check):
+            keys.add(key)
+        self._latest = key, scores
+        return True
+
+    def scores(self, key: str) -> Scores | None:
+        if self._latest[0] != key:  # thousands of runs may ask in turn for the task that they share
+            self._latest = key, self.store.scores(key)
+        return self._latest[1]
+
+    def set_needs(self, run: Hashable, keys: set[str]) -> None:
+        before, self._needs[run] = self._needs.get(run, set()), keys
+        self._needed.update(keys - before)
+        self._needed.subtract(before - keys)
+        self._to_check |= before - keys
+
+    def drop_unneeded(self) -> None:
+        for key in self._to_check:
+            if key in self.stored and not self._needed[key]:
+                self.store.drop(key)
+                self.stored.remove(key)
+        self._to_check = set()

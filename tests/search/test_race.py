@@ -1,0 +1,117 @@
+"""--budget."""
+
+import math
+
+import numpy as np
+import pytest
+
+from distcl.errors import InputError
+from distcl.search.score_model import stage_accuracies, stage_ends
+from distcl.training.experiment import Experiments
+from helpers import SMOKE, cli, interrupt_when, search
+from simulation import NoisyScores, SimulatedWorkers, simulate
+
+GRID = {"method.alpha": [0.25, 0.5, 1, 2], "method.beta": [0.5, 1, 2, 4], "method.r0": [0.3, 1]}
+
+
+def peaked(values):
+    return 40 - 2 * math.log2(values["method.alpha"] / 0.5) ** 2 - math.log2(values["method.beta"] / 2) ** 2
+
+
+def race(budget, out="study", truth=peaked, space=GRID, workers=1, salt=0, **options):
+    simulated = SimulatedWorkers(NoisyScores(truth, salt), workers)
+    return simulate(simulated, space, out, budget=budget, verdict=False, **options)
+
+
+def test_stages_skip_the_shared_first_task_unless_it_is_the_only_one():
+    assert [stage_ends(tasks) for tasks in (1, 2, 3, 10, 20)] == [[1], [2], [2, 3], [4, 7, 10], [8, 14, 20]]
+    assert stage_accuracies([[90], [60, 80], [30, 40, 50], [10] * 4], [3, 5]) == [55]
+    assert stage_accuracies([[90]], [1]) == [90]
+
+
+@pytest.mark.parametrize("budget", [10, 17, 40, 75])
+def test_it_ends_within_its_budget_with_a_complete_winner(budget):
+    result = race(budget)
+    assert budget - 10 < result.tasks_trained <= budget
+    assert (result.best.tasks, result.waiting) == (10, 0)
+    assert {trial.state for trial in result.trials} <= {"complete", "pruned"}
+    assert result.best.estimate == max(trial.estimate for trial in result.ranking())
+
+
+def test_a_third_of_the_grid_finds_better_settings_than_as_many_whole_trials_do():
+    shared, regrets = Experiments(), {"budget": [], "trials": []}
+    for salt in range(5):
+        for option, amount in (("budget", 91), ("trials", 10)):
+            workers = SimulatedWorkers(NoisyScores(peaked, salt))
+            space = {key: np.random.default_rng(salt).permutation(values).tolist() for key, values in GRID.items()}
+            result = simulate(workers, space, f"{option}{salt}", None, shared, verdict=False, **{option: amount})
+            regrets[option].append(40 - peaked(result.best.params))
+    assert np.mean(regrets["budget"]) < min(0.5, np.mean(regrets["trials"]))
+
+
+def test_seeds_go_to_the_close_finalists_alone():
+    def two_good(values):
+        return 40 - 15 * (values["method.alpha"] > 0.5)
+
+    result = race(130, truth=two_good, space={"method.alpha": [0.25, 0.5, 1, 2, 4, 8]})
+    raced = {trial.params["method.alpha"]: len(trial.seed_scores) for trial in result.trials if trial.seed_scores}
+    assert raced.keys() == {0.25, 0.5}
+    assert min(raced.values()) >= 2
+
+
+def test_it_stops_once_the_answer_is_clear():
+    result = race(500, truth=lambda values: 10 * values["method.alpha"], space={"method.alpha": [1, 2, 3, 4]})
+    assert (result.best.params, result.tasks_trained < 100) == ({"method.alpha": 4}, True)
+
+
+def test_it_ends_alike_at_any_concurrency_and_after_interruptions_and_a_larger_budget_goes_on():
+    expected = race(70, "unbroken")
+    assert race(70, "parallel", workers=5).trials == expected.trials
+    for trained in (5, 3, 9, 14, 1, 20):
+        with pytest.raises(KeyboardInterrupt):
+            workers = SimulatedWorkers(NoisyScores(peaked), 3)
+            watch = interrupt_when(lambda planner: workers.trained >= trained)  # noqa: B023
+            simulate(workers, GRID, watch=watch, budget=70, verdict=False)
+    resumed = race(70)
+    assert (resumed.trials, resumed.tasks_trained) == (expected.trials, expected.tasks_trained)
+    assert race(70) == resumed
+    assert 70 < race(100).tasks_trained <= 100
+    whole = simulate(SimulatedWorkers(NoisyScores(peaked)), GRID, verdict=False)
+    assert [(trial.state, trial.estimate) for trial in whole.trials] == [("complete", None)] * 32
+
+
+def test_it_samples_ranges():
+    space = {"method.alpha": {"low": 0.05, "high": 8, "log": True}, "method.beta": 2}
+    assert 0.25 < race(80, space=space, trials=60).best.params["method.alpha"] < 1
+
+
+def test_real_trials_score_as_in_an_exhaustive_search_and_a_diverging_one_drops_out():
+    space, settings = {"train.lr": [0.03, 0.1, 1e30]}, {"train.clip": 0}
+    raced, whole = search(space, settings=settings, budget=9), search(space, "whole", settings=settings)
+    assert [trial.matrix for trial in whole.trials if trial.params == raced.best.params] == [raced.best.matrix]
+    assert (raced.tasks_trained <= 9, [trial.state for trial in raced.trials].count("failed")) == (True, 1)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--budget 8x", "such as 8h"),
+        ("--budget 0h", "such as 8h"),
+        ("--budget nanh", "such as 8h"),
+        ("--budget 1.5", "such as 8h"),
+        ("--budget 2", "one trial takes 3"),
+        ("--budget 9 --prune", "neither --prune"),
+        ("--budget 9 --sampler tpe", "chooses its own points"),
+        ("--budget 9h --gpu-hours 2", "both give the hours"),
+    ],
+)
+def test_bad_budgets_are_refused(words, message):
+    outcome = cli("tune", *SMOKE, *words.split())
+    assert (outcome.status, message in outcome.err) == (2, True)
+
+
+def test_it_needs_trials_that_it_can_compare():
+    with pytest.raises(InputError, match="same number of tasks"):
+        search({"scenario.tasks": [2, 3]}, budget=9)
+    with pytest.raises(InputError, match="cannot also search seed"):
+        search({"seed": [2, 3]}, budget=9)

@@ -12,7 +12,7 @@ $(VENV)/installed: pyproject.toml constraints.txt
 	touch $@
 
 demo: install
-	$(VENV)/bin/distcl tune digits --preset small
+	$(VENV)/bin/distcl tune digits --preset small --budget 60
 
 test: install
 	$(PYTEST)

@@ -32,8 +32,9 @@ class NoisyScores:
     """Moves every run that is scored on the same images."""
     of_settings_on_images: float = 0.5
     """Some images suit some settings, on every seed. Choosing a winner on them is what makes it look too good."""
-    of_seed: float = 0.4
-    of_run: float = 0.8
+    of_seed: float = 0.9
+    of_run: float = 1.0
+    """These two are as measured on LVT's small preset, over 36 settings and three seeds."""
     known: dict = field(default_factory=dict)
 
     def __call__(self, experiment, task):

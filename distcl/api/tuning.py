@@ -70,8 +70,9 @@ class Search:
         )
         base, space, manifest = _draft(request, source, options, experiments)
         starts_anew = check_available(folder, manifest, request.overwrite)
-        own_options = options.model_copy(deep=True)  # a caller's sampler would otherwise lose a point to the preview
-        preview = planner_for(options)(base, space, own_options, experiments, folder, starts_anew)
+        # A caller's sampler would lose a point to the preview, so TPE stands in for it there.
+        previewed = options.model_copy(update={"sampler": "tpe"}) if options.is_adaptive else options
+        preview = planner_for(options)(base, space, previewed, experiments, folder, starts_anew)
         for each in [trial.run.experiment for trial in preview.trials] + preview.edge_experiments():
             check_batch(each, request.compute)
         note_on_resuming(folder, request, base, experiments)

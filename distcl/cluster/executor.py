@@ -12,12 +12,14 @@ from typing import Any, TypeVar
 
 import ray
 from ray import tune
+from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from distcl.cluster.capacity import autoscaler_nodes, live_nodes
 from distcl.cluster.compute import Allocation, Compute, Node, allocate
 from distcl.cluster.node_wait import NodeWait
+from distcl.cluster.ray_internals import keep_idle_actors
 from distcl.cluster.serialized_job import JobSerializer
 from distcl.cluster.trials import QueueHandle, TrialConfig, train_here, train_on_worker_group
 from distcl.cluster.worker_group import WorkerGroup
@@ -142,6 +144,18 @@ class _NodeWatcher(tune.Callback):
         self.searcher.watch_nodes()
 
 
+class _ActorKeeper(FIFOScheduler):
+    """Between the rounds of a race or of pruning no trial is queued, and a new actor takes seconds to import torch."""
+
+    def __init__(self, actors: int) -> None:
+        super().__init__()
+        self.actors = actors
+
+    def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
+        keep_idle_actors(tune_controller, trial, self.actors)
+        self.actors = 0
+
+
 @dataclass(frozen=True)
 class RayExecutor:
     compute: Compute
@@ -173,6 +187,8 @@ class RayExecutor:
             trainable,
             tune_config=tune.TuneConfig(
                 search_alg=searcher,
+                # On a cluster, idle actors would keep the autoscaler from removing their nodes.
+                scheduler=_ActorKeeper(0 if self.compute.address else searcher.capacity()),
                 num_samples=-1,
                 reuse_actors=True,
                 trial_name_creator=lambda trial: trial.config["name"],

@@ -1,7 +1,8 @@
 """Every use of Ray's private API and undocumented behaviour. Check each when Ray is upgraded.
 
-tests/cluster/test_ray_internals.py has a test for each function. Ray is imported inside them, because it reads
-environment variables on import and the caller may not have set those yet.
+tests/cluster/test_ray_internals.py has a test for each function but `keep_idle_actors`, which test_executor.py
+covers. Ray is imported inside them, because it reads environment variables on import and the caller may not have set
+those yet.
 """
 
 import json
@@ -45,6 +46,11 @@ def kill_train_controllers() -> None:
     for actor in state.actors(job_id=driver.current_job_id).values():
         if actor["ActorClassName"] == "TrainController" and actor["State"] != "DEAD":
             driver.core_worker.kill_actor(ray.ActorID.from_hex(actor["ActorID"]), True)
+
+
+def keep_idle_actors(controller: Any, trial: Any, count: int) -> None:
+    """Has Tune keep that many more actors for reuse. It otherwise keeps one, beyond those that queued trials need."""
+    controller._tune_controller._actor_cache.increase_max(trial.placement_group_factory, by=count)
 
 
 def free_tcp_address() -> str:

@@ -17,7 +17,7 @@ from distcl.search.planner import SearchPlanner, Trial
 from distcl.search.samplers import planned_points
 from distcl.search.score_model import Belief, ScoreModel, Stage, stage_accuracies
 
-ROUNDS = 6
+ROUNDS = 8
 MOST_SEEDS = 8
 CLEAR_REGRET = 0.05
 """The answer is clear once the best candidate is expected to be no more points than this above the leader."""
@@ -110,7 +110,7 @@ class Race(SearchPlanner):
         ahead, ends = [], self._model.ends
         for candidate, runs in enumerate(self._seeds):
             for seed, run in enumerate(runs):
-                accuracies = stage_accuracies(run.scores.matrix, ends)
+                accuracies = stage_accuracies(run.scores.matrix, ends, self.objective)
                 results |= {Stage(candidate, seed, index): each for index, each in enumerate(accuracies)}
                 if not runs[-1].failure:
                     ahead += [Stage(candidate, seed, index) for index in range(len(accuracies), len(ends))]

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
+from scipy.special import ndtr
 from scipy.stats import rankdata
 
 from distcl.hashing import generator
@@ -18,7 +19,8 @@ from distcl.json_types import Values
 from distcl.metrics import Matrix, Objective
 from distcl.search.intervals import image_variance
 
-STAGE_SHARES = (0.4, 0.7, 1)
+STAGE_SHARES = (0.5, 0.7, 1)
+LATEST_SHARE = 0.3
 PRIOR_SAMPLES = 256
 KEPT_SAMPLES = 16
 DRAWS = 2000
@@ -39,10 +41,16 @@ def stage_ends(tasks: int) -> list[int]:
     return sorted({min(tasks, max(2, round(share * tasks))) for share in STAGE_SHARES})
 
 
-def stage_accuracies(matrix: Matrix, ends: list[int]) -> list[float]:
-    """For each stage that a run has finished. A mean over tasks is steadier than the accuracy after the last."""
-    bounds = zip([min(1, ends[0] - 1), *ends], ends, strict=False)
-    return [fmean(map(fmean, matrix[start:end])) for start, end in bounds if end <= len(matrix)]
+def stage_accuracies(matrix: Matrix, ends: list[int], objective: Objective) -> list[float]:
+    """For each stage that a run has finished, a mean over its tasks, which is steadier than any one of them."""
+    accuracies = []
+    for start, end in zip([min(1, ends[0] - 1), *ends], ends, strict=False):
+        if end <= len(matrix):
+            if objective == "final":  # the later a task, the more it says about the end
+                start = max(start, end - max(1, round(LATEST_SHARE * ends[-1])))
+            weights = [place**2 for place in range(1, end - start + 1)] if objective == "final" else None
+            accuracies.append(fmean([fmean(row) for row in matrix[start:end]], weights))
+    return accuracies
 
 
 class _Assumptions(NamedTuple):
@@ -62,21 +70,27 @@ class _Assumptions(NamedTuple):
 class Belief:
     """A normal distribution over the candidates' scores, followed by the results of some stages not yet run."""
 
-    def __init__(self, mean: np.ndarray, covariance: np.ndarray, candidates: int, contenders: Sequence[int]) -> None:
-        self.means, self._covariance, self._count = mean[:candidates], covariance, candidates
+    def __init__(
+        self, mean: np.ndarray, covariance: np.ndarray, ahead: Sequence[Stage], contenders: Sequence[int]
+    ) -> None:
+        self._count = len(mean) - len(ahead)
+        self.means, self._covariance = mean[: self._count], covariance
+        self._candidates = np.array([stage.candidate for stage in ahead], int)
+        *_, self._second, self._first = sorted([*mean[contenders], mean[contenders].min()])
         among = covariance[np.ix_(contenders, contenders)]
         factor = np.linalg.cholesky(among + 1e-9 * np.trace(among) * np.eye(len(contenders)))
         draws = mean[contenders] + generator("race").standard_normal((DRAWS, len(contenders))) @ factor.T
-        self.chances = np.bincount(np.asarray(contenders)[draws.argmax(1)], minlength=candidates) / DRAWS
-        """Of each candidate being the best."""
         self.expected_regret = float(draws.max(1).mean() - draws.mean(0).max())
         """The points by which the best candidate is expected to beat the one with the highest mean."""
 
     def values(self) -> np.ndarray:
-        """For each stage, how much its result would narrow the differences among the likely winners."""
-        shared = self._covariance[: self._count, self._count :]
-        contrasts = shared - self.chances @ shared
-        return self.chances @ contrasts**2 / np.maximum(self._covariance.diagonal()[self._count :], 1e-12)
+        """For each stage, its candidate's expected improvement on the best rival, times the share that it reveals."""
+        candidates, stages = self._candidates, self._count + np.arange(len(self._candidates))
+        variances, means = np.maximum(self._covariance.diagonal(), 1e-12), self.means[candidates]
+        deviations = np.sqrt(variances[candidates])
+        leads = (means - np.where(means == self._first, self._second, self._first)) / deviations
+        improvement = deviations * (leads * ndtr(leads) + np.exp(-(leads**2) / 2) / np.sqrt(2 * np.pi))
+        return improvement * self._covariance[candidates, stages] ** 2 / (variances[candidates] * variances[stages])
 
     def assume_run(self, stage: int) -> None:
         """What a result will remove of the uncertainty is known before the result is."""
@@ -107,7 +121,7 @@ class ScoreModel:
             covariance += weight * each
         mean = weights @ np.array(means)
         spread = np.array(means) - mean
-        return Belief(error * mean, error**2 * (covariance + spread.T * weights @ spread), self.count, contenders)
+        return Belief(error * mean, error**2 * (covariance + spread.T * weights @ spread), ahead, contenders)
 
     def _likeliest(self, seen: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, list[_Assumptions]]:
         # Many results make each sample dear, and make the prior matter less.
@@ -149,7 +163,8 @@ class ScoreModel:
         return cross.T @ solve_triangular(factor, values, lower=True), prior - cross.T @ cross
 
     def _similarity(self, sample: _Assumptions) -> np.ndarray:
-        smooth = np.exp(-np.tensordot(0.5 / sample.lengths**2, self._distances, 1))
+        apart = np.sqrt(np.tensordot(3 / sample.lengths**2, self._distances, 1))
+        smooth = (1 + apart) * np.exp(-apart)  # Matérn 3/2, which allows the narrow ridges that loss weights make
         return sample.signal**2 * ((1 - sample.roughness) * smooth + sample.roughness * np.eye(self.count))
 
     @staticmethod
@@ -163,14 +178,14 @@ class ScoreModel:
 
 
 def _sample(rng: np.random.Generator, settings: int) -> _Assumptions:
-    """Sizes are in standard errors of a score."""
+    """Sizes are in standard errors of a score. They were chosen on replays of LVT's grids and on made-up ones."""
     return _Assumptions(
-        lengths=rng.lognormal(np.log(1.0), 0.7, settings),
-        signal=rng.lognormal(np.log(1.5), 0.9),
+        lengths=rng.lognormal(np.log(0.6), 0.7, settings),
+        signal=rng.lognormal(np.log(1.3), 0.7),
         roughness=rng.uniform(0.01, 0.15),
-        persistence=rng.uniform(0.6, 0.98),
-        noise=rng.lognormal(np.log(0.5), 0.4),
-        noise_persistence=rng.uniform(0.2, 0.7),
+        persistence=rng.uniform(0.7, 0.95),
+        noise=rng.lognormal(np.log(0.4), 0.3),
+        noise_persistence=rng.uniform(0.1, 0.5),
     )
 
 

@@ -22,11 +22,12 @@ COMMON = (
     "--set scenario.images_per_class=60 --set train.save_seconds=0"
 )
 SEARCHES = [
-    "--trials 6",
-    "--trials 4 --workers 2",
-    "--prune --prune-budget 0.5",
-    "--method dkt --trials 5",
-    "--method derpp --sampler random --trials 4",
+    "--trials 6 --verdict-seeds 2",
+    "--trials 4 --workers 2 --no-verdict",
+    "--prune --prune-budget 0.5 --no-verdict",
+    "--budget 30 --verdict-seeds 2",
+    "--method dkt --trials 5 --no-verdict",
+    "--method derpp --sampler random --trials 4 --no-verdict",
 ]
 WORKER_TITLES = ("ray::ImplicitFunc", "ray::RayTrainWorker")
 PATIENCE_SECONDS = 600
@@ -43,7 +44,7 @@ def outcome(driver: subprocess.Popen[str], out: Path) -> dict[str, object]:
     assert driver.returncode == 0, out.with_suffix(".log").read_text()
     expect_no_process()
     study = json.loads(text)
-    return {name: study[name] for name in ("trials", "best", "tasks_trained")}
+    return {name: study[name] for name in ("trials", "best", "tasks_trained", "verdict")}
 
 
 def living_descendants() -> list[psutil.Process]:

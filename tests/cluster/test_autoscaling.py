@@ -66,7 +66,7 @@ def placements(environment, company, *options):
     Path("placed.py").write_text(METHOD.format(folder=str(folder), company=company))
     Path("space.yaml").write_text("method.replay_share: [0.1, 0.3, 0.5, 0.7, 0.9]\n")
     arguments = ["digits", "--preset", "smoke", "--method", "placed.py", "--space", "space.yaml", "--json"]
-    result = run("tune", *arguments, "--address", "auto", *options, env=environment, timeout=500).json
+    result = run("tune", *arguments, "--no-verdict", "--address", "auto", *options, env=environment, timeout=500).json
     assert [trial["state"] for trial in result["trials"]] == ["complete"] * 5
     return Counter(tuple(json.loads((folder / name).read_text())) for name in os.listdir(folder))
 

@@ -7,6 +7,9 @@ from pathlib import Path
 import pytest
 
 import distcl
+from distcl.cluster.compute import this_machine
+from distcl.store.folder import Folder
+from distcl.store.state_store import StateStore
 from distcl.methods.registry import BUILT_IN
 from helpers import EXAMPLE_METHOD, SMOKE, cli, needs_isolation, needs_two_cpus, search, train_json, uses_ray
 
@@ -14,9 +17,30 @@ pytestmark = [needs_two_cpus, uses_ray, pytest.mark.usefixtures("shared_ray")]
 GRID = {"method.alpha": [0.5, 1, 2], "method.r0": [0.1, 1]}
 
 
-def test_concurrent_trials_share_task_1_and_score_as_serial_ones_do():
-    result = distcl.tune("digits", preset="smoke", space=GRID, out="concurrent", gpus_per_worker=0)
-    assert (result.trials, result.tasks_trained) == (search(GRID).trials, 13)
+def test_concurrent_trials_share_task_1_score_as_serial_ones_do_and_tell_tune(monkeypatch):
+    from ray.tune import Tuner
+
+    fits, fit = [], Tuner.fit
+    monkeypatch.setattr(Tuner, "fit", lambda tuner: fits.append(fit(tuner)))
+    result = distcl.tune("digits", preset="smoke", space=GRID, out="concurrent", gpus_per_worker=0, verdict_seeds=2)
+    expected = search(GRID, verdict=True, verdict_seeds=2)
+    assert (result.trials, result.tasks_trained, result.verdict) == (expected.trials, 13, expected.verdict)
+    reported = {each.config["name"]: (each.config["method.alpha"], each.metrics["score"]) for each in fits[0]}
+    assert reported == {f"trial {each.number}": (each.params["method.alpha"], each.score) for each in result.trials}
+
+
+@pytest.mark.slow
+def test_a_race_keeps_its_workers_between_rounds():
+    Path("signed.py").write_text(
+        "import distcl, os\n"
+        "class Signed(distcl.Method):\n"
+        "    def consolidate(self, task):\n"
+        "        task.diagnostics['process'] = os.getpid()\n"
+    )
+    options = {"method": "signed.py", "preset": "smoke", "gpus_per_worker": 0, "verdict": False}
+    distcl.tune("digits", space={"train.lr": [0.01, 0.02, 0.03, 0.04]}, budget=30, out="study", **options)
+    processes = {scores.history[-1]["process"] for scores in StateStore(Folder("study")).all_scores()}
+    assert len(processes) <= this_machine()[0]["CPU"]
 
 
 @pytest.mark.slow

@@ -40,7 +40,8 @@ def test_a_program_can_tune_twice_and_is_left_as_it_was():
         return dict(os.environ), list(warnings.filters), handlers, logging.getLogger("ray").level
 
     space, children, before = {"method.alpha": [1, 2]}, set(psutil.Process().children(recursive=True)), snapshot()
-    results = [distcl.tune("digits", preset="smoke", space=space, out=out, gpus_per_worker=0) for out in "ab"]
+    options = {"preset": "smoke", "gpus_per_worker": 0, "verdict": False}
+    results = [distcl.tune("digits", space=space, out=out, **options) for out in "ab"]
     assert snapshot() == before
     assert set(psutil.Process().children(recursive=True)) <= children
     assert [result.trials for result in results] == [search(space).trials] * 2
@@ -52,7 +53,18 @@ def test_a_pruned_two_worker_search_on_cifar100_stays_on_loopback_and_its_export
     Path("space.yaml").write_text("method.distillation: [0.5, 1, 2, 4, 8]\ntrain.lr: [0.002]\n")
     options = ["--data", DATA / "cifar100", "--method", "dkt", "--preset", "smoke", "--gpus-per-worker", 0]
     trace = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,bind,sendto", "-o", "trace"]
-    arguments = [*options, "--space", "space.yaml", "--workers", 2, "--prune", "--out", "study", "--json"]
+    arguments = [
+        *options,
+        "--space",
+        "space.yaml",
+        "--workers",
+        2,
+        "--prune",
+        "--no-verdict",
+        "--out",
+        "study",
+        "--json",
+    ]
     outcome = run("tune", "cifar100", *arguments, prefix=trace)
     assert sorted(trial["state"] for trial in outcome.json["trials"]) == ["complete"] * 2 + ["pruned"] * 3
     assert "ray" not in outcome.err.lower()

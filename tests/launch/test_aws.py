@@ -20,7 +20,7 @@ pytestmark = [
     pytest.mark.xdist_group("aws"),
 ]
 # The bed's GPUs exist only in the cluster file.
-SMOKE_SEARCH = "tune digits --preset smoke --trials 2 --gpus-per-worker 0"
+SMOKE_SEARCH = "tune digits --preset smoke --trials 2 --verdict-seeds 2 --gpus-per-worker 0"
 
 
 @pytest.fixture
@@ -63,7 +63,7 @@ def running(aws):
 
 def test_the_manuals_first_example_gives_a_config_and_leaves_no_instance(aws):
     example = (ROOT / "docs/clusters.md").read_text().split("\n## ")[1]
-    example = example.replace("tune cifar100 --prune", SMOKE_SEARCH)
+    example = example.replace("tune cifar100 --budget 300", SMOKE_SEARCH)
     commands = [shlex.split(line) for line in re.findall(r"^    ((?:aws|distcl) .*)", example, re.MULTILINE)]
     printed = "".join(aws.output(*command, input="y\n", stderr=subprocess.STDOUT) for command in commands)
     for line in ("is setting up 1 × g6.2xlarge", "trial 1 started on i-", "Trials: 2 complete", "Nothing of distcl-"):

@@ -75,7 +75,7 @@ def test_a_two_worker_search_spans_both_nodes_and_resumes_after_a_requeue(slurm)
     (slurm.folder / "hold").touch()
     command = "tune digits --preset=smoke --method=unhurried.py --space=space.yaml --out=/run/shared/study --json"
     # Each worker takes a whole node's share of the CPUs. The GPUs have nothing behind them.
-    placement = "--workers=2 --cpus-per-worker=2 --gpus-per-worker=0"
+    placement = "--workers=2 --cpus-per-worker=2 --gpus-per-worker=0 --no-verdict"
     script.write_text(script.read_text().replace("--cpus-per-task=8", "--cpus-per-task=2"))
     login = slurm.spawn("progress", "submit", script, "--", *command.split(), *placement.split())
     store = StateStore(Folder(slurm.folder / "study"))

@@ -41,7 +41,7 @@ def submission(out):
     Path("space $(x).yaml").write_text("method.replay_share: [0.2, 0.4, 0.6, 0.8]\n")
     Path("config.yaml").write_text("preset: smoke\nmethod: my method.py\ntrain.epochs: 2\n")
     options = ["--config", "config.yaml", "--space", "space $(x).yaml", "--workers", 2, "--out", out, "--json"]
-    return ["tune", "digits", *options]
+    return ["tune", "digits", "--no-verdict", *options]
 
 
 def wait_for_trainings(out, count, job):

@@ -29,7 +29,7 @@ def optunas(name="distcl"):
 def test_optunas_best_trial_is_the_winner_however_later_launches_change_it():
     winners, luckiest = [], None
     for options in ({}, {"confirm": 6, "confirm_seeds": 4}, {"budget": 300}, {"confirm": 1}):
-        result = simulate(SimulatedWorkers(NoisyScores(lambda values: 40, salt=2)), FLAT, verdict=False, **options)
+        result = simulate(SimulatedWorkers(NoisyScores(lambda values: 40, of_run=5)), FLAT, verdict=False, **options)
         study = optunas()
         assert (study.best_trial.number, study.best_value) == (result.best.number, result.best.score)
         assert [trial.value for trial in study.trials] == [trial.score for trial in result.trials]

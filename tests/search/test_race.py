@@ -24,9 +24,11 @@ def race(budget, out="study", truth=peaked, space=GRID, workers=1, salt=0, **opt
 
 
 def test_stages_skip_the_shared_first_task_unless_it_is_the_only_one():
-    assert [stage_ends(tasks) for tasks in (1, 2, 3, 10, 20)] == [[1], [2], [2, 3], [4, 7, 10], [8, 14, 20]]
-    assert stage_accuracies([[90], [60, 80], [30, 40, 50], [10] * 4], [3, 5]) == [55]
-    assert stage_accuracies([[90]], [1]) == [90]
+    assert [stage_ends(tasks) for tasks in (1, 2, 3, 10, 20)] == [[1], [2], [2, 3], [5, 7, 10], [10, 14, 20]]
+    matrix = [[accuracy] * task for task, accuracy in enumerate([90, 80, 70, 64, 58, 50], 1)]
+    assert stage_accuracies(matrix, [5, 7, 10], "average") == [68]
+    assert stage_accuracies(matrix, [5, 7, 10], "final") == [(70 + 4 * 64 + 9 * 58) / 14]
+    assert stage_accuracies([[90]], [1], "final") == [90]
 
 
 @pytest.mark.parametrize("budget", [10, 17, 40, 75])

@@ -21,6 +21,8 @@ ROUNDS = 8
 MOST_SEEDS = 8
 CLEAR_REGRET = 0.05
 """The answer is clear once the best candidate is expected to be no more points than this above the leader."""
+LEAST_WORTH = 0.02
+"""A round ends early rather than take a stage that is worth less than this share of its best one."""
 MOST_EARLIER = 20
 """So many of the best trials of a study's earlier spaces also take part."""
 
@@ -153,6 +155,7 @@ class Race(SearchPlanner):
         plan: dict[ScheduledRun, int] = {}
         runs, ends, paid = [self._seeds[stage.candidate][stage.seed] for stage in ahead], self._model.ends, set(trained)
         available = {index for index, run in enumerate(runs) if index == 0 or run is not runs[index - 1]}
+        highest = 0.0
         while True:
             keys = {index: set(runs[index].experiment.keys[: ends[ahead[index].number]]) - paid for index in available}
             affordable = sorted(index for index in available if len(keys[index]) <= trainings)
@@ -161,6 +164,8 @@ class Race(SearchPlanner):
             costs = np.array([max(1, len(keys[index])) for index in affordable])
             # Rounded, so that the last bits of the arithmetic do not choose among equals.
             worth = (belief.values()[affordable] / costs).astype(np.float32)
+            if worth.max() < LEAST_WORTH * (highest := max(highest, worth.max())):
+                return plan
             best = affordable[int(worth.argmax())]
             plan[runs[best]], trainings = ends[ahead[best].number], trainings - len(keys[best])
             paid |= keys[best]

@@ -76,8 +76,6 @@ class TrialLog:
         self._stored: Document = {"study": uuid.uuid4().hex[:12]} | (stored or {})
         folder.write_json(LOGGED, self._stored)
         self._senders = [_Sender(name, folder, dict(self._stored.get(name, {}))) for name in self.names]
-        for sender in self._senders:
-            sender.start()
         self.planner.on_record = self._pass_on
         for trial in self.planner.trial_of.values():
             if not trial.open:
@@ -87,6 +85,7 @@ class TrialLog:
     def __exit__(self, kind: object, *exception: object) -> None:
         for sender in self._senders:
             sender.updates.put(None)
+        self._start_sending()
         for sender in self._senders:
             while sender.is_alive():
                 sent = sender.sent
@@ -104,3 +103,11 @@ class TrialLog:
         update = _Update(f"{self._stored['study']}-{trial.number}", result, experiment.config.values, experiment.keys)
         for sender in self._senders:
             sender.updates.put(update)
+        if trial.run.started:
+            self._start_sending()
+
+    def _start_sending(self) -> None:
+        """Not before a job has started: while Ray starts, HOME is a private folder without the user's keys."""
+        for sender in self._senders:
+            if sender.ident is None:
+                sender.start()

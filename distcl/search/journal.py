@@ -19,19 +19,20 @@ class Journal(BaseJournalBackend):
     def __init__(self, folder: Folder, empty: bool = False) -> None:
         self.file = JournalFile(folder, empty)
         self.lines = bytes(self.file.content).splitlines()
-        self._committed = len(self.lines)
+        self._content = bytearray(self.file.content)
 
     def read_logs(self, log_number_from: int) -> list[Document]:
         return json.loads(b"[" + b",".join(self.lines[log_number_from:]) + b"]")
 
     def append_logs(self, logs: list[Document]) -> None:
-        self.lines += [json.dumps(log, separators=(",", ":")).encode() for log in logs]
+        lines = [json.dumps(log, separators=(",", ":")).encode() for log in logs]
+        self._content += b"".join(line + b"\n" for line in lines)
+        self.lines += lines
 
     def commit(self) -> None:
         """A journal that was opened as empty replaces the stored one."""
-        if len(self.lines) > self._committed:
-            self.file.append(b"\n".join(self.lines[self._committed :]) + b"\n")
-            self._committed = len(self.lines)
+        if new := self._content[len(self.file.content) :]:
+            self.file.append(bytes(new))
 
 
 @contextmanager

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+import distcl
 from distcl.api.comparing import Comparison
 from distcl.api.request import Request
 from distcl.api.training import Training
@@ -34,6 +35,9 @@ def test_a_tuned_comparison_gives_each_method_the_same_budget_and_writes_its_tab
     assert f"| lvt | {mean:.2f} ± {deviation:.2f} |" in Path("table/table.md").read_text()
     assert rf"lvt & {mean:.2f} $\pm$ {deviation:.2f} &" in Path("table/table.tex").read_text()
     assert f"lvt,{mean}," in Path("table/table.csv").read_text()
+    frame = distcl.read("table").to_dataframe()
+    assert frame[["method", "seed", "final_accuracy"]].values.tolist()[:2] == [["lvt", 0, first], ["lvt", 1, second]]
+    assert (len(frame), studies[0]["verdict"]) == (4, None)
 
 
 @needs_data

@@ -8,9 +8,9 @@ import pytest
 
 import distcl
 from distcl.cluster.compute import this_machine
+from distcl.methods.registry import BUILT_IN
 from distcl.store.folder import Folder
 from distcl.store.state_store import StateStore
-from distcl.methods.registry import BUILT_IN
 from helpers import EXAMPLE_METHOD, SMOKE, cli, needs_isolation, needs_two_cpus, search, train_json, uses_ray
 
 pytestmark = [needs_two_cpus, uses_ray, pytest.mark.usefixtures("shared_ray")]

@@ -1,8 +1,7 @@
 """Every use of Ray's private API and undocumented behaviour. Check each when Ray is upgraded.
 
-tests/cluster/test_ray_internals.py has a test for each function but `keep_idle_actors`, which test_executor.py
-covers. Ray is imported inside them, because it reads environment variables on import and the caller may not have set
-those yet.
+tests/cluster/test_ray_internals.py has a test for each function. Ray is imported inside them, because it reads
+environment variables on import and the caller may not have set those yet.
 """
 
 import json

@@ -9,7 +9,7 @@ from distcl.errors import InputError, StorageError
 from distcl.files import PARTIAL
 from distcl.hashing import digest
 from distcl.shipped import PACKAGE
-from distcl.store.file_names import MANIFEST
+from distcl.store.file_names import MANIFEST, VERDICT_MARK
 from distcl.store.folder import Folder
 
 LIBRARIES = ("torch", "torchvision", "timm", "numpy")
@@ -45,7 +45,7 @@ def check_node(folder: Folder, drivers_software: dict[str, str] | None) -> None:
             )
     probe = f".{uuid.uuid4().hex}{PARTIAL}"
     try:
-        if folder.read(MANIFEST) is None:
+        if all(folder.read(name) is None for name in (MANIFEST, VERDICT_MARK)):
             raise InputError(
                 f"{node} does not share {folder.location} with the driver. "
                 "Give --out an s3:// or gs:// URI, or a folder that every node mounts."

@@ -15,7 +15,7 @@ def gain_sentence(verdict: Verdict) -> str:
     if verdict.shown:
         return f"Trial {number} gains {verdict.gain:.2f} points over the starting settings ({evidence})."
     if verdict.high < 0:
-        return f"No gain: trial {number} is {-verdict.gain:.2f} points worse than the starting settings ({evidence})."
+        return f"No gain shown: trial {number} is {-verdict.gain:.2f} points worse than the starting settings ({evidence})."
     return f"No gain shown: trial {number} is {verdict.gain:+.2f} points from the starting settings ({evidence})."
 
 

@@ -13,7 +13,7 @@ from distcl.search.intervals import gain_interval, score_interval, tie_margin
 from distcl.search.planner import SearchPlanner
 from distcl.search.results import TrialResult, Verdict, starting_values
 from distcl.search.statement import gain_sentence, remarks
-from distcl.store.file_names import VERDICT_RUNS
+from distcl.store.file_names import VERDICT_MARK, VERDICT_RUNS
 from distcl.store.state_store import StateStore
 
 FIRST_SEED = 1000
@@ -40,6 +40,8 @@ class VerdictPlanner(Planner):
             self._keep_within(tasks_affordable(hours, self.usage))
         for run in self._runs() if self.pairs or not search.options.hours else []:
             self.add(run)
+        if self.runs:
+            self.store.folder.write(VERDICT_MARK, b"")
 
     def review(self, runs: list[ScheduledRun]) -> None:
         self.search.commit(only_if_due=True)
@@ -96,14 +98,14 @@ class VerdictPlanner(Planner):
     def _measure(self) -> Verdict:
         number = self.ranking[0].number
         if self.is_reference:
-            sentence = f"No gain: the winner, trial {number}, trains just as the starting settings do."
+            sentence = f"No gain shown: the winner, trial {number}, trains just as the starting settings do."
             return Verdict(number, sentence, 0.0, 0.0, 0.0)
         if not self.pairs:
-            return Verdict(number, "No gain could be shown: the budget of hours left too little to measure it.")
+            return Verdict(number, "No gain shown: the budget of hours left too little to measure it.")
         # Leaving out the seeds that failed would favour the side that fails.
         if failed := next((run for pair in self.pairs for run in pair if run.failure), None):
             reason = failed.failure and failed.failure.reason
-            return Verdict(number, f"No gain could be shown, because a run failed ({failed.name}). {reason}")
+            return Verdict(number, f"No gain shown: a run failed ({failed.name}). {reason}")
         winner, reference = ([self.search.score(run) for run in side] for side in zip(*self.pairs, strict=True))
         rows = [_scored_rows(run) for run, _ in self.pairs]
         distinct = len(np.unique(np.concatenate(rows)))

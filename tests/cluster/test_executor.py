@@ -7,10 +7,7 @@ from pathlib import Path
 import pytest
 
 import distcl
-from distcl.cluster.compute import this_machine
 from distcl.methods.registry import BUILT_IN
-from distcl.store.folder import Folder
-from distcl.store.state_store import StateStore
 from helpers import EXAMPLE_METHOD, SMOKE, cli, needs_isolation, needs_two_cpus, search, train_json, uses_ray
 
 pytestmark = [needs_two_cpus, uses_ray, pytest.mark.usefixtures("shared_ray")]
@@ -27,20 +24,6 @@ def test_concurrent_trials_share_task_1_score_as_serial_ones_do_and_tell_tune(mo
     assert (result.trials, result.tasks_trained, result.verdict) == (expected.trials, 13, expected.verdict)
     reported = {each.config["name"]: (each.config["method.alpha"], each.metrics["score"]) for each in fits[0]}
     assert reported == {f"trial {each.number}": (each.params["method.alpha"], each.score) for each in result.trials}
-
-
-@pytest.mark.slow
-def test_a_race_keeps_its_workers_between_rounds():
-    Path("signed.py").write_text(
-        "import distcl, os\n"
-        "class Signed(distcl.Method):\n"
-        "    def consolidate(self, task):\n"
-        "        task.diagnostics['process'] = os.getpid()\n"
-    )
-    options = {"method": "signed.py", "preset": "smoke", "gpus_per_worker": 0, "verdict": False}
-    distcl.tune("digits", space={"train.lr": [0.01, 0.02, 0.03, 0.04]}, budget=30, out="study", **options)
-    processes = {scores.history[-1]["process"] for scores in StateStore(Folder("study")).all_scores()}
-    assert len(processes) <= this_machine()[0]["CPU"]
 
 
 @pytest.mark.slow

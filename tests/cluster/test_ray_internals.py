@@ -8,14 +8,18 @@ import subprocess
 import sys
 import time
 from importlib.metadata import version
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import jsonschema
 import pytest
 
+import distcl
 from autoscaling_head import autoscaling_head
 from distcl.cluster import ray_internals
 from distcl.cluster.compute import Allocation, this_machine
+from distcl.store.folder import Folder
+from distcl.store.state_store import StateStore
 from helpers import needs_isolation, uses_ray, uses_rays_port
 from testbed import ENVIRONMENT
 
@@ -152,6 +156,21 @@ def test_node_provider_is_the_launchers_for_that_cloud_and_cluster():
         }
     )
     assert (type(provider).__name__, provider.cluster_name) == ("AWSNodeProvider", "mine")
+
+
+@uses_ray
+@pytest.mark.slow
+def test_keep_idle_actors_saves_a_races_workers_between_rounds(shared_ray):
+    Path("signed.py").write_text(
+        "import distcl, os\n"
+        "class Signed(distcl.Method):\n"
+        "    def consolidate(self, task):\n"
+        "        task.diagnostics['process'] = os.getpid()\n"
+    )
+    options = {"method": "signed.py", "preset": "smoke", "gpus_per_worker": 0, "verdict": False}
+    distcl.tune("digits", space={"train.lr": [0.01, 0.02, 0.03, 0.04]}, budget=30, out="study", **options)
+    processes = {scores.history[-1]["process"] for scores in StateStore(Folder("study")).all_scores()}
+    assert len(processes) <= this_machine()[0]["CPU"]
 
 
 @uses_ray

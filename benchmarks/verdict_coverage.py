@@ -21,7 +21,7 @@ KEYS = ("method.alpha", "method.beta", "method.r0", "method.temperature")
 
 def random_truth(number: int, steepness: float):
     """A peak at a random place, so that the winner's true gain differs from search to search."""
-    peak = generator("peak", number).normal(0.3, 0.7, len(KEYS))
+    peak = generator("peak", number).normal(0.3, 1.2, len(KEYS))
     return lambda values: (
         37 - steepness * sum((math.log(values[k]) - at) ** 2 for k, at in zip(KEYS, peak, strict=True))
     )

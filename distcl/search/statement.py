@@ -14,9 +14,8 @@ def gain_sentence(verdict: Verdict) -> str:
     number = verdict.trial
     if verdict.shown:
         return f"Trial {number} gains {verdict.gain:.2f} points over the starting settings ({evidence})."
-    if verdict.high < 0:
-        return f"No gain shown: trial {number} is {-verdict.gain:.2f} points worse than the starting settings ({evidence})."
-    return f"No gain shown: trial {number} is {verdict.gain:+.2f} points from the starting settings ({evidence})."
+    distance = f"{-verdict.gain:.2f} points worse than" if verdict.high < 0 else f"{verdict.gain:+.2f} points from"
+    return f"No gain shown: trial {number} is {distance} the starting settings ({evidence})."
 
 
 def remarks(verdict: Verdict) -> list[str]:

@@ -12,7 +12,7 @@ $(VENV)/installed: pyproject.toml constraints.txt
 	touch $@
 
 demo: install
-	$(VENV)/bin/distcl tune digits --preset small --budget 60
+	$(VENV)/bin/distcl tune digits --preset small --budget 45 --verdict-seeds 3
 
 test: install
 	$(PYTEST)

@@ -25,7 +25,7 @@ from distcl.store.state_store import StateStore
 def start_times(workers: int, out: Path) -> tuple[float, float]:
     """Seconds to the first trial's start, Ray's own included, and the median from a trial's end to the next start."""
     request = Request("digits", preset="smoke", out=out, compute=Compute(workers=workers))
-    search, starts, ends = Search.plan(request, None, SearchOptions(trials=6)), {}, {}
+    search, starts, ends = Search.plan(request, None, SearchOptions(trials=6, verdict=False)), {}, {}
 
     def watch(planner: Planner) -> None:
         for run in planner.runs:
@@ -51,7 +51,7 @@ def search_overhead(data: str | None, out: str | None = None) -> None:
             )
         out = out or f"{folder}/study"
         command = [sys.executable, "-m", "distcl", "tune", "cifar100", "--preset", "small", "--method", "er"]
-        command += [*(["--data", data] if data else []), "--out", out, "--json"]
+        command += [*(["--data", data] if data else []), "--no-verdict", "--out", out, "--json"]
         plan = json.loads(subprocess.check_output([*command, "--dry-run"], stderr=subprocess.DEVNULL))["plan"]
         started = time.perf_counter()
         subprocess.run(command, check=True, capture_output=True)

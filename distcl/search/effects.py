@@ -40,7 +40,7 @@ def effects(trials: list[TrialResult], starting: Values) -> list[Effect]:
     groups = {key: each for key, each in groups.items() if len(set(each.values())) > 1}
     inert = [key for key in groups if _is_inert(key, points, trials)]
     # Trials with the same results are one training, and one piece of evidence.
-    distinct = list({digest(trial.matrix, trial.score): index for index, trial in enumerate(trials)}.values())
+    distinct = list({_outcome(trial): index for index, trial in enumerate(trials)}.values())
     tested = {key: [each[index] for index in distinct] for key, each in groups.items() if key not in inert}
     findings = _analyse(tested, np.array([trials[index].score for index in distinct], float))
     found = []
@@ -52,12 +52,18 @@ def effects(trials: list[TrialResult], starting: Values) -> list[Effect]:
     return sorted(found, key=lambda effect: -(effect.importance or 0))
 
 
+def _outcome(trial: TrialResult) -> str:
+    return digest(trial.matrix, trial.score, trial.loss)
+
+
 def _is_inert(key: str, points: list[Values], trials: list[TrialResult]) -> bool:
     """Whether it was changed on its own, over all its values, and every such change left the results as they were."""
+    if any(trial.loss is None for trial in trials):  # on easy data, different models often get the same accuracies
+        return False
     results, values = defaultdict(set), defaultdict(set)
     for point, trial in zip(points, trials, strict=True):
         others = digest(point | {key: None})
-        results[others].add(digest(trial.matrix, trial.score))
+        results[others].add(_outcome(trial))
         values[others].add(str(point[key]))
     if len(set().union(*results.values())) == 1:
         return True

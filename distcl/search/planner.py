@@ -208,6 +208,7 @@ class SearchPlanner(Planner):
             state = TrialState.COMPLETE
             outcome["images"] = sum(run.experiment.stream.scored_counts[: run.tasks])
             outcome["interval"] = score_interval(curve[-1], self.images(run))
+            outcome["loss"] = run.scores.history[-1].get("loss") if run.scores.history else None
         elif run.failure:
             state = TrialState.FAIL
             outcome |= {"failure": run.failure.kind, "reason": run.failure.reason}

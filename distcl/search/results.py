@@ -42,11 +42,13 @@ class TrialResult:
     """Its score on each seed, if it was run on several."""
     estimate: float | None = None
     """In a race, the score to expect of it on average, from all that the race has seen."""
-    # Trials that an earlier release stored lack these two.
+    # Trials that an earlier release stored lack the rest.
     images: int | None = field(default=None, compare=False)
     """How many held-out images gave the score."""
     interval: list[float] | None = field(default=None, compare=False)
     """The score's 95% interval, for the chance in which images were held out."""
+    loss: float | None = field(default=None, compare=False)
+    """The training loss at its end."""
 
     @property
     def seed_mean(self) -> float | None:

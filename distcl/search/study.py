@@ -94,6 +94,7 @@ class Study:
             (notes.get("estimates") or {}).get(name),
             outcome.get("images"),
             outcome.get("interval"),
+            outcome.get("loss"),
         )
 
     def summary(self) -> Summary:

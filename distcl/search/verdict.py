@@ -60,7 +60,7 @@ class VerdictPlanner(Planner):
         verdict = replace(
             verdict,
             tied=self._tied(verdict),
-            inert=[effect.key for effect in found if effect.finding == "inert"],
+            inert=sorted({effect.key for effect in found if effect.finding == "inert"} | self._never_acting()),
             no_effect=[effect.key for effect in found if effect.finding == "no effect"],
             tasks_trained=self.store.tasks_trained(),
         )
@@ -114,6 +114,16 @@ class VerdictPlanner(Planner):
         seeds = [run.experiment.config.settings.seed for run, _ in self.pairs]
         verdict = Verdict(number, "", gain, low, high, low > 0, seeds, winner, reference, distinct)
         return replace(verdict, statement=gain_sentence(verdict))
+
+    def _never_acting(self) -> set[str]:
+        """The searched settings that are in no state's key. A race runs only one value of them."""
+        trials = self.search.trials
+        keys = {key for key in self.search.space.dimensions if len({str(each.point.get(key)) for each in trials}) > 1}
+        keys = {key for key in keys if not key.startswith("scenario.")}  # which act through the images
+        for run in (trial.run for trial in trials):
+            for task in range(1, run.tasks + 1) if keys else ():
+                keys -= run.experiment.acting_settings(task).keys()
+        return keys
 
     def _tied(self, verdict: Verdict) -> list[int]:
         best, *others = self.ranking[: max(FINALISTS, self.search.options.confirm or 0)]

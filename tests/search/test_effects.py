@@ -9,8 +9,10 @@ from distcl.search.results import TrialResult
 GRID = [dict(zip("abc", values, strict=True)) for values in itertools.product((0, 1), (0, 1, 2), "xy")]
 
 
-def found(points, score):
-    trials = [TrialResult(0, point, "complete", score(point), 1, [], [], None, []) for point in points]
+def found(points, score, loss=lambda point: 0.5):
+    trials = [
+        TrialResult(0, point, "complete", score(point), 1, [], [], None, [], loss=loss(point)) for point in points
+    ]
     return {effect.key: (effect.finding, effect.importance) for effect in effects(trials, points[0])}
 
 
@@ -34,6 +36,11 @@ def test_four_trials_support_no_importance():
 def test_a_setting_that_changes_nothing_is_inert_and_its_repeats_are_not_evidence():
     findings = found(GRID, lambda point: 3.0 * point["a"] + point["b"] ** 2)
     assert findings == {"a": ("untested", None), "b": ("untested", None), "c": ("inert", None)}
+
+
+def test_equal_accuracies_from_different_trainings_do_not_make_a_setting_inert():
+    for loss in (lambda point: ord(point["c"]), lambda point: None):
+        assert found(GRID, lambda point: 99.0, loss)["c"][0] != "inert"
 
 
 def test_noise_alone_gives_an_importance_in_about_one_search_of_twenty():

@@ -120,6 +120,8 @@ def test_settings_that_cannot_act_need_no_extra_run_and_are_named():
     verdict = result.verdict
     assert (verdict.gain, verdict.shown, verdict.tasks_trained, verdict.tied) == (0, False, 0, [1])
     assert (verdict.inert, result.reference.score) == (["method.temperature"], result.best.score)
+    raced = search({"method.temperature": [1, 4]}, "raced", settings={"method.beta": 0}, verdict=True, budget=3)
+    assert raced.verdict.inert == ["method.temperature"]
 
 
 def test_picking_the_luckiest_of_equal_settings_is_rarely_called_a_gain():

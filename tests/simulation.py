@@ -85,9 +85,10 @@ class SimulatedWorkers:
             while len(running) < self.workers and (run := self.timed(dispatcher.next_run)):
                 job = self.timed(dispatcher.start, run)
                 self.timed(dispatcher.notify, job.name, Started("cpu", ["simulated"]))
-                if run.scores.tasks:  # as a real job does, once it has loaded its state
-                    self.timed(dispatcher.notify, job.name, run.scores)
-                begin_task(job, run.scores, self.now)
+                scores = self.latest_stored(job) if self.stores else run.scores
+                if scores.tasks:  # as a real job does, once it has loaded its state
+                    self.timed(dispatcher.notify, job.name, scores)
+                begin_task(job, scores, self.now)
                 self.last_start = self.now
             if not running:
                 return
@@ -104,6 +105,11 @@ class SimulatedWorkers:
                 begin_task(job, scores, ended)  # a worker goes on without waiting for the driver
             else:
                 self.timed(dispatcher.end, job.name)
+
+    def latest_stored(self, job):
+        """If the driver has dropped a state too early, its tasks are trained again."""
+        store = StateStore(job.folder)
+        return next((store.scores(key) for key in reversed(job.keys) if store.read(key) is not None), Scores())
 
     def busy_share(self):
         busy = sum(min(end, self.last_start) - start for start, end in self.tasks if start < self.last_start)

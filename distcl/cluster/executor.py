@@ -145,15 +145,23 @@ class _NodeWatcher(tune.Callback):
 
 
 class _ActorKeeper(FIFOScheduler):
-    """Between the rounds of a race or of pruning no trial is queued, and a new actor takes seconds to import torch."""
+    """Keeps Tune from throwing actors away, since a new one takes seconds to start."""
 
-    def __init__(self, actors: int) -> None:
+    def __init__(self, idle_actors: int) -> None:
+        """So many are kept while no trial is queued, as between the rounds of a race."""
         super().__init__()
-        self.actors = actors
+        self.idle_actors = idle_actors
+        self._pending: list[Any] = []
 
     def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
-        keep_idle_actors(tune_controller, trial, self.actors)
-        self.actors = 0
+        keep_idle_actors(tune_controller, trial, self.idle_actors)
+        self.idle_actors = 0
+        self._pending.append(trial)
+
+    def choose_trial_to_run(self, tune_controller: Any) -> Any:
+        """The newest gets a freed actor. The oldest would give up its own half-started one, after every short job."""
+        self._pending = [trial for trial in self._pending if trial.status == trial.PENDING]
+        return self._pending[-1] if self._pending else None
 
 
 @dataclass(frozen=True)

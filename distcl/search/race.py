@@ -6,6 +6,7 @@ the results of the rounds before it, so a budget of trainings ends alike at any 
 
 import math
 import time
+from collections import Counter
 from statistics import fmean
 
 import numpy as np
@@ -47,6 +48,7 @@ class Race(SearchPlanner):
         self._seeds = [[trial.run] for trial in self._candidates]
         """Each candidate's runs. The next seed's is added once the one before is done."""
         self._candidate_of = {trial.run: index for index, trial in enumerate(self._candidates)}
+        self._sharers = Counter(key for trial in self._candidates for key in trial.run.experiment.keys)
         settings = [trial.run.experiment.config.values for trial in self._candidates]
         self._model = ScoreModel(settings, self.tasks, self.objective, self.images(self.trials[0].run))
         note = self.study.notes.get("round") or {}
@@ -86,9 +88,12 @@ class Race(SearchPlanner):
         self.commit()
 
     def pinned_states(self, run: ScheduledRun) -> set[str]:
-        """Any complete trial may yet win."""
-        may_win = run.done and run in self.trial_of and not self._over
-        return super().pinned_states(run) | ({run.experiment.keys[run.tasks - 1]} if may_win else set())
+        """Any complete trial may yet win, and any candidate may yet need a further seed's shared tasks."""
+        keys, pinned = run.experiment.keys, super().pinned_states(run)
+        if run in self.trial_of:
+            return pinned | ({keys[run.tasks - 1]} if run.done and not self._over else set())
+        first_seeds = self._candidates[self._candidate_of[run]].run.experiment.keys[: self.tasks]
+        return {key for key, first in zip(keys, first_seeds, strict=False) if self._sharers[first] > 1}
 
     def planned_trainings(self) -> int:
         every_seed = self.most_seeds * len(self._candidates) * self.tasks

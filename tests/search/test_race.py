@@ -1,6 +1,7 @@
 """--budget."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -38,6 +39,13 @@ def test_it_ends_within_its_budget_with_a_complete_winner(budget):
     assert (result.best.tasks, result.waiting) == (10, 0)
     assert {trial.state for trial in result.trials} <= {"complete", "pruned"}
     assert result.best.estimate == max(trial.estimate for trial in result.ranking())
+
+
+@pytest.mark.parametrize("salt", range(3))
+def test_no_task_is_trained_twice_though_later_seeds_share_tasks_too(salt):
+    race(200, truth=lambda values: 40, space={"method.alpha": [1, 2], "method.r_decay": [0.2, 0.5]}, salt=salt)
+    names = [path.stem for path in Path("study/scores").iterdir()]
+    assert 100 < len(names) == len({name.partition(".")[0] for name in names})
 
 
 def test_a_third_of_the_grid_finds_better_settings_than_as_many_whole_trials_do():

@@ -58,9 +58,7 @@ class LiveView:
                 done = sum(run.done for run in resumed)
                 say(f"Resuming: {done} done, {len(resumed) - done} part done.")
         for run in planner.latest:
-            self._running.setdefault(run) if run.job else self._running.pop(run, None)
-            if isinstance(planner, SearchPlanner) and run in planner.trial_of and planner.trial_of[run].is_included:
-                self._ended.discard(run) if planner.trial_of[run].open else self._ended.add(run)
+            self._track(planner, run)
         for run in planner.latest:
             self._report(planner, run)
         if self._live and time.monotonic() - self._last_drawn > 0.25:
@@ -70,6 +68,18 @@ class LiveView:
             for run in self._running:
                 if step := run.progress:
                     self._line(f"{run.name}: task {step.task}, step {step.step}/{step.steps}, loss {step.loss:.3f}")
+
+    def _track(self, planner: Planner, run: ScheduledRun) -> None:
+        """Keeps the running jobs and the ended trials at hand, so that no event has to go through all runs."""
+        if run.job:
+            self._running[run] = None
+        else:
+            self._running.pop(run, None)
+        trial = planner.trial_of.get(run) if isinstance(planner, SearchPlanner) else None
+        if trial and trial.is_included and not trial.open:
+            self._ended.add(run)
+        else:
+            self._ended.discard(run)
 
     def _report(self, planner: Planner, run: ScheduledRun) -> None:
         tasks, workers_lost, failed = self._reported.get(run, (0, 0, False))

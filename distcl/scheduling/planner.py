@@ -53,6 +53,11 @@ class ScheduledRun:
         return self.scores.tasks >= self.tasks
 
     @property
+    def final_key(self) -> str:
+        """Of its state once it is done. Runs with the same one are one training."""
+        return self.experiment.keys[self.tasks - 1]
+
+    @property
     def target(self) -> int:
         return int(min(self.until, self.limit))
 

@@ -18,7 +18,7 @@ class Bracket:
         # Points that differ only in settings that never act are one training, and take one place.
         by_final_state: dict[str, list[ScheduledRun]] = {}
         for run in runs:
-            by_final_state.setdefault(run.experiment.keys[self.tasks - 1], []).append(run)
+            by_final_state.setdefault(run.final_key, []).append(run)
         self.contenders = list(by_final_state.values())
         chains = [each[0].experiment.keys[: self.tasks] for each in self.contenders]
         self.rungs = plan_rungs(chains, math.floor(options.prune_budget * len(runs) * self.tasks))

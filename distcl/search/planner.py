@@ -38,10 +38,13 @@ class Trial:
     point: Point
     run: ScheduledRun
     number: int = -1
-    """In the study, once it has been entered there."""
+    """Its number in the study. It is -1 until it is entered there, which a race does only when it starts it."""
     open: bool = True
     is_included: bool = False
     """Whether it belongs to this launch's space."""
+
+    def set_number(self, number: int) -> None:
+        self.number, self.run.name = number, f"trial {number}"
 
 
 class SearchPlanner(Planner):
@@ -69,7 +72,7 @@ class SearchPlanner(Planner):
         self.trials: list[Trial] = []
         """The trials of this launch's space. The study may also hold trials of earlier spaces."""
         self.trial_of: dict[ScheduledRun, Trial] = {}
-        """Of all of them."""
+        """For the trials of this space and of earlier ones."""
         self.leaders: list[ScheduledRun] = []
         """The complete trials whose last states are kept, best first."""
         self.unaffordable: set[ScheduledRun] = set()
@@ -112,7 +115,7 @@ class SearchPlanner(Planner):
         """Each task 1 that a wider search could share, and the best trials' last states, for the report."""
         config, keys = run.experiment.config, run.experiment.keys
         shareable = run in self.trial_of and config.method.idle_settings(config.settings, 1)
-        return ({keys[0]} if shareable else set()) | ({keys[run.tasks - 1]} if run in self.leaders else set())
+        return ({keys[0]} if shareable else set()) | ({run.final_key} if run in self.leaders else set())
 
     def rerun_trainings(self) -> int:
         """The task trainings on further seeds that `planned_trainings` cannot foresee."""
@@ -147,11 +150,8 @@ class SearchPlanner(Planner):
 
     def _load(self, stored: FrozenTrial) -> None:
         trial, outcome = self._trial_at(stored.user_attrs["point"]), stored.user_attrs.get("outcome", {})
-        trial.number, trial.open, trial.run.name = (
-            stored.number,
-            not stored.state.is_finished(),
-            f"trial {stored.number}",
-        )
+        trial.set_number(stored.number)
+        trial.open = not stored.state.is_finished()
         trial.run.scores = Scores(outcome.get("matrix", []))
         if stored.state == TrialState.FAIL:
             trial.run.failure = Failure(outcome["failure"], outcome["reason"])
@@ -175,8 +175,7 @@ class SearchPlanner(Planner):
     def _enter(self, trial: Trial) -> None:
         if trial.number < 0:
             params, distributions = self.space.encode(trial.point), self.space.stored_distributions(trial.point)
-            trial.number = self.study.add(params, distributions, {"point": trial.point})
-            trial.run.name = f"trial {trial.number}"
+            trial.set_number(self.study.add(params, distributions, {"point": trial.point}))
 
     def _rerun(self, trial: Trial, step: int) -> ScheduledRun:
         """On a later seed, which all trials share."""
@@ -197,8 +196,8 @@ class SearchPlanner(Planner):
             reopened = run.needs_job or (run.done and self.study.trial(trial.number).state != TrialState.COMPLETE)
             if not reopened:
                 return False
-            trial.number, trial.open = self.study.reopen(trial.number), True
-            run.name = f"trial {trial.number}"
+            trial.set_number(self.study.reopen(trial.number))
+            trial.open = True
         if not (run.started or run.done or run.failure or pruned):
             return False
         matrix, objective = run.scores.matrix, OBJECTIVES[self.objective]

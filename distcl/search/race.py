@@ -19,7 +19,6 @@ from distcl.search.samplers import planned_points
 from distcl.search.score_model import Belief, ScoreModel, Stage, stage_accuracies
 
 ROUNDS = 8
-MOST_SEEDS = 8
 CLEAR_REGRET = 0.05
 """The answer is clear once the best candidate is expected to be no more points than this above the leader."""
 LEAST_WORTH = 0.02
@@ -29,7 +28,7 @@ MOST_EARLIER = 20
 
 
 class Race(SearchPlanner):
-    most_seeds = MOST_SEEDS
+    most_seeds = 8
 
     def _plan(self) -> None:
         for point in planned_points(self.space, self.options, self.base.settings.seed):
@@ -43,12 +42,13 @@ class Race(SearchPlanner):
         earlier.sort(key=lambda trial: -self.score(trial.run))
         by_state: dict[str, Trial] = {}  # points that differ only in settings that never act are one candidate
         for trial in self.trials + [each for each in earlier if not each.is_included][:MOST_EARLIER]:
-            by_state.setdefault(trial.run.experiment.keys[self.tasks - 1], trial)
+            by_state.setdefault(trial.run.final_key, trial)
         self._candidates = list(by_state.values())
         self._seeds = [[trial.run] for trial in self._candidates]
         """Each candidate's runs. The next seed's is added once the one before is done."""
         self._candidate_of = {trial.run: index for index, trial in enumerate(self._candidates)}
         self._sharers = Counter(key for trial in self._candidates for key in trial.run.experiment.keys)
+        """How many candidates pass through each state, on the first seed."""
         settings = [trial.run.experiment.config.values for trial in self._candidates]
         self._model = ScoreModel(settings, self.tasks, self.objective, self.images(self.trials[0].run))
         note = self.study.notes.get("round") or {}
@@ -61,7 +61,7 @@ class Race(SearchPlanner):
         for run in runs:
             if (index := self._candidate_of.get(run)) is None:
                 continue
-            if until := self._unfinished_round.pop(run.experiment.keys[self.tasks - 1], 0):
+            if until := self._unfinished_round.pop(run.final_key, 0):
                 self._allow(run, until)
             trial, seeds = self._candidates[index], self._seeds[index]
             if run is trial.run and (run.until or run.done or trial.number >= 0):
@@ -80,7 +80,7 @@ class Race(SearchPlanner):
         if plan := self._next_round():
             for run, until in plan.items():
                 self._allow(run, until)
-            targets = {run.experiment.keys[self.tasks - 1]: until for run, until in plan.items()}
+            targets = {run.final_key: until for run, until in plan.items()}
             self.study.set_note("round", {"budget": self.options.budget, "until": targets})
             self.review(list(plan))
         else:
@@ -89,11 +89,10 @@ class Race(SearchPlanner):
 
     def pinned_states(self, run: ScheduledRun) -> set[str]:
         """Any complete trial may yet win, and any candidate may yet need a further seed's shared tasks."""
-        keys, pinned = run.experiment.keys, super().pinned_states(run)
         if run in self.trial_of:
-            return pinned | ({keys[run.tasks - 1]} if run.done and not self._over else set())
+            return super().pinned_states(run) | ({run.final_key} if run.done and not self._over else set())
         first_seeds = self._candidates[self._candidate_of[run]].run.experiment.keys[: self.tasks]
-        return {key for key, first in zip(keys, first_seeds, strict=False) if self._sharers[first] > 1}
+        return {key for key, first in zip(run.experiment.keys, first_seeds, strict=False) if self._sharers[first] > 1}
 
     def planned_trainings(self) -> int:
         every_seed = self.most_seeds * len(self._candidates) * self.tasks

@@ -21,6 +21,7 @@ class SampledSearch(SearchPlanner):
         self._active: set[ScheduledRun] = set()
         """The runs of this launch's trials, but for those that the time limit has left to a later launch."""
         self._open: set[ScheduledRun] = set()
+        """Those of them whose trials have not ended."""
         self._brackets: list[Bracket] = []
         self._bracket_of: dict[ScheduledRun, Bracket] = {}
         self._reruns: dict[Trial, list[ScheduledRun]] = {}
@@ -52,7 +53,10 @@ class SampledSearch(SearchPlanner):
                 trial = self.trial_of[run]
                 if self._record(trial, run in pruned):
                     self._finalists = None
-                (self._open.add if trial.open else self._open.discard)(run)
+                if trial.open:
+                    self._open.add(run)
+                else:
+                    self._open.discard(run)
         if complete := [run for run in runs if run.done and run in self.trial_of]:
             self._update_leaders(complete)
         if self.options.hours and not self._reruns:
@@ -170,7 +174,7 @@ class SampledSearch(SearchPlanner):
     def _update_leaders(self, complete: list[ScheduledRun]) -> None:
         by_state: dict[str, ScheduledRun] = {}
         for run in sorted(self.leaders + complete, key=lambda run: (-self.score(run), run.position)):
-            by_state.setdefault(run.experiment.keys[run.tasks - 1], run)
+            by_state.setdefault(run.final_key, run)
         self._set_leaders(list(by_state.values())[: self.options.confirm or 1])
 
     def _fund_trials(self, changed: list[ScheduledRun]) -> None:

@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.special import ndtr
-from scipy.stats import rankdata
 
 from distcl.hashing import generator
 from distcl.json_types import Values
@@ -208,8 +207,8 @@ def _distances(settings: Sequence[Values]) -> np.ndarray:
     for key in settings[0]:
         column = [each[key] for each in settings]
         is_numeric = all(isinstance(value, int | float) for value in column)
-        ranks = rankdata(column if is_numeric else np.unique(list(map(str, column)), return_inverse=True)[1], "dense")
-        if ranks.max() > 1:
-            apart = (ranks[:, None] - ranks) / (ranks.max() - 1)
+        ranks = np.unique(np.array(column if is_numeric else list(map(str, column))), return_inverse=True)[1]
+        if ranks.max() > 0:
+            apart = (ranks[:, None] - ranks) / ranks.max()
             found.append(apart**2 if is_numeric else apart != 0)
     return np.array(found, float).reshape(-1, len(settings), len(settings))

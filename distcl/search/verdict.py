@@ -29,11 +29,10 @@ class VerdictPlanner(Planner):
         self.search, self.ranking, self.usage, self.objective = search, ranking, search.usage, search.objective
         self.store = StateStore(search.folder / VERDICT_RUNS)
         self.reference = self._run("reference", {})
-        key = self.reference.experiment.keys[self.reference.tasks - 1]
-        same = (run for run in search.trial_of if run.done and run.experiment.keys[run.tasks - 1] == key)
+        same = (run for run in search.trial_of if run.done and run.final_key == self.reference.final_key)
         self.reference = next(same, self.reference)
         self.pairs = [self._pair(fold) for fold in range(1, search.options.verdict_seeds + 1)]
-        self.is_reference = len({run.experiment.keys[run.tasks - 1] for run in self.pairs[0]}) == 1
+        self.is_reference = len({run.final_key for run in self.pairs[0]}) == 1
         if self.is_reference:
             self.pairs = []
         elif hours := search.options.hours:
@@ -46,7 +45,7 @@ class VerdictPlanner(Planner):
     def review(self, runs: list[ScheduledRun]) -> None:
         self.search.commit(only_if_due=True)
 
-    def record(self) -> Verdict:
+    def record(self) -> None:
         """Writes the verdict and the reference's score into the study."""
         search, reference = self.search, self.reference
         if reference.done:
@@ -66,7 +65,6 @@ class VerdictPlanner(Planner):
         )
         verdict = replace(verdict, statement=" ".join([verdict.statement, *remarks(verdict)]))
         search.study.set_note("verdict", asdict(verdict))
-        return verdict
 
     def _run(self, name: str, point: Values) -> ScheduledRun:
         run = self.search.run_of(name, point, self.search.experiment_of(point), self.store.folder)

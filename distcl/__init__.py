@@ -12,20 +12,25 @@ if TYPE_CHECKING:
     from distcl.config.settings import MethodSettings
     from distcl.errors import DistclError, InputError
     from distcl.methods.base import Method
-    from distcl.methods.task import Batch, Task
+    from distcl.methods.task import Batch, BatchIndices, Phase, Task
+    from distcl.models.layers import Backbone, NetworkSettings
     from distcl.report.comparison import ComparisonResult
     from distcl.search.results import StudyResult, TrialResult
     from distcl.store.result import RunResult
 
 __version__ = "0.1.0"
 __all__ = [
+    "Backbone",
     "Batch",
+    "BatchIndices",
     "Classifier",
     "ComparisonResult",
     "DistclError",
     "InputError",
     "Method",
     "MethodSettings",
+    "NetworkSettings",
+    "Phase",
     "Prediction",
     "RunResult",
     "StudyResult",
@@ -39,13 +44,17 @@ __all__ = [
 
 # Imported on first use, because torch takes seconds and `distcl --help` must not.
 _MODULES = {
+    "Backbone": "models.layers",
     "Batch": "methods.task",
+    "BatchIndices": "methods.task",
     "Classifier": "api.predicting",
     "ComparisonResult": "report.comparison",
     "DistclError": "errors",
     "InputError": "errors",
     "Method": "methods.base",
     "MethodSettings": "config.settings",
+    "NetworkSettings": "models.layers",
+    "Phase": "methods.task",
     "Prediction": "api.predicting",
     "RunResult": "store.result",
     "StudyResult": "search.results",

@@ -26,6 +26,11 @@ def average_accuracy(matrix: Matrix) -> float:
     return fmean(map(fmean, matrix))
 
 
+def weighted_average_accuracy(matrix: Matrix, task_sizes: list[int]) -> float:
+    """Average incremental accuracy in which every class counts the same, however the tasks divide them."""
+    return fmean(fmean(row, task_sizes[: len(row)]) for row in matrix)
+
+
 Objective = Literal["final", "average"]
 OBJECTIVES = {"final": final_accuracy, "average": average_accuracy}
 

@@ -18,7 +18,7 @@ LAYERS = [
     ("store",),
     ("training",),
     ("scheduling",),
-    ("search",),
+    ("search", "contract"),
     ("cluster",),
     ("launch",),
     ("report",),

@@ -37,6 +37,7 @@ ONE_TASK = {
     "scenario.tasks": 1,
     "scenario.first_task": None,
     "scenario.order": "labels",
+    "scenario.test_share": None,
 }
 # The stored network and images were made for these.
 UNCHANGEABLE = (
@@ -67,13 +68,13 @@ class Extension(Training):
         stored = None if request.out is None or request.overwrite else trained_manifest(Folder(os.fspath(request.out)))
         resumed = stored.settings if stored and stored.fixed.get("extends") == parent.result.state else {}
         remembered = {key: value for key, value in resumed.items() if key not in {*NON_RESULT_KEYS, "method.name"}}
-        config = _extended_config(parent.config, dataset, as_layer(remembered, "stored settings") | given)
+        config = _extended_config(parent, dataset, as_layer(remembered, "stored settings") | given)
         stream = _stream(parent, config)
         config.method.check(config.settings, len(stream.order))
         inherited = tuple(digest(parent.result.state, task) for task in range(parent.state.scores.tasks))
         experiment = Experiment(config, stream, inherited)
         check_batch(experiment, request.compute)
-        plain = _extended_config(parent.config, dataset, {}).values
+        plain = _extended_config(parent, dataset, {}).values
         changes = {key: value for key, value in config.values.items() if value != plain[key]}
         command = ["extend", parent.folder.location, config.settings.dataset, *set_options(changes)]
         manifest = manifest_of("run", experiment, command, request, {"extends": parent.result.state})
@@ -114,7 +115,8 @@ def _check_apart(out: Folder, parent: Folder, overwrite: bool) -> None:
         raise InputError(f"--out must be outside {parent}, which extend leaves untouched.")
 
 
-def _extended_config(config: ResolvedConfig, folder: str, given: Layer) -> ResolvedConfig:
+def _extended_config(parent: FinishedRun, folder: str, given: Layer) -> ResolvedConfig:
+    config = parent.config
     if not os.path.isdir(path := os.path.abspath(os.path.expanduser(folder))):
         raise InputError(f"{folder} is not a folder. It should hold one folder of images for each new class.")
     extended = config.changed(as_layer(ONE_TASK, "extend") | given | as_layer({"dataset": path}, "FOLDER"))
@@ -122,8 +124,9 @@ def _extended_config(config: ResolvedConfig, folder: str, given: Layer) -> Resol
     for key in given:
         if (key.startswith(UNCHANGEABLE) or key in ONE_TASK) and extended.values[key] != required[key]:
             raise InputError(f"{given[key].source}: extend cannot change {key}.")
-    if extended.settings.memory.size < config.settings.memory.size:
-        raise InputError(f"extend can raise memory.size from {config.settings.memory.size}, but not lower it.")
+    classes, memory = len(parent.result.classes), config.settings.memory
+    if extended.settings.memory.capacity(classes) < memory.capacity(classes):
+        raise InputError(f"extend can raise memory.size from {memory}, but not lower it.")
     return extended
 
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from distcl.api.request import Request
 from distcl.data.cache import cache_folder
 from distcl.data.sources import load_split
-from distcl.models.pretrained import download_weights
+from distcl.models.resnet import pretrained_name
+from distcl.models.timm_backbone import download_weights
 
 
 def fetch_ahead(request: Request) -> Iterator[str]:
@@ -13,6 +14,6 @@ def fetch_ahead(request: Request) -> Iterator[str]:
     config = request.resolve()
     train, test = (len(load_split(config.settings, name).labels) for name in ("train", "test"))
     yield f"{config.settings.dataset} is ready in {cache_folder()}: {train:,} training and {test:,} test images."
-    if backbone := str(config.values.get("model.backbone") or ""):
+    if backbone := pretrained_name(config.settings.model):
         download_weights(backbone)
         yield f"The weights of {backbone} are in the Hugging Face cache."

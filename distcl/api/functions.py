@@ -12,6 +12,8 @@ from distcl.caller_state import caller_state_restored
 from distcl.cluster.compute import Compute
 from distcl.config.settings import Preset
 from distcl.config.validation import options_from
+from distcl.methods.class_names import name_of
+from distcl.methods.registry import MethodClass
 from distcl.methods.resolved_config import as_layer
 from distcl.metrics import Objective
 from distcl.report.trackers import check_tracker
@@ -23,7 +25,7 @@ from distcl.store.result import RunResult
 def train(
     dataset: Location | None = None,
     *,
-    method: str | None = None,
+    method: str | MethodClass | None = None,
     preset: Preset | None = None,
     config: Location | None = None,
     settings: Mapping[str, object] | None = None,
@@ -44,9 +46,8 @@ def train(
         cpus_per_worker=cpus_per_worker,
         gpus_per_worker=gpus_per_worker,
     )
-    request = Request(
-        dataset, method, preset, config, as_layer(settings or {}, "settings"), data, seed, out, compute, overwrite
-    )
+    assignments = as_layer(settings or {}, "settings")
+    request = Request(dataset, name_of(method), preset, config, assignments, data, seed, out, compute, overwrite)
     with caller_state_restored(), Session(compute) as session:
         return Training.plan(request).run(session)
 
@@ -70,7 +71,7 @@ def tune(
     verdict_seeds: int | None = None,
     test_winner: bool = False,
     log: str | Sequence[str] = (),
-    method: str | None = None,
+    method: str | MethodClass | None = None,
     preset: Preset | None = None,
     config: Location | None = None,
     settings: Mapping[str, object] | None = None,
@@ -112,8 +113,7 @@ def tune(
     trackers = [log] if isinstance(log, str) else log
     for name in trackers:
         check_tracker(name)
-    request = Request(
-        dataset, method, preset, config, as_layer(settings or {}, "settings"), data, seed, out, compute, overwrite
-    )
+    assignments = as_layer(settings or {}, "settings")
+    request = Request(dataset, name_of(method), preset, config, assignments, data, seed, out, compute, overwrite)
     with caller_state_restored(), Session(compute) as session:
         return Search.plan(request, space, options).run(session, test_winner, trackers)

@@ -16,7 +16,7 @@ from distcl.training.experiment import Experiments
 
 
 def is_shared(key: str) -> bool:
-    return key.startswith("scenario.") or key == "memory.size"
+    return key.startswith("scenario.") or key in ("memory.size", "memory.per_class")
 
 
 def method_requests(request: Request, listed: str, experiments: Experiments | None) -> dict[str, Request]:

@@ -87,7 +87,7 @@ class Request:
     def resolve_for(self, experiments: Experiments) -> ResolvedConfig:
         """Also reads the data, and raises a preset's memory to one exemplar a class if it is less than that."""
         config = self.resolve()
-        if "memory.size" in self.given() | self.remembered():
+        if config.settings.memory.size is None or "memory.size" in self.given() | self.remembered():
             return config
         size = max(config.settings.memory.size, experiments.class_count(config.settings))
         return config.changed({"memory.size": Entry(size, "the data")})

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from distcl import __version__
-from distcl.cli import cluster, compare, export, extend, fetch, predict, report, status, submit, train, tune
+from distcl.cli import check, cluster, compare, export, extend, fetch, predict, report, status, submit, train, tune
 from distcl.cli.output import say, show_notes
 from distcl.errors import DistclError, InputError
 from distcl.kernels.allocator import keep_freed_memory
@@ -32,6 +32,7 @@ for command in (
     report.report,
     predict.predict,
     extend.extend,
+    check.check,
     fetch.fetch,
     submit.submit,
 ):

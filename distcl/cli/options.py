@@ -17,7 +17,7 @@ Dataset = Annotated[
 ]
 Method = Annotated[
     str | None,
-    Option(metavar="NAME", help="lvt (default), dkt, er, derpp, icarl, finetune, joint, or your FILE.py."),
+    Option(metavar="NAME", help="lvt (default), dkt, er, another built-in method, or your FILE.py."),
 ]
 Preset = Annotated[
     str | None,

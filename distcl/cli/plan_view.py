@@ -41,7 +41,7 @@ def describe_plan(
         say(note, style="yellow")
     scored_on = "held-out training images" if stream.scored is stream.train else "test images"
     keeps_memory = any(experiment.config.method.keeps_memory for experiment in experiments)
-    memory = f"memory {settings.memory.size}" if keeps_memory else "no memory"
+    memory = f"memory {settings.memory}" if keeps_memory else "no memory"
     say(f"{', '.join(names)} on {settings.dataset}, preset {settings.preset}", style="bold")
     tasks = f"{counted(plan['classes'], 'class')} in {counted(plan['tasks'], 'task')}"
     say(f"  tasks      {tasks}, {memory}, {plan['steps']:,} steps a run")

@@ -26,15 +26,22 @@ def show_run(result: "RunResult") -> None:
             )
         )
         show(f"\nThe old classes' mean accuracy changed by {-(result.old_class_drop or 0):+.2f} points.\n")
+    by_class = [
+        ("Final accuracy over all images", percent(result.overall_accuracy)),
+        ("Average accuracy, weighted by class", percent(result.weighted_average_accuracy)),
+    ]
     rows = [
         ("Final accuracy", percent(result.final_accuracy)),
         ("Average accuracy", percent(result.average_accuracy)),
+        *(by_class if len(set(result.task_sizes)) > 1 else []),
         ("Final Task-IL accuracy", percent(fmean(result.task_il_matrix[-1]))),
         ("Forgetting", percent(result.forgetting)),
         ("Backward transfer", percent(result.backward_transfer)),
     ]
     out.print(make_table(["On the test set", "%"], rows))
     show(f"\n{len(result.classes)} classes, {result.parameters:,} parameters, {len(result.exemplars)} exemplars.")
+    if (first := result.history[0].get("flops")) and (last := result.history[-1].get("flops")):
+        show(f"FLOPs for one image: {first / 1e9:.3g} G after the first task, {last / 1e9:.3g} G after the last.")
     show(provenance(result.trained_with))
     show(f"Next: {command_line('predict', Folder(result.out), 'IMAGE')}", style="bold")
 

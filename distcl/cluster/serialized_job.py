@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import ray
+from ray import cloudpickle
 
 from distcl.cluster.compute import Allocation
 from distcl.cluster.runtime import REAL_HOME
@@ -87,7 +88,7 @@ class JobSerializer:
         for split in splits:
             if split not in self._references:
                 self._references[split] = ray.put(split)
-        bare = pickle.dumps(_with_splits(job, None, None))
+        bare = cloudpickle.dumps(_with_splits(job, None, None))
         references = [self._references[split] for split in splits]
         return SerializedJob(bare, references, self.allocation, job.folder, self.software)
 

@@ -1,7 +1,7 @@
 """Every setting that is not a method's or a network's own."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -12,6 +12,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    model_validator,
 )
 
 from distcl.json_types import Json, Values
@@ -57,6 +58,8 @@ class ScenarioSettings(Section):
     """Seed of the held-out images and of the images_per_class sample."""
     fold: Annotated[NonNegativeInt, Added(0)] = 0
     """Which images are held out. Every other fold holds out images that fold 0 trains on. A verdict uses those."""
+    test_share: Annotated[Annotated[float, Field(gt=0, lt=1)] | None, Added(None)] = None
+    """Make the test set from this share of each class's training images. Null: use the data's own test set."""
 
 
 class ImageSettings(Section):
@@ -86,10 +89,25 @@ class AugmentSettings(Section):
 
 
 class MemorySettings(Section):
-    size: NonNegativeInt = 500
+    size: NonNegativeInt | None = 500
     """The most exemplars kept, over all classes and all workers."""
-    policy: Literal["confidence", "herding", "random", "reservoir"] = "random"
-    """How exemplars are chosen. Only derpp takes reservoir."""
+    per_class: Annotated[PositiveInt | None, Added(None)] = None
+    """In place of size: keep this many exemplars for each class, so that the memory grows."""
+    policy: Literal["confidence", "herding", "random", "reservoir", "own"] = "random"
+    """How exemplars are chosen. own is for a method that has a rule of its own."""
+
+    @model_validator(mode="after")
+    def _has_one_limit(self) -> Self:
+        if (self.size is None) == (self.per_class is None):
+            raise ValueError("one of memory.size and memory.per_class must be a number, and the other null")
+        return self
+
+    def capacity(self, classes: int) -> int:
+        """The most exemplars kept once this many classes are known."""
+        return self.per_class * classes if self.per_class else self.size or 0
+
+    def __str__(self) -> str:
+        return f"{self.per_class} a class" if self.per_class else str(self.size)
 
 
 class TrainSettings(Section):
@@ -110,10 +128,12 @@ class TrainSettings(Section):
     weight_decay: NonNegativeFloat = 0
     """Not applied to biases and norms, nor under Muon to anything but its matrices."""
     schedule: Literal["steps", "cosine", "one_cycle"] = "steps"
-    """steps: a tenth of the rate at each milestone. cosine: down to a hundredth.
+    """steps: the rate drops at each milestone. cosine: down to a hundredth.
     one_cycle: linear, step by step, up for a tenth of the task and then down to a hundredth."""
     milestones: ListOf[Fraction] = []
     """When the steps schedule drops, as shares of the epochs."""
+    drop_factor: Annotated[float, Field(gt=0, le=1), Added(0.1)] = 0.1
+    """What the rate is multiplied by at each milestone."""
     warmup_epochs: NonNegativeInt = 0
     """Epochs of linear warm-up from a thousandth of the rate."""
     clip: NonNegativeFloat = 5

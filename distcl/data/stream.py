@@ -24,7 +24,7 @@ class TaskData:
 class Stream:
     train: Split
     scored: Split
-    """The test split, or in a search the training split again."""
+    """The test split. In a search, and with `scenario.test_share`, it is the training split again."""
     order: list[int]
     tasks: list[TaskData]
 
@@ -86,6 +86,10 @@ def _class_rows(
     rows = generator(scenario.split_seed, "split", label).permutation(np.flatnonzero(train.labels == label))
     if len(rows) == 0:
         raise InputError(f"The class {train.class_names[label]} has no training images.")
+    if scenario.test_share:  # set aside first, so that no search holds these out or trains on them
+        rows, tested = np.split(rows, [len(rows) - share_of(len(rows), scenario.test_share)])
+        if test is not None:
+            return rows[: scenario.images_per_class], tested
     if test is not None:
         return rows[: scenario.images_per_class], np.flatnonzero(test.labels == label)
     reserved, rows = rows[train.reserved[rows]], rows[~train.reserved[rows]][: scenario.images_per_class]

@@ -30,7 +30,10 @@ class Method(nn.Module, Generic[MethodT]):
     """The `model.*` settings, whose `build` makes the backbone."""
     needs_teacher: bool = False
     keeps_memory: ClassVar[bool] = True
-    takes_reservoir: ClassVar[bool] = False
+    takes_reservoir: ClassVar[bool] = True
+    """False for a method that needs a fixed memory during a task, or exemplars of every class."""
+    capturable: ClassVar[bool] = True
+    """False if a step reads a tensor's value on the host. `train.cuda_graphs` then leaves the method's steps alone."""
     herds_augmented: ClassVar[bool] = False
 
     def __init__(self, settings: AnySettings) -> None:
@@ -39,6 +42,7 @@ class Method(nn.Module, Generic[MethodT]):
         self.options: MethodT = settings.method
         self.backbone: Backbone = settings.model.build(settings.images.size)
         self.head: Any = None
+        self.classes_by_task: list[range] = []
 
     @classmethod
     def preset(cls, preset: Preset, dataset: str) -> Values:
@@ -59,18 +63,22 @@ class Method(nn.Module, Generic[MethodT]):
     @classmethod
     def check(cls, settings: AnySettings, classes: int) -> None:
         """Refuse settings that cannot work, before any training."""
-        size, policy = settings.memory.size, settings.memory.policy
+        policy, name = settings.memory.policy, settings.method.name
         if policy == "reservoir" and not cls.takes_reservoir:
-            raise InputError(f"memory.policy cannot be reservoir for {settings.method.name}; derpp takes it.")
-        if cls.keeps_memory and policy != "reservoir" and 0 < size < classes:
-            raise InputError(
-                f"memory.size is {size}, less than one exemplar for each of {classes} classes. "
-                f"Give at least {classes}, or 0 for no memory."
-            )
+            raise InputError(f"memory.policy cannot be reservoir for {name}, which needs a quota for each class.")
+        if policy == "own" and cls.preset(settings.preset, settings.dataset).get("memory.policy") != "own":
+            raise InputError(f"memory.policy cannot be own for {name}, whose presets name no rule of its own.")
+        if cls.keeps_memory and policy not in ("reservoir", "own"):
+            check_quota(settings, classes)
 
     def grow(self, new_classes: int) -> None:
         """Add what a new task needs. Also called to rebuild a stored network, so it sees no data."""
-        self.head = grown(self.head, self.backbone.width, new_classes)
+        known = sum(map(len, self.classes_by_task))
+        self.classes_by_task.append(range(known, known + new_classes))
+        outputs = (getattr(self.settings.model, "outputs", None) or 0) - known
+        # With `model.outputs`, the head has rows to spare until that many classes are known.
+        if added := max(new_classes, outputs) - (max(0, outputs) if self.head else 0):
+            self.head = grown(self.head, self.backbone.width, added)
 
     def main_phase(self, task: Task) -> Phase:
         rows = self.training_rows(task)
@@ -93,7 +101,15 @@ class Method(nn.Module, Generic[MethodT]):
     def loss(self, task: Task, batch: Batch) -> Tensor:
         return F.cross_entropy(self.head(batch.features(self.backbone)), batch.labels)
 
+    def adjust_gradient(self, task: Task, batch: Batch, gradient: Tensor) -> Tensor:
+        """Gets the loss's gradient over all workers, laid out as `task.gradient`'s, and returns the one to step by."""
+        return gradient
+
+    def after_step(self, task: Task, step: int, drawn: BatchIndices) -> None:
+        """The place to change the memory with `task.keep`. The next step's images are drawn only afterwards."""
+
     def consolidate(self, task: Task) -> None:
+        """Called after the main phase. If it leaves the memory alone, the loop then calls `task.choose_exemplars`."""
         if self.keeps_memory:
             task.choose_exemplars()
 
@@ -102,11 +118,21 @@ class Method(nn.Module, Generic[MethodT]):
 
     def new_class_logits(self, task: Task, features: Tensor) -> Tensor:
         """The logits by which the confidence policy ranks a new class's images."""
-        return self.head(features)[:, task.classes.start :]
+        return self.head(features)[:, task.classes.start : task.classes.stop]
 
     def classify(self, features: Tensor) -> Tensor:
         """Logits of all classes seen, for evaluation and prediction."""
         return self.head(features)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.classify(self.backbone(images))
+        logits = self.classify(self.backbone(images))
+        has_spare_outputs = getattr(self.settings.model, "outputs", None)
+        return logits[:, : sum(map(len, self.classes_by_task)) or None] if has_spare_outputs else logits
+
+
+def check_quota(settings: AnySettings, classes: int) -> None:
+    if 0 < (size := settings.memory.capacity(classes)) < classes:
+        raise InputError(
+            f"memory.size is {size}, less than one exemplar for each of {classes} classes. "
+            f"Give at least {classes}, or 0 for no memory."
+        )

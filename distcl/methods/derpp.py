@@ -9,11 +9,18 @@ from torch import Tensor
 
 from distcl.config.settings import AnySettings, MethodSettings, Preset
 from distcl.json_types import Values
-from distcl.memory.reservoir import Reservoir
-from distcl.memory.store import Memory
 from distcl.methods.base import Method
 from distcl.methods.sampling import draw_slots
-from distcl.methods.task import Batch, BatchIndices, Phase, Task
+from distcl.methods.task import Batch, BatchIndices, Task
+
+CIFAR100_RECIPE: Values = {
+    "train.lr": 0.03,
+    "train.milestones": [0.7, 0.9],
+    "train.drop_factor": 0.2,
+    "train.clip": 0,
+    "method.alpha": 0.3,
+}
+"""As in Mammoth, the authors' library."""
 
 
 class DerppSettings(MethodSettings):
@@ -26,38 +33,22 @@ class DerppSettings(MethodSettings):
 class Derpp(Method[DerppSettings]):
     revision = 1
     Options = DerppSettings
-    takes_reservoir = True
 
     @classmethod
     def preset(cls, preset: Preset, dataset: str) -> Values:
-        return super().preset(preset, dataset) | {"memory.policy": "reservoir"}
+        recipe = CIFAR100_RECIPE if (preset, dataset) == ("paper", "cifar100") else {}
+        return super().preset(preset, dataset) | {"memory.policy": "reservoir"} | recipe
 
     @classmethod
     def idle_settings(cls, settings: AnySettings, task: int) -> set[str]:
-        # A reservoir fills, and is replayed, from the first step.
-        return {"method.alpha", "method.beta"} if task == 1 and settings.memory.policy != "reservoir" else set()
-
-    def main_phase(self, task: Task) -> Phase:
-        memory, size = task.memory, self.settings.memory.size
-        self.reservoir = Reservoir(size, memory.rows, memory.offered)
-        if self.settings.memory.policy == "reservoir":
-            # One spare slot takes the logits that are not kept, so every step writes the same shape.
-            free = size + 1 - len(memory)
-            memory.logits, memory.widths = (
-                F.pad(memory.logits, (0, 0, 0, free)),
-                F.pad(memory.widths, (0, free)),
-            )
-        return super().main_phase(task)
+        return {"method.alpha", "method.beta"} if task == 1 else set()
 
     def add_replay(self, task: Task, draws: Iterator[BatchIndices]) -> Iterator[BatchIndices]:
         for step, draw in enumerate(draws):
-            rng, held = task.generator("replay", step), self.reservoir.rows
+            rng, held = task.generator("replay", step), task.memory.rows
             slots = np.concatenate([draw_slots(rng, len(held), len(draw.rows)) for _ in range(2)])
             rows = np.concatenate([draw.rows, held[slots]])
-            if self.settings.memory.policy == "reservoir":
-                yield BatchIndices(rows, slots, self.reservoir.offer(draw.rows, rng))
-            else:
-                yield BatchIndices(rows, slots)
+            yield BatchIndices(rows, slots, task.offer(draw.rows, rng))
 
     def loss(self, task: Task, batch: Batch) -> Tensor:
         logits = self.head(batch.features(self.backbone))
@@ -70,12 +61,5 @@ class Derpp(Method[DerppSettings]):
             on_replayed = F.cross_entropy(for_labels, batch.labels[batch.replayed].chunk(2)[1])
             loss = loss + task.term("replay", self.options.beta * on_replayed)
         if len(batch.writes):
-            task.memory.logits.index_copy_(0, batch.writes, logits[batch.new].detach())
-            task.memory.widths.index_fill_(0, batch.writes, logits.shape[1])
+            task.memory.write_logits(batch.writes, logits[batch.new])
         return loss
-
-    def consolidate(self, task: Task) -> None:
-        if self.settings.memory.policy != "reservoir":
-            return task.choose_exemplars()
-        memory, rows = task.memory, self.reservoir.rows
-        task.memory = Memory(rows, memory.logits[: len(rows)], memory.widths[: len(rows)], self.reservoir.offered)

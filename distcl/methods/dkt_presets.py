@@ -13,7 +13,7 @@ CIFAR100_ORDER = [
 ]
 # fmt: on
 
-_COMMON: Values = {
+ADAMW_AND_HERDING: Values = {
     "memory.policy": "herding",
     "train.optimizer": "adamw",
     "train.weight_decay": 1e-6,
@@ -56,13 +56,19 @@ _SMOKE: Values = {
 }
 
 
+def dkt_benchmark(preset: Preset, dataset: str) -> Values:
+    """The memory and the class order of DKT's tables, which the methods that it compares with share."""
+    if preset in ("small", "smoke"):
+        return {}
+    order: Values = {"scenario.order": CIFAR100_ORDER} if dataset == "cifar100" else {}
+    return {"memory.size": 20_000 if dataset == "imagenet1000" else 2000} | order
+
+
 def dkt_preset(preset: Preset, dataset: str) -> Values:
-    values: Values = dict(_COMMON)
+    values: Values = dict(ADAMW_AND_HERDING)
     if preset in ("small", "smoke"):
         return values | _SMALL | (_SMOKE if preset == "smoke" else {})
-    values |= {"memory.size": 20_000 if dataset == "imagenet1000" else 2000}
-    if dataset == "cifar100":
-        values |= {"scenario.order": CIFAR100_ORDER}
+    values |= dkt_benchmark(preset, dataset)
     if preset == "medium":
         return values | _SMALL | {"train.epochs": 7}
     values |= _PAPER

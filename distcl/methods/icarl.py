@@ -14,6 +14,8 @@ from distcl.methods.task import Batch, Task
 
 # Turns cosines into logits whose softmax is a usable confidence. It changes no prediction.
 COSINE_SCALE = 20
+CIFAR100_RECIPE: Values = {"train.lr": 0.003, "train.weight_decay": 0.001, "train.clip": 0}
+"""The Mammoth library's rate of 0.3 and decay of 1e-5. It averages the loss over 100 outputs, where this sums it."""
 
 
 class IcarlSettings(MethodSettings):
@@ -25,11 +27,13 @@ class Icarl(Method[IcarlSettings]):
     revision = 1
     Options = IcarlSettings
     needs_teacher = True
+    takes_reservoir = False
     class_means: Tensor
 
     @classmethod
     def preset(cls, preset: Preset, dataset: str) -> Values:
-        return super().preset(preset, dataset) | {"memory.policy": "herding"}
+        recipe = CIFAR100_RECIPE if (preset, dataset) == ("paper", "cifar100") else {}
+        return super().preset(preset, dataset) | {"memory.policy": "herding"} | recipe
 
     @classmethod
     def idle_settings(cls, settings: AnySettings, task: int) -> set[str]:
@@ -37,13 +41,13 @@ class Icarl(Method[IcarlSettings]):
 
     @classmethod
     def check(cls, settings: AnySettings, classes: int) -> None:
-        if settings.memory.size < classes:
+        if settings.memory.capacity(classes) < classes:
             raise InputError(f"icarl classifies by its exemplars, so memory.size must be at least {classes}.")
         super().check(settings, classes)
 
     def grow(self, new_classes: int) -> None:
         super().grow(new_classes)
-        self.register_buffer("class_means", torch.zeros_like(self.head.weight))
+        self.register_buffer("class_means", torch.zeros(self.classes_by_task[-1].stop, self.backbone.width))
 
     def training_rows(self, task: Task) -> np.ndarray:
         return np.concatenate([task.rows, task.memory.rows])
@@ -52,7 +56,7 @@ class Icarl(Method[IcarlSettings]):
         logits, old = self.head(batch.features(self.backbone)), task.classes.start
         targets = torch.zeros_like(logits).scatter_(1, batch.labels[:, None], 1)
         if task.teacher is not None:
-            targets[:, :old] = task.teacher.head(batch.features(task.teacher.backbone)).sigmoid()
+            targets[:, :old] = task.teacher.head(batch.features(task.teacher.backbone))[:, :old].sigmoid()
         losses = F.binary_cross_entropy_with_logits(logits, targets, reduction="none").mean(0)
         new = task.term("new", losses[old:].sum())
         return new + task.term("distillation", self.options.distillation * losses[:old].sum())

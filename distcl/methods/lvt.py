@@ -136,7 +136,9 @@ class Lvt(Method[LvtSettings]):
         options, labels = self.options, batch.labels
         features = batch.features(self.backbone)
         logits = self.head(features)
-        adjusted = _adjusted(logits, task, batch) if options.adjust_logits and len(batch.slots) else logits
+        adjusted = (
+            _adjusted(logits, task, batch) if options.adjust_logits and task.number > 1 and len(batch.slots) else logits
+        )
         on_new = F.cross_entropy(adjusted[batch.new], labels[batch.new])
         loss = task.term("new", options.new_task_weight(task.number) * on_new)
         if options.dual:
@@ -153,6 +155,8 @@ class Lvt(Method[LvtSettings]):
             stored, known = task.memory.stored_logits(batch.slots)
             divergence = distillation(logits[batch.replayed], stored, known, options.temperature)
             loss = loss + task.term("distillation", options.beta * divergence)
+        if len(batch.writes):
+            task.memory.write_logits(batch.writes, logits[batch.new])
         if task.number > 1 and options.gamma and self.external:
             drift = (self.importance * (_joined(self.external) - self.anchor).abs()).sum()
             loss = loss + task.term("attention", options.gamma * drift)

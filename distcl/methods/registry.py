@@ -24,7 +24,10 @@ from distcl.methods.method_code import MethodCode, SourceFiles
 from distcl.methods.private_import import import_privately
 from distcl.shipped import SHIPPED_METHODS
 
-BUILT_IN = ("lvt", "dkt", "er", "derpp", "icarl", "finetune", "joint")
+BUILT_IN = (
+    *("lvt", "dkt", "er", "derpp", "icarl", "finetune", "joint"),
+    *("er-ace", "wa", "gem", "agem", "fdr", "gss", "hal", "ert", "rm", "dytox", "dynamic-er"),
+)
 MethodClass = type[Method[MethodSettings]]
 
 _MODULES: dict[tuple[str, str], ModuleType] = {}
@@ -80,7 +83,8 @@ def method_code(name: str) -> MethodCode | None:
 
 def load_method(name: str, code: MethodCode | None) -> MethodClass:
     if name in BUILT_IN:
-        return getattr(importlib.import_module(f"distcl.methods.{name}"), name.capitalize())
+        module = importlib.import_module(f"distcl.methods.{name.replace('-', '_')}")
+        return getattr(module, name.title().replace("-", ""))
     if code:
         return getattr(_import(name, code.files), code.class_name)
     place, class_name = split_name(name)

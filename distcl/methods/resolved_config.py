@@ -13,9 +13,11 @@ from distcl.config.validation import fields_by_key, old_values, validate
 from distcl.config.yaml_file import Entry, Layer
 from distcl.errors import InputError, suggestion
 from distcl.json_types import Json, Values
+from distcl.methods.class_names import register
 from distcl.methods.method_code import MethodCode
 from distcl.methods.registry import MethodClass, absolute_name, built_in_bases, load_method, method_code
-from distcl.models.pretrained import preprocessing
+from distcl.models.resnet import pretrained_name
+from distcl.models.timm_backbone import preprocessing
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +35,8 @@ class ResolvedConfig:
         return stored.changed(as_layer(stored.old_values | values, "stored settings"))
 
     def __reduce__(self) -> tuple[object, ...]:
+        if self.code is None and str(self.values["method.name"]).startswith("__main__:"):
+            return _with_class, (self.values, self.method)  # no worker could import it
         return ResolvedConfig, (self.values, self.code)
 
     @cached_property
@@ -57,8 +61,13 @@ class ResolvedConfig:
         return self.code.key if self.code else None
 
     def changed(self, layer: Layer) -> "ResolvedConfig":
-        settings = validate(schema_of(self.method), as_layer(self.values, "settings") | layer)
+        settings = validate(schema_of(self.method), as_layer(self.values, "settings") | _with_one_limit(layer))
         return ResolvedConfig(settings.flat(), self.code)
+
+
+def _with_class(values: Values, method: MethodClass) -> ResolvedConfig:
+    register(str(values["method.name"]), method)
+    return ResolvedConfig(values)
 
 
 def as_layer(values: Mapping[str, object], source: str) -> Layer:
@@ -69,8 +78,14 @@ def schema_of(method: MethodClass) -> type[AnySettings]:
     return Settings[method.Options, method.Network]  # type: ignore[name-defined]
 
 
+def _with_one_limit(layer: Layer) -> Layer:
+    """memory.per_class replaces the memory.size of the layers below."""
+    value, source = layer.get("memory.per_class", Entry(None, ""))
+    return layer if value is None else {"memory.size": Entry(None, source)} | layer
+
+
 def merge_layers(config: Layer, overrides: Layer) -> Layer:
-    given = config | overrides
+    given = _with_one_limit(config) | _with_one_limit(overrides)
     if "data" not in overrides and "dataset" in config and given["dataset"].value != config["dataset"].value:
         given.pop("data", None)  # the config's copy is of another data set
     return given
@@ -104,7 +119,7 @@ def resolve(config: Layer, overrides: Layer, default_preset: Preset, stored: boo
     chosen = {"dataset": dataset, "data": data and _absolute(data), "preset": preset, "method.name": name}
     given |= as_layer(chosen, "options")
     settings = validate(schema, as_layer(defaults, f"preset {preset}") | given)
-    if backbone := getattr(settings.model, "backbone", None):
+    if backbone := pretrained_name(settings.model):
         frozen = settings.model.frozen if "model.frozen" in given else None
         defaults |= preprocessing(backbone) | pretrained_values(preset, frozen)
         settings = validate(schema, as_layer(defaults, f"preset {preset}") | given)
@@ -120,7 +135,8 @@ def command_arguments(config: ResolvedConfig) -> list[str]:
     """What to type to get this config: its names, and the settings that differ from its preset's."""
     values = config.values
     names = {key: values[key] for key in ("dataset", "data", "preset", "method.name", "seed")}
-    pretrained = {key: values[key] for key in ("model.backbone", "model.frozen") if values.get("model.backbone")}
+    is_pretrained = pretrained_name(config.settings.model)
+    pretrained = {key: values[key] for key in ("model.backbone", "model.frozen") if is_pretrained}
     plain = resolve({}, as_layer(names | pretrained, "settings"), "small").values
     settings = config.settings
     arguments = [settings.dataset, *(["--data", settings.data] if settings.data else [])]

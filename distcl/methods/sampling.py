@@ -60,4 +60,4 @@ def learning_rate(settings: TrainSettings, epochs_done: float) -> float:
         return settings.lr * (0.01 + 0.99 * (1 + math.cos(math.pi * epoch / settings.epochs)) / 2)
     # Rounded, because 0.07 * 100 is just above 7.
     drops = sum(epoch >= round(share * settings.epochs, 6) for share in settings.milestones)
-    return settings.lr * 0.1**drops
+    return settings.lr * settings.drop_factor**drops

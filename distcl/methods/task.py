@@ -20,6 +20,10 @@ def _no_slots() -> np.ndarray:
     return np.zeros(0, np.int64)
 
 
+def _no_images() -> Tensor:
+    raise NotImplementedError("This batch was made without its images.")
+
+
 @dataclass(frozen=True)
 class BatchIndices:
     """One step's global batch, chosen on the host: new images first, then any replayed."""
@@ -29,6 +33,10 @@ class BatchIndices:
     """The memory slots of the replayed images."""
     writes: np.ndarray = field(default_factory=_no_slots)
     """The reservoir slots that the new images take."""
+
+    @property
+    def new_rows(self) -> np.ndarray:
+        return self.rows[: len(self.rows) - len(self.slots)]
 
 
 Draw = BatchIndices
@@ -42,8 +50,11 @@ class Batch:
     labels: Tensor
     slots: Tensor
     writes: Tensor
-    features: Callable[[nn.Module], Tensor]
-    """Passes the augmented images through a backbone, and gives the features of all of them."""
+    features: Callable[..., Tensor]
+    """`features(backbone)` passes the augmented images through a backbone, and gives the features of all of them.
+    `features(backbone, part)` passes only that slice, so that batch norm sees it alone."""
+    images: Callable[[], Tensor] = _no_images
+    """Gives the images themselves, for `Task.embed`. Under a frozen backbone, their features stand in."""
 
     @property
     def new(self) -> slice:
@@ -66,6 +77,9 @@ class Phase:
     frozen: Sequence[nn.Module | nn.Parameter] = ()
     """Not trained during this phase."""
     in_eval_mode: Sequence[nn.Module] = ()
+    adjust_gradient: Callable[["Task", Batch, Tensor], Tensor] | None = None
+    """As `Method.adjust_gradient`, which the main phase gets without asking. So it is with `after_step`."""
+    after_step: Callable[["Task", int, BatchIndices], None] | None = None
 
 
 class Task(ABC):
@@ -79,6 +93,8 @@ class Task(ABC):
     labels: np.ndarray
     """The class of every row in the training split."""
     memory: Memory
+    capacity: int
+    """The most exemplars that the memory may hold by the end of this task."""
     teacher: "Method[MethodSettings] | None"
     """The method as the previous task left it, frozen, if it sets `needs_teacher`."""
     diagnostics: dict[str, float]
@@ -96,8 +112,29 @@ class Task(ABC):
         """Random numbers that depend on the seed, the task and `purpose` alone."""
 
     @abstractmethod
-    def features(self, rows: np.ndarray, augmented: bool = False, backbone: Backbone | None = None) -> Tensor:
-        """Features of training rows, in eval mode and without gradients, from the method's backbone or another."""
+    def uniform(self, count: int) -> Tensor:
+        """Random numbers from 0 to 1 for use in a step. Unlike torch's own, they are the same on every worker."""
+
+    @abstractmethod
+    def features(
+        self, rows: np.ndarray, augmented: bool = False, backbone: Backbone | None = None, view: int = 0
+    ) -> Tensor:
+        """Features of training rows, in eval mode and without gradients, from the method's backbone or another.
+
+        Each `view` is augmented in another way.
+        """
+
+    @abstractmethod
+    def batch(self, rows: np.ndarray) -> Batch:
+        """These training rows, unaugmented."""
+
+    @abstractmethod
+    def embed(self, images: Tensor, backbone: Backbone | None = None) -> Tensor:
+        """Features, with gradients, of images that the method has made from `Batch.images` or from nothing."""
+
+    @abstractmethod
+    def gradient(self, loss: Tensor, tensors: Sequence[Tensor] | None = None) -> Tensor:
+        """The gradient of a loss over all workers, as one vector: by the trainable parameters, or by `tensors`."""
 
     @abstractmethod
     def mean_over_batches(self, measure: Callable[[Batch], list[Tensor]]) -> list[Tensor]:
@@ -105,4 +142,15 @@ class Task(ABC):
 
     @abstractmethod
     def choose_exemplars(self) -> None:
-        """Cut the old classes to their quota and add the new ones, by `memory.policy`."""
+        """Cut the old classes to their quota and add the new ones, by `memory.policy`. It acts once in a task."""
+
+    @abstractmethod
+    def keep(self, rows: np.ndarray, scores: np.ndarray | None = None) -> None:
+        """Make these rows the memory, in place of `memory.policy`. `scores` are kept as `memory.scores`."""
+
+    @abstractmethod
+    def offer(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Offer a step's new rows to the reservoir, if there is one, and get its `writes`.
+
+        The loop does this for any step of the main phase that has no `writes`.
+        """

@@ -1,7 +1,11 @@
 """Layers that several networks share."""
 
+from abc import ABC, abstractmethod
+
 import torch
 from torch import Tensor, nn
+
+from distcl.config.settings import Section
 
 
 class Backbone(nn.Module):
@@ -13,6 +17,13 @@ class Backbone(nn.Module):
 
     def load_initial_weights(self) -> None:
         """Called before task 1, and not when a stored state supplies the weights."""
+
+
+class NetworkSettings(Section, ABC):
+    """The base of a network's own `model.*` settings."""
+
+    @abstractmethod
+    def build(self, image_size: int) -> Backbone: ...
 
 
 class TokenBatchNorm(nn.BatchNorm1d):

@@ -1,13 +1,18 @@
-"""The baselines' network: ResNet-18, a narrower one of the same design, or a pretrained one."""
+"""The baselines' network: ResNet-18, a narrower one of the same design, or the one that `model.backbone` names."""
 
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, ValidationInfo, field_validator, model_validator
 from torch import Tensor, nn
 
-from distcl.config.settings import ListOf, Section
+from distcl.config.settings import Added, ListOf, Section
 from distcl.models.layers import Backbone, to_tokens
-from distcl.models.pretrained import PretrainedBackbone, timm_name
+from distcl.models.lvt import LvtNetworkSettings
+from distcl.models.timm_backbone import TimmBackbone, for_pretrained_weights, from_scratch, timm_name
+from distcl.models.vision_transformers import TRANSFORMERS
+
+OWN_NAMES = (*TRANSFORMERS, "lvt")
+"""The backbones that distcl builds itself. None has pretrained weights."""
 
 
 class ResNetSettings(Section):
@@ -17,20 +22,40 @@ class ResNetSettings(Section):
     """Residual blocks in each stage."""
     stem_stride: PositiveInt = 1
     """Stride of the first convolution. From 128 pixels up, ImageNet's stem is used instead."""
+    outputs: Annotated[PositiveInt | None, Added(None)] = None
+    """The head has this many outputs from the start, those of unseen classes too. Null: it grows with each task."""
 
-    backbone: Annotated[str, AfterValidator(timm_name)] | None = None
-    """A pretrained timm network to use instead, such as timm/resnet18.a1_in1k."""
+    pretrained: Annotated[bool, Added(True)] = True
+    """False trains a timm backbone from scratch."""
+    backbone: str | None = None
+    """Another network: one of timm's, such as timm/resnet18.a1_in1k, or vit, levit, coat, cct or lvt from scratch."""
     frozen: bool = False
     """Train only the head, on the pretrained network's features of unaugmented images."""
 
+    @field_validator("backbone")
+    @classmethod
+    def _is_known(cls, name: str | None, others: ValidationInfo) -> str | None:
+        return name if name is None or name in OWN_NAMES else timm_name(name, others.data.get("pretrained", True))
+
     @model_validator(mode="after")
     def _frozen_is_pretrained(self) -> Self:
-        if self.frozen and self.backbone is None:
+        if self.frozen and pretrained_name(self) is None:
             raise ValueError("model.frozen needs a pretrained model.backbone")
         return self
 
     def build(self, image_size: int) -> Backbone:
-        return PretrainedBackbone(self.backbone, image_size, self.frozen) if self.backbone else ResNet(self, image_size)
+        if self.backbone is None:
+            return ResNet(self, image_size)
+        if self.backbone == "lvt":
+            return LvtNetworkSettings().build(image_size)
+        builder = for_pretrained_weights if pretrained_name(self) else TRANSFORMERS.get(self.backbone, from_scratch)
+        return TimmBackbone(self.backbone, image_size, builder, self.frozen)
+
+
+def pretrained_name(network: Section) -> str | None:
+    """The timm network whose weights these `model.*` settings start from, if any."""
+    name = getattr(network, "backbone", None)
+    return name if name not in OWN_NAMES and getattr(network, "pretrained", True) else None
 
 
 def _conv(channels_in: int, channels_out: int, kernel: int, stride: int) -> nn.Sequential:

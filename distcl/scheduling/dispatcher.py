@@ -9,9 +9,9 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-from distcl.errors import InputError, StorageError
+from distcl.errors import NOTES, InputError, StorageError
 from distcl.metrics import Progress, Scores
-from distcl.scheduling.events import Event, Failure, Started
+from distcl.scheduling.events import Event, Failure, Note, Started
 from distcl.scheduling.job import Job
 from distcl.scheduling.planner import Planner, ScheduledRun
 from distcl.scheduling.run_queue import RunQueue
@@ -29,6 +29,7 @@ class Dispatcher:
         self._diverged: dict[str, Failure] = {}
         self._devices: dict[str, float] = {}
         self._counted_until: dict[str, float] = {}
+        self._notes: set[Note] = set()
         self._queue = RunQueue()
         self._runs_with_key: dict[str, dict[ScheduledRun, None]] = defaultdict(dict)
         self._update(planner.runs)
@@ -55,6 +56,10 @@ class Dispatcher:
 
     def notify(self, name: str, event: Event) -> None:
         run = self.running[name]
+        if isinstance(event, Note):
+            if event not in self._notes:
+                NOTES.warning(event.text)
+            return self._notes.add(event)
         if isinstance(event, Progress):
             run.progress = event
             if (event.task, event.step) > run.furthest:

@@ -14,6 +14,12 @@ class Started(NamedTuple):
     """The machine of each worker."""
 
 
+class Note(NamedTuple):
+    """Something that the user should know, although the job goes on."""
+
+    text: str
+
+
 class Failure(NamedTuple):
     kind: Literal["diverged", "memory", "error", "lost", "input", "storage"]
     """`lost` means that a process or machine went away. `input` and `storage` stop the whole command."""
@@ -54,5 +60,5 @@ def _is_lost_connection(error: Exception) -> bool:
     return from_gloo or isinstance(error, torch.distributed.DistError)
 
 
-Event = Started | Progress | Scores | Failure
+Event = Started | Progress | Scores | Note | Failure
 """A job reports Scores after each task, once that task's state is stored."""

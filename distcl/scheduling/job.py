@@ -10,7 +10,7 @@ import torch
 
 from distcl.distributed.collectives import Group
 from distcl.metrics import Progress
-from distcl.scheduling.events import Event, Started
+from distcl.scheduling.events import Event, Note, Started
 from distcl.store.folder import Folder
 from distcl.store.state import State
 from distcl.store.state_store import StateStore
@@ -68,7 +68,8 @@ def _learn_and_store(
         losses.append(progress)
         emit(progress)
 
-    hooks = Hooks(report, _ignore if group.rank else lambda state: store.write_progress(key, state.to_bytes()))
+    save = _ignore if group.rank else lambda state: store.write_progress(key, state.to_bytes())
+    hooks = Hooks(report, save, lambda text: emit(Note(text)))
     state = learn(previous, job.experiment.config, job.experiment.stream, group, hooks, unfinished)
     if job.logs:
         group.from_rank_zero(lambda: log_task(job.folder, state.scores, losses))

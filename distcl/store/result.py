@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field
 
 from distcl.errors import InputError
-from distcl.metrics import Matrix, TrainedWith
+from distcl.metrics import Matrix, TrainedWith, weighted_average_accuracy
 from distcl.store.file_names import RESULT
 from distcl.store.folder import Folder
 from distcl.store.formats import upgrade_scores
@@ -41,6 +41,11 @@ class RunResult:
     """How many points their mean accuracy fell."""
     trained_with: list[TrainedWith] = field(default_factory=list)
     """For each task: the kind of device, the precision, the number of workers and the method's revision."""
+    weighted_average_accuracy: float = field(init=False)
+    """`average_accuracy` with each task weighted by its classes. The two differ only if tasks differ in size."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "weighted_average_accuracy", weighted_average_accuracy(self.matrix, self.task_sizes))
 
     def write(self, folder: Folder) -> None:
         document = asdict(self)
@@ -53,4 +58,5 @@ def read_result(folder: Folder) -> RunResult:
     document = folder.read_json(RESULT)
     if document is None:
         raise InputError(f"The run in {folder} has not finished. Rerun its command to resume it.")
+    document.pop("weighted_average_accuracy", None)  # it follows from the rest
     return RunResult(folder.location, **upgrade_scores(document))

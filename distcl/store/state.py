@@ -12,6 +12,7 @@ from distcl.errors import StorageError
 from distcl.memory.store import Memory
 from distcl.methods.base import Method
 from distcl.methods.freezing import freeze_exactly
+from distcl.methods.growing import add_classes
 from distcl.methods.resolved_config import ResolvedConfig
 from distcl.metrics import Scores
 from distcl.store.formats import FORMAT, check_format, upgrade_scores
@@ -59,7 +60,7 @@ class State:
         """The method as this state left it, on the CPU."""
         method = config.method(config.settings)
         for size in self.scores.task_sizes:
-            method.grow(size)
+            add_classes(method, size)
         if self.weights:
             method.load_state_dict(self.weights)
         if self.frozen is not None:

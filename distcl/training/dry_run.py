@@ -7,6 +7,7 @@ import torch
 
 from distcl.distributed.collectives import Group
 from distcl.memory.store import Memory
+from distcl.methods.growing import add_classes
 from distcl.metrics import Scores
 from distcl.store.state import State
 from distcl.training.experiment import Experiment
@@ -18,10 +19,10 @@ def dummy_memory(experiment: Experiment, tasks: int) -> Memory:
     """A memory of the size that the real one would have after `tasks` tasks."""
     if tasks == 0 or not experiment.config.method.keeps_memory:
         return Memory()
-    seen, size = experiment.stream.tasks[:tasks], experiment.config.settings.memory.size
+    seen, settings = experiment.stream.tasks[:tasks], experiment.config.settings.memory
     rows, classes = np.concatenate([task.train_rows for task in seen]), seen[-1].classes.stop
     memory = Memory(rows, torch.zeros(len(rows), classes), torch.full((len(rows),), classes))
-    return memory.cut(experiment.stream.train_labels, size // classes)
+    return memory.cut(experiment.stream.train_labels, settings.capacity(classes) // classes)
 
 
 def dry_run_task(experiment: Experiment, number: int, group: Group) -> TaskContext:
@@ -33,7 +34,7 @@ def dry_run_task(experiment: Experiment, number: int, group: Group) -> TaskConte
 def steps_by_task(experiment: Experiment) -> Iterator[int]:
     method, group = experiment.config.method(experiment.config.settings), Group(torch.device("cpu"))
     for number, data in enumerate(experiment.stream.tasks, 1):
-        method.grow(len(data.classes))
+        add_classes(method, len(data.classes))
         if number <= len(experiment.inherited):
             yield 0
             continue

@@ -69,7 +69,7 @@ def _unit_costs(experiment: Experiment, number: int, group: Group) -> tuple[floa
         batch = min(batch, max(2, CPU_BATCH_PIXELS // settings.images.size**2))
     config = experiment.config.changed(as_layer({"train.batch_size": batch}, "the estimate"))
     task = dry_run_task(replace(experiment, config=config), number, group)
-    phase = task.method.main_phase(task)
+    phase = task.main_phase()
 
     def seconds_per_image(rows: np.ndarray) -> float:
         return _seconds(lambda: task.features(rows), group.device) / len(rows)
@@ -81,7 +81,7 @@ def _unit_costs(experiment: Experiment, number: int, group: Group) -> tuple[floa
     if task.method.backbone.frozen:  # its steps are next to free, and each image passes through it once
         return 0, per_image, per_image
     per_step = step_seconds(task, replace(phase, lr=lambda step: 0), SECONDS_TIMED) * settings.train.batch_size / batch
-    if settings.memory.policy == "reservoir":
+    if settings.memory.policy in ("reservoir", "own"):
         return per_step, 0, per_image
     consolidation = _seconds(lambda: task.method.consolidate(task), group.device)
     # Storing the exemplars' logits is part of that, but does not grow with the task.

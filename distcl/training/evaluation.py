@@ -8,7 +8,7 @@ import torch
 from distcl.config.settings import MethodSettings
 from distcl.data.stream import Stream
 from distcl.distributed.collectives import Group
-from distcl.errors import DivergedError
+from distcl.errors import DivergedError, InputError
 from distcl.methods.base import Method
 from distcl.training.forward import embed
 
@@ -32,6 +32,8 @@ def evaluate(method: Method[MethodSettings], stream: Stream, tasks: int, group: 
     for task in stream.tasks[:tasks]:
         features = embed(method.backbone, stream.scored.images, task.scored_rows, method.settings, group)
         logits, labels = method.classify(features).cpu().numpy(), stream.scored_labels[task.scored_rows]
+        if logits.shape[1] < (classes := stream.tasks[tasks - 1].classes.stop):
+            raise InputError(f"The method's classify gives {logits.shape[1]} logits, and {classes} classes are known.")
         if not np.isfinite(logits).all():
             raise DivergedError(f"Training diverged: the outputs are NaN or infinite after task {tasks}.")
         correct = logits.argmax(1) == labels

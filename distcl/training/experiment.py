@@ -27,9 +27,12 @@ class Experiment:
     def acting_settings(self, task: int) -> Values:
         """The settings that go into a task's key."""
         config = self.config
-        idle = NON_RESULT_KEYS | config.method.idle_settings(config.settings, task)
+        idle = set(NON_RESULT_KEYS)
+        # Declarations take it that task 1 has nothing to replay, which a memory that fills during a task belies.
+        if task > 1 or not config.method.keeps_memory or config.settings.memory.policy not in ("reservoir", "own"):
+            idle |= config.method.idle_settings(config.settings, task)
         idle |= {key for key, old_value in config.old_values.items() if config.values[key] == old_value}
-        idle |= set() if config.method.keeps_memory else {"memory.size", "memory.policy"}
+        idle |= set() if config.method.keeps_memory else {"memory.size", "memory.per_class", "memory.policy"}
         idle |= {"method.name"} if config.code_key else set()  # the code counts, and not where it is
         # The scenario acts only through the task's images, which are in the key too.
         return {k: v for k, v in config.values.items() if k not in idle and not k.startswith("scenario.")}
@@ -63,8 +66,9 @@ class Experiments:
         return self._experiment(config, None)
 
     def for_test(self, config: ResolvedConfig) -> Experiment:
-        self._split(config.settings, "train")  # first, so that its faults are the ones reported
-        return self._experiment(config, self._split(config.settings, "test"))
+        train = self._split(config.settings, "train")  # first, so that its faults are the ones reported
+        test = train if config.settings.scenario.test_share else self._split(config.settings, "test")
+        return self._experiment(config, test)
 
     def class_count(self, settings: AnySettings) -> int:
         return len(class_order(settings.scenario, len(self._split(settings, "train").class_names)))

@@ -42,11 +42,12 @@ def feed(
     stream: Stream,
     settings: AnySettings,
     group: Group,
+    ahead: bool = True,
 ) -> Iterator[Inputs]:
-    """`generator` gives each step's source of augmentation choices."""
+    """`generator` gives each step's source of augmentation choices. Unless `ahead`, a step is drawn when it is due."""
     images, device = stream.train.images, group.device
     pixels_at_once = 2**23 if device.type == "cuda" else 2**18
-    chunk_steps = max(1, pixels_at_once // (settings.train.batch_size * images.size**2))
+    chunk_steps = max(1, pixels_at_once // (settings.train.batch_size * images.size**2)) if ahead else 1
     # A resumed task starts at the beginning of a chunk, so that it rounds as an uninterrupted run does.
     skipped = first_step % chunk_steps
     numbered = itertools.islice(enumerate(draws), first_step - skipped, None)
@@ -70,18 +71,27 @@ def feed(
         numbers = upload(np.concatenate(arrays), device).split([len(array) for array in arrays])
         return (Inputs(part, *numbers[3 * index : 3 * index + 3]) for index, part in enumerate(slices))
 
-    chunks = _read_ahead(read_chunk) if images.streamed else iter(read_chunk, None)
+    chunks = _read_ahead(read_chunk) if images.streamed and ahead else iter(read_chunk, None)
     return itertools.islice(itertools.chain.from_iterable(map(unpack, chunks)), skipped, None)
 
 
 def feed_features(
-    draws: Iterator[BatchIndices], first_step: int, features: Callable[[np.ndarray], Tensor], labels: np.ndarray
+    draws: Iterator[BatchIndices],
+    first_step: int,
+    features: Callable[[np.ndarray], Tensor],
+    labels: np.ndarray,
+    possible_rows: np.ndarray | None = None,
 ) -> Iterator[Inputs]:
-    """For a frozen backbone: the global batch's features in place of this rank's images."""
-    steps = list(draws)
-    rows = np.unique(np.concatenate([draw.rows for draw in steps]))
+    """For a frozen backbone: the global batch's features in place of this rank's images.
+
+    Given the rows that can be drawn, it draws each step only when that is due.
+    """
+    if possible_rows is None:
+        steps = list(draws)
+        draws, possible_rows = iter(steps), np.concatenate([draw.rows for draw in steps])
+    rows = np.unique(possible_rows)
     table = features(rows)
-    for draw in steps[first_step:]:
+    for draw in itertools.islice(draws, first_step, None):
         arrays = (np.searchsorted(rows, draw.rows), labels[draw.rows], draw.slots, draw.writes)
         index, *rest = (upload(array, table.device) for array in arrays)
         yield Inputs(table[index], *rest)

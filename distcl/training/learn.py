@@ -3,29 +3,38 @@
 import copy
 import math
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
 import torch
 
 from distcl.data.stream import Stream
 from distcl.distributed.collectives import Group
-from distcl.errors import DivergedError
+from distcl.errors import DivergedError, InputError
 from distcl.hashing import derive_seed
 from distcl.methods.freezing import freeze_exactly, frozen_names
+from distcl.methods.growing import add_classes
 from distcl.methods.resolved_config import ResolvedConfig
-from distcl.methods.task import Phase
+from distcl.methods.task import BatchIndices, Phase
 from distcl.metrics import Progress, Scores, TrainedWith
+from distcl.models.flops import count_flops
 from distcl.store.state import State, place
 from distcl.training.evaluation import evaluate
-from distcl.training.feed import feed, feed_features
+from distcl.training.feed import Inputs, feed, feed_features
 from distcl.training.forward import uses_bf16
+from distcl.training.lost_attributes import changed_since, snapshot
 from distcl.training.step import Stepper
 from distcl.training.task_context import TaskContext
 
 STEPS_PER_LOSS_READ = 25
 """The host reads the loss once in this many steps, so that it can run ahead of a GPU."""
+_NO_EXEMPLARS = (
+    "The method replays, but the earlier tasks left no exemplars. "
+    "Either they have no memory, or they were trained before distcl chose exemplars for every method."
+)
 
 
 @dataclass(frozen=True)
@@ -33,6 +42,7 @@ class Hooks:
     report: Callable[[Progress], None] = lambda progress: None
     save: Callable[[State], None] = lambda state: None
     """Stores an unfinished task."""
+    note: Callable[[str], None] = lambda text: None
 
 
 def learn(
@@ -52,15 +62,17 @@ def learn(
 
     task = begin_task(previous, config, stream, group)
     method = task.method
-    main = method.main_phase(task)
+    if task.number > 1 and task.capacity and method.replay_size() and not len(previous.memory):
+        hooks.note(_NO_EXEMPLARS)
+    main = task.main_phase()
     losses = fit(task, main, Hooks(hooks.report, save), unfinished)
-    method.consolidate(task)
-    task.check_memories_agree()
+    consolidate(task, hooks)
     if closing := method.closing_phase(task):
         fit(task, closing, Hooks())  # it is short, so its progress is not stored
     result, before = evaluate(method, stream, task.number, group), previous.scores
     steps = main.steps + (closing.steps if closing else 0)
     record = {"steps": steps, "seconds": time.perf_counter() - started, **losses, **task.diagnostics}
+    record["flops"] = count_flops(method, config.settings.images.size, group.device)
     scores = Scores(
         [*before.matrix, result.class_il],
         [*before.task_il_matrix, result.task_il],
@@ -72,6 +84,18 @@ def learn(
         [*before.trained_with, conditions],
     )
     return State(method.state_dict(), task.memory, scores, frozen=frozen_names(method))
+
+
+def consolidate(task: TaskContext, hooks: Hooks) -> None:
+    task.close_reservoir()
+    attributes = snapshot(task.method)
+    task.method.consolidate(task)
+    for name in changed_since(attributes, task.method):
+        hooks.note(
+            f"{type(task.method).__name__}.consolidate stores tensors in self.{name}, and the next task and "
+            "`distcl predict` will not have them. Only parameters, buffers and the memory carry over."
+        )
+    task.complete_memory()
 
 
 def trained_with(config: ResolvedConfig, device: torch.device, workers: int) -> TrainedWith:
@@ -89,7 +113,7 @@ def begin_task(previous: State, config: ResolvedConfig, stream: Stream, group: G
     if method.needs_teacher and number > 1:
         teacher = place(copy.deepcopy(method), group.device).eval().requires_grad_(False)
     seed_torch(group.device, seed, number, "grow")
-    method.grow(len(stream.tasks[number - 1].classes))
+    add_classes(method, len(stream.tasks[number - 1].classes))
     return TaskContext(number, place(method, group.device), teacher, previous.memory, stream, group)
 
 
@@ -100,22 +124,20 @@ def fit(task: TaskContext, phase: Phase, hooks: Hooks, unfinished: State | None 
     first_step = unfinished.step if unfinished else 0
     if unfinished:
         task.method.load_state_dict(unfinished.weights)
-        task.memory.logits.copy_(unfinished.memory.logits)
-        task.memory.widths.copy_(unfinished.memory.widths)
+        task.resume_memory(unfinished.memory, changed_by_steps=phase.after_step is not None)
         stepper.optimizer.load(unfinished.optimizer)
         if unfinished.frozen is not None:
             freeze_exactly(task.method, unfinished.frozen)
-    if task.method.backbone.frozen:
-        batches = feed_features(phase.draws, first_step, task.features, task.labels)
-    else:
-        choices = partial(task.generator, phase.name)
-        batches = feed(phase.draws, first_step, lambda step: choices(step, "augment"), task.stream, settings, group)
+    latest_draw: deque[BatchIndices] = deque(maxlen=1)
+    batches = _batches(task, phase, first_step, latest_draw)
     losses, mean_loss, saved = [], math.nan, time.monotonic()
     terms: dict[str, torch.Tensor] = {}
     last_steps = range((phase.steps - 1) // STEPS_PER_LOSS_READ * STEPS_PER_LOSS_READ, phase.steps)
     for step, inputs in enumerate(batches, first_step):
         seed_torch(group.device, settings.seed, task.number, phase.name, step, group.rank)
         losses.append(stepper(inputs, phase.lr(step)))
+        if phase.after_step:
+            phase.after_step(task, step, latest_draw[0])
         if step in last_steps:
             terms |= {name: terms.get(name, 0) + value for name, value in task.loss_terms.items()}
         done = step + 1
@@ -137,6 +159,25 @@ def fit(task: TaskContext, phase: Phase, hooks: Hooks, unfinished: State | None 
     return {"loss": mean_loss} | {
         f"loss/{name}": total.mean().item() / len(last_steps) for name, total in terms.items()
     }
+
+
+def _batches(task: TaskContext, phase: Phase, first_step: int, latest_draw: deque[BatchIndices]) -> Iterator[Inputs]:
+    allowed = np.isin(np.arange(len(task.labels)), task.rows_so_far)
+
+    def draws() -> Iterator[BatchIndices]:
+        for draw in phase.draws:
+            if not allowed[draw.rows].all():
+                raise InputError(f"The {phase.name} phase draws an image that is held out, or of a later task.")
+            latest_draw.append(draw)
+            yield draw
+
+    ahead = phase.after_step is None  # which may change the memory that the next step draws from
+    if task.method.backbone.frozen:
+        return feed_features(draws(), first_step, task.features, task.labels, None if ahead else task.rows_so_far)
+    choices = partial(task.generator, phase.name)
+    return feed(
+        draws(), first_step, lambda step: choices(step, "augment"), task.stream, task.settings, task.group, ahead
+    )
 
 
 def seed_torch(device: torch.device, *purpose: int | str) -> None:

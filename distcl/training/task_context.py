@@ -1,28 +1,29 @@
 """The `Task` that methods are given. It shares their work among the workers, so methods need no distributed code."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from distcl.config.settings import MethodSettings
 from distcl.data.augment import DRAWS, normalise
 from distcl.data.split import upload
 from distcl.data.stream import Stream
 from distcl.distributed.collectives import Group
-from distcl.errors import DistclError, DivergedError
-from distcl.hashing import array_digest, generator
-from distcl.memory.policies import by_herding, by_merit, log_odds
+from distcl.errors import DivergedError
+from distcl.hashing import generator
 from distcl.memory.store import Memory
 from distcl.methods.base import Method
-from distcl.methods.task import Batch, Task
+from distcl.methods.task import Batch, Phase
 from distcl.models.layers import Backbone
 from distcl.training.forward import embed, global_features
+from distcl.training.memory_keeper import MemoryKeeper
 
 
-class TaskContext(Task):
+class TaskContext(MemoryKeeper):
     def __init__(
         self,
         number: int,
@@ -36,16 +37,32 @@ class TaskContext(Task):
         self.number, self.classes, self.rows = number, data.classes, data.train_rows
         self.rows_so_far = np.concatenate([task.train_rows for task in stream.tasks[:number]])
         self.labels = stream.train_labels
-        self.memory = memory.widened(data.classes.stop, group.device)
         self.teacher = teacher
         self.diagnostics, self.loss_terms = {}, {}
         self.method, self.settings, self.stream, self.group = method, method.settings, stream, group
+        self.capacity = self.settings.memory.capacity(data.classes.stop)
+        self.take_over(memory)
+
+    def main_phase(self) -> Phase:
+        """The method's own, with the reservoir and the hooks that the method overrides."""
+        phase, own = self.method.main_phase(self), type(self.method)
+        hooks = {
+            name: getattr(self.method, name)
+            for name in ("adjust_gradient", "after_step")
+            if getattr(phase, name) is None and getattr(own, name) is not getattr(Method, name)
+        }
+        return replace(phase, draws=self.offering(phase.draws), **hooks)
 
     def generator(self, *purpose: int | str) -> np.random.Generator:
         return generator(self.settings.seed, self.number, *purpose)
 
-    def features(self, rows: np.ndarray, augmented: bool = False, backbone: Backbone | None = None) -> Tensor:
-        draws = self.generator("features").random((len(rows), DRAWS)) if augmented else None
+    def uniform(self, count: int) -> Tensor:
+        return self.group.sum(torch.rand(count, device=self.group.device) * (self.group.rank == 0))
+
+    def features(
+        self, rows: np.ndarray, augmented: bool = False, backbone: Backbone | None = None, view: int = 0
+    ) -> Tensor:
+        draws = self.generator("features", *([view] if view else [])).random((len(rows), DRAWS)) if augmented else None
         features = embed(
             backbone or self.method.backbone, self.stream.train.images, rows, self.settings, self.group, draws
         )
@@ -53,55 +70,68 @@ class TaskContext(Task):
             raise DivergedError(f"Training diverged: the features are NaN or infinite after task {self.number}.")
         return features
 
+    def step_batch(self, images: Tensor, labels: Tensor, slots: Tensor, writes: Tensor) -> Batch:
+        """`images` is this rank's slice, or under a frozen backbone the features of the whole batch."""
+        if self.method.backbone.frozen:
+            return Batch(labels, slots, writes, lambda backbone, part=slice(None): images[part], lambda: images)
+        every_image = cache(partial(self.group.gather, images, len(labels)))
+        compiled = self.settings.train.compile and self.group.size == 1
+
+        def features(backbone: nn.Module, part: slice | None = None) -> Tensor:
+            if part is not None:  # it is shared out anew, since a rank may hold none of its images
+                return self._shared_features(backbone, every_image()[part], self.group)
+            return global_features(backbone, images, len(labels), self.group, self.settings, compiled)
+
+        return Batch(labels, slots, writes, features, every_image)
+
+    def batch(self, rows: np.ndarray) -> Batch:
+        if not self.method.backbone.frozen:
+            return self._image_batch(rows, self.group)
+        labels, every_image = upload(self.labels[rows], self.group.device), self._image_batch(rows, self.group)
+        with torch.no_grad():
+            return self.step_batch(every_image.features(self.method.backbone.eval()), labels, labels[:0], labels[:0])
+
+    def _image_batch(self, rows: np.ndarray, group: Group) -> Batch:
+        images = normalise(self.stream.train.images.read(rows, group.device), self.settings.images)
+        labels = upload(self.labels[rows], group.device)
+
+        def features(backbone: nn.Module, part: slice = slice(None)) -> Tensor:
+            return self._shared_features(backbone, images[part], group)
+
+        return Batch(labels, labels[:0], labels[:0], features, lambda: images)
+
+    def embed(self, images: Tensor, backbone: Backbone | None = None) -> Tensor:
+        backbone = backbone or self.method.backbone
+        return images if backbone.frozen else self._shared_features(backbone, images, self.group)
+
+    def _shared_features(self, backbone: nn.Module, images: Tensor, group: Group) -> Tensor:
+        # With fewer images than ranks, each rank passes all of them.
+        group = group if len(images) >= group.size else group.alone()
+        mine = images[group.share(len(images))].contiguous(memory_format=torch.channels_last)
+        return global_features(backbone, mine, len(images), group, self.settings)
+
+    def trainable(self) -> list[nn.Parameter]:
+        return [parameter for parameter in self.method.parameters() if parameter.requires_grad]
+
+    def gradient(self, loss: Tensor, tensors: Sequence[Tensor] | None = None) -> Tensor:
+        by = self.trainable() if tensors is None else tensors
+        parts = torch.autograd.grad(loss, by, retain_graph=True, materialize_grads=True)
+        # The mean over the ranks, as DDP takes it.
+        return self.group.sum(torch.cat([part.flatten() for part in parts])).div_(self.group.size)
+
     def mean_over_batches(self, measure: Callable[[Batch], list[Tensor]]) -> list[Tensor]:
         self.method.eval()
-        size, device = self.settings.train.batch_size, self.group.device
-        order = self.generator("measure").permutation(self.rows)
+        size, order = self.settings.train.batch_size, self.generator("measure").permutation(self.rows)
         batches = [order[start : start + size] for start in range(0, len(order), size)]
         # With fewer batches than ranks, each rank measures all of them.
         group = self.group if len(batches) >= self.group.size else self.group.alone()
         totals: list[Tensor] = []
-        for rows in batches[group.share(len(batches))]:
-            images = normalise(self.stream.train.images.read(rows, device), self.settings.images)
-            features = partial(
-                global_features,
-                images=images,
-                total=len(rows),
-                group=group.alone(),
-                settings=self.settings,
-            )
-            labels = upload(self.labels[rows], device)
-            values = measure(Batch(labels, labels[:0], labels[:0], features))
-            totals = [a + b for a, b in zip(totals, values, strict=True)] if totals else values
+        # Each rank has batches of its own, so nothing that `measure` calls may involve the others.
+        everyone, self.group = self.group, group.alone()
+        try:
+            for rows in batches[group.share(len(batches))]:
+                values = measure(self._image_batch(rows, self.group))
+                totals = [a + b for a, b in zip(totals, values, strict=True)] if totals else values
+        finally:
+            self.group = everyone
         return [group.sum(total) / len(batches) for total in totals]
-
-    @torch.no_grad()
-    def choose_exemplars(self) -> None:
-        quota, policy = self.settings.memory.size // self.classes.stop, self.settings.memory.policy
-        if quota == 0:
-            return
-        self.method.eval()
-        features = None
-        if policy != "random":
-            features = self.features(self.rows, augmented=policy == "herding" and self.method.herds_augmented)
-        rows = self.group.from_rank_zero(lambda: self._select(features, quota))
-        logits = self.method.head(self.features(rows))
-        self.memory = self.memory.cut(self.labels, quota).extended(rows, self.group.from_rank_zero(logits.cpu))
-
-    def _select(self, features: Tensor | None, quota: int) -> np.ndarray:
-        labels, ids = self.labels[self.rows], self.stream.train.ids[self.rows]
-        rank: Callable[[np.ndarray, np.ndarray, int], np.ndarray]
-        if features is None:
-            rank, merit = by_merit, self.generator("exemplars").random(len(ids))
-        elif self.settings.memory.policy == "herding":
-            rank, merit = by_herding, features.cpu().numpy()
-        else:
-            logits = self.method.new_class_logits(self, features).cpu()
-            rank, merit = by_merit, log_odds(logits, torch.from_numpy(labels - self.classes.start)).numpy()
-        members = [np.flatnonzero(labels == label) for label in self.classes]
-        return self.rows[np.concatenate([each[rank(merit[each], ids[each], quota)] for each in members])]
-
-    def check_memories_agree(self) -> None:
-        arrays = [tensor.cpu().numpy() for tensor in self.memory.tensors().values()]
-        if len(set(self.group.collect(array_digest(*arrays)))) > 1:
-            raise DistclError("The workers' memories differ, so their results cannot be trusted.")

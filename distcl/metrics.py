@@ -31,6 +31,9 @@ def weighted_average_accuracy(matrix: Matrix, task_sizes: list[int]) -> float:
     return fmean(fmean(row, task_sizes[: len(row)]) for row in matrix)
 
 
+TableMetric = Literal[
+    "final_accuracy", "average_accuracy", "weighted_average_accuracy", "task_il_accuracy", "forgetting"
+]
 Objective = Literal["final", "average"]
 OBJECTIVES = {"final": final_accuracy, "average": average_accuracy}
 

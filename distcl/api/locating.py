@@ -43,6 +43,10 @@ def manifest_of(kind: Kind, experiment: Experiment, command: list[str], request:
     )
 
 
+def default_root() -> Folder:
+    return Folder(os.environ.get(RESULTS_ROOT) or DEFAULT_ROOT)
+
+
 def default_name(manifest: Manifest) -> str:
     """It ends in a hash of the folder's identity, so that the same command finds the same folder."""
     method = [] if manifest.kind == "comparison" else [short_name(manifest.method_name)]
@@ -60,7 +64,7 @@ def locate(request: Request, kind: Kind, name_of: Callable[[Request], str]) -> t
 
     if request.out is not None:
         return at(Folder(os.fspath(request.out)))
-    root, name = Folder(os.environ.get(RESULTS_ROOT) or DEFAULT_ROOT), name_of(request)
+    root, name = default_root(), name_of(request)
     folder, located = at(root / name)
     if located.stored or request.overwrite:
         return folder, located

@@ -7,7 +7,7 @@ from distcl.api.request import Request, remembered_settings
 from distcl.config.validation import fields_by_key
 from distcl.config.yaml_file import Layer
 from distcl.errors import InputError
-from distcl.methods.registry import absolute_name, load_method, method_code, short_name
+from distcl.methods.registry import MethodClass, absolute_name, load_method, method_code, short_name
 from distcl.methods.resolved_config import as_layer, schema_of
 from distcl.store.claim import subfolders, trained_manifest
 from distcl.store.folder import Folder
@@ -31,10 +31,10 @@ def method_requests(request: Request, listed: str, experiments: Experiments | No
     given = request.given()
     if (named := given.pop("method.name", None)) and methods != [named.value]:
         raise InputError(f"{named.source}: a comparison takes its methods from --methods alone.")
-    known = {method: _keys_of(method) for method in methods}
+    known = {method: keys_of(method) for method in methods}
     unknown = {key for key in given if not any(key in keys for keys in known.values())}
     shared = remembered_settings(request.stored, given) if request.stored else {}
-    stored = _stored_manifests(request)
+    stored = stored_manifests(request)
     requests: dict[str, Request] = {}
     for name, method in zip(names, methods, strict=True):
         # A key that no method has is passed on, so that it is refused with a suggestion.
@@ -47,15 +47,32 @@ def method_requests(request: Request, listed: str, experiments: Experiments | No
     return requests
 
 
-def _keys_of(method: str) -> set[str]:
+def method_class(method: str) -> MethodClass:
     name = absolute_name(method)
-    return set(fields_by_key(schema_of(load_method(name, method_code(name)))))
+    return load_method(name, method_code(name))
 
 
-def _stored_manifests(request: Request) -> dict[str, Manifest]:
-    """For each method that the comparison has trained: its study's manifest, or else one of its runs'."""
+def keys_of(method: str) -> set[str]:
+    return set(fields_by_key(schema_of(method_class(method))))
+
+
+def stored_manifests(request: Request) -> dict[str, Manifest]:
+    """For each method or cell that the comparison has trained: its study's manifest, or else one of its runs'."""
     if request.stored is None or request.out is None:
         return {}
     found = subfolders(Folder(os.fspath(request.out)), request.stored)
     studies_last = sorted(found, key=lambda each: each[1].kind == "study")
-    return {short_name(each.method_name): each for folder, each in studies_last if trained_manifest(folder)}
+    return {folder.location.split("/")[-2]: each for folder, each in studies_last if trained_manifest(folder)}
+
+
+def spaces_by_method(options: list[str], names: list[str]) -> dict[str, str]:
+    """From `--space` options, each a file for all methods, or METHOD=FILE for one."""
+    spaces: dict[str, str] = {}
+    for option in options:
+        name, equals, file = option.partition("=")
+        if not equals or os.path.exists(option):
+            name, file = "", option
+        elif name not in names:
+            raise InputError(f"--space {option}: {name} is not among the methods, which are {', '.join(names)}.")
+        spaces[name] = file
+    return {name: file for name in names if (file := spaces.get(name, spaces.get("")))}

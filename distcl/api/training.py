@@ -46,9 +46,9 @@ class Training:
         return cls(experiment, folder, manifest, request.overwrite)
 
     @classmethod
-    def inside(cls, folder: Folder, experiment: Experiment) -> "Training":
+    def inside(cls, folder: Folder, experiment: Experiment, request: Request | None = None) -> "Training":
         """A run that is part of a study or a comparison."""
-        return cls(experiment, folder, _manifest(experiment, Request()), overwrite=False)
+        return cls(experiment, folder, _manifest(experiment, request or Request()), overwrite=False)
 
     def schedule(self, name: str) -> ScheduledRun:
         tasks = len(self.experiment.keys)

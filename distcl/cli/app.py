@@ -10,7 +10,21 @@ from typing import Annotated
 import typer
 
 from distcl import __version__
-from distcl.cli import check, cluster, compare, export, extend, fetch, predict, report, status, submit, train, tune
+from distcl.cli import (
+    check,
+    cluster,
+    compare,
+    export,
+    extend,
+    fetch,
+    predict,
+    report,
+    reproduce,
+    status,
+    submit,
+    train,
+    tune,
+)
 from distcl.cli.output import say, show_notes
 from distcl.errors import DistclError, InputError
 from distcl.kernels.allocator import keep_freed_memory
@@ -27,6 +41,7 @@ for command in (
     tune.tune,
     train.train,
     compare.compare,
+    reproduce.reproduce,
     export.export,
     status.status,
     report.report,
@@ -73,7 +88,7 @@ def main() -> None:
         say(f"Error: {error}", style="red")
         sys.exit(2 if isinstance(error, InputError) else 1)
     except SystemExit as ending:
-        if ending.code == 130 and sys.argv[1] in ("tune", "train", "compare", "extend"):
+        if ending.code == 130 and sys.argv[1] in ("tune", "train", "compare", "reproduce", "extend"):
             without = ", without --overwrite," if "--overwrite" in sys.argv else ""
             say(f"Interrupted. The same command{without} resumes.")
         raise

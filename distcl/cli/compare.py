@@ -1,4 +1,4 @@
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -7,6 +7,10 @@ from distcl.cli.output import busy, say, show_json
 from distcl.cli.result_view import show_comparison
 from distcl.errors import DistclError, InputError
 
+if TYPE_CHECKING:
+    from distcl.api.comparing import Comparison
+    from distcl.cluster.compute import Compute
+
 
 def compare(
     methods: Annotated[
@@ -14,8 +18,12 @@ def compare(
     ],
     dataset: shared.Dataset = None,
     seeds: Annotated[int, Option(metavar="N", help="Runs of each method, from --seed up.")] = 3,
-    tune: Annotated[bool, Option("--tune", help="First search each method's default space.")] = False,
+    tune: Annotated[bool, Option("--tune", help="First search each method's space.")] = False,
     trials: Annotated[int | None, Option(metavar="N", help="Each method's budget for --tune. Default: 12.")] = None,
+    spaces: Annotated[
+        list[str] | None,
+        Option("--space", metavar="[METHOD=]FILE", help="A space for --tune, in place of the default ones."),
+    ] = None,
     prune: shared.Prune = False,
     preset: shared.Preset = None,
     config: shared.Config = None,
@@ -35,13 +43,11 @@ def compare(
     as_json: shared.Json = False,
 ) -> None:
     """Train several methods over several seeds, and tabulate their test results."""
-    if not tune and (trials is not None or prune):
-        raise InputError("--trials and --prune act on the searches of --tune, which is not given.")
+    if not tune and (trials is not None or prune or spaces):
+        raise InputError("--trials, --space and --prune act on the searches of --tune, which is not given.")
 
     from distcl.api.comparing import DEFAULT_TUNING_TRIALS, Comparison
     from distcl.api.request import Request
-    from distcl.api.session import Session
-    from distcl.cli.live_view import LiveView
     from distcl.cli.plan_view import describe_plan, resolved, show_dry_run
     from distcl.config.validation import options_from
     from distcl.config.yaml_file import parse_assignments
@@ -54,9 +60,9 @@ def compare(
     )
     tuning = options_from(SearchOptions, trials=DEFAULT_TUNING_TRIALS if trials is None else trials, prune=prune)
     with busy("Checking the settings and the data"):
-        comparison = Comparison.plan(request, methods, seeds, tuning if tune else None)
+        comparison = Comparison.plan(request, methods, seeds, tuning if tune else None, spaces or [])
     names = list(comparison.configs)
-    experiments = {name: comparison.experiments.for_test(config) for name, config in comparison.configs.items()}
+    experiments = {entrant.name: entrant.experiment for entrant in comparison.entrants}
     plan = describe_plan(request, list(experiments.values()), comparison.folder, jobs=len(names) * seeds)
     plan |= {"runs": len(names) * seeds, "trials": len(names) * (tuning.trials or 0) if tune else 0}
     say(f"  work       {len(names)} methods × {seeds} seeds" + (f", after {tuning.trials} trials each" if tune else ""))
@@ -69,7 +75,14 @@ def compare(
             as_json,
             price,
         )
-    with LiveView(bool(address)) as view, Session(request.compute, view) as session:
+    run_and_show(comparison, compute, as_json)
+
+
+def run_and_show(comparison: "Comparison", compute: "Compute", as_json: bool) -> None:
+    from distcl.api.session import Session
+    from distcl.cli.live_view import LiveView
+
+    with LiveView(bool(compute.address)) as view, Session(compute, view) as session:
         result = comparison.run(session)
     (show_json if as_json else show_comparison)(result)
     if failures := [failure for method in result.methods for failure in method.failures]:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from distcl.api.estimating import Load, estimate
 from distcl.api.request import Request
 from distcl.api.session import local_allocation
-from distcl.cli.output import say, show_json
+from distcl.cli.output import make_table, out, say, show_json
 from distcl.cluster.compute import this_machine
 from distcl.json_types import Values
 from distcl.methods.registry import short_name
@@ -16,6 +16,8 @@ from distcl.training.dry_run import steps_by_task
 from distcl.training.experiment import Experiment
 
 if TYPE_CHECKING:
+    from distcl.api.comparing import Comparison
+    from distcl.api.entrant import Entrant
     from distcl.api.tuning import Search
 
 
@@ -23,17 +25,15 @@ def describe_plan(
     request: Request, experiments: list[Experiment], folder: Folder, jobs: int, single_job: bool = False
 ) -> dict[str, Any]:
     """`experiments` has one experiment of each method. Each line of text goes to stderr as it is known."""
-    first, allocation = experiments[0], local_allocation(request.compute, single_job)
+    first = experiments[0]
     settings, stream = first.config.settings, first.stream
     names = [short_name(experiment.config.settings.method.name) for experiment in experiments]
     plan: dict[str, Any] = {
-        "out": folder.location,
         "classes": len(stream.order),
         "tasks": len(stream.tasks),
         "training_images": sum(len(task.train_rows) for task in stream.tasks),
         "scored_images": sum(len(task.scored_rows) for task in stream.tasks),
         "steps": sum(sum(steps_by_task(experiment)) for experiment in experiments) // len(experiments),
-        "resources": allocation and allocation._asdict(),
     }
     if not first.inherited and (note := request.preset_note(settings.preset)):
         say(note, style="yellow")
@@ -46,6 +46,12 @@ def describe_plan(
     tasks = f"{counted(plan['classes'], 'class')} in {counted(plan['tasks'], 'task')}"
     say(f"  tasks      {tasks}, {memory}, {plan['steps']:,} steps a run")
     say(f"  images     {plan['training_images']:,} to train on, scored on {plan['scored_images']:,} {scored_on}")
+    return plan | _describe_resources(request, folder, jobs, single_job)
+
+
+def _describe_resources(request: Request, folder: Folder, jobs: int, single_job: bool) -> dict[str, Any]:
+    allocation = local_allocation(request.compute, single_job)
+    plan: dict[str, Any] = {"out": folder.location, "resources": allocation and allocation._asdict()}
     if allocation is None:
         say(f"  resources  {counted(request.compute.workers, 'worker')} a run, at {request.compute.address}")
     else:
@@ -53,6 +59,33 @@ def describe_plan(
         say(f"  resources  {allocation}" + ("" if single_job else f", {plan['concurrency']} at a time"))
     say(f"  results    {folder}")
     return plan
+
+
+def describe_table(request: Request, comparison: "Comparison", chosen: list["Entrant"]) -> dict[str, Any]:
+    assert comparison.layout
+    runs, earlier = sum(len(each.seeds) for each in chosen), len(comparison.entrants) - len(chosen)
+    trials = sum(each.search.preview.trial_count for each in chosen if each.search)
+    for note in dict.fromkeys(note for each in chosen for note in each.experiment.stream.train.notes):
+        say(note, style="yellow")
+    say(comparison.layout["title"], style="bold")
+    work = f"{counted(len(chosen), 'cell')} × {counted(comparison.layout['seeds'], 'seed')}"
+    say(f"  work       {work}" + (f", after {trials} trials in all" if trials else ""))
+    if earlier:
+        say(f"  finished   {earlier} more from earlier launches")
+    plan = {"cells": len(chosen), "runs": runs, "trials": trials}
+    return plan | _describe_resources(request, comparison.folder, runs, single_job=False)
+
+
+def show_cells(entrants: list["Entrant"]) -> None:
+    rows = []
+    for each in entrants:
+        settings, stream = each.config.settings, each.experiment.stream
+        names = [each.name, short_name(settings.method.name), settings.dataset, settings.preset]
+        memory = settings.memory if each.config.method.keeps_memory else "none"
+        published = ", ".join(f"{figure:.2f}" for figure in each.cell["published"].values()) if each.cell else ""
+        rows.append([*names, len(stream.order), len(stream.tasks), memory, settings.train.epochs, published])
+    heading = ["Cell", "Method", "Data", "Preset", "Classes", "Tasks", "Memory", "Epochs", "Published"]
+    out.print(make_table(heading, rows, text_columns=range(4)))
 
 
 def describe_search(search: "Search") -> dict[str, Any]:
@@ -83,14 +116,14 @@ def show_dry_run(
     price: float | None,
 ) -> None:
     """Without `loads`, nothing is timed."""
-    plan["estimate"] = None if loads is None else _show_estimate(request, plan, loads, price)
+    plan["estimate"] = None if loads is None else show_estimate(request, plan, loads, price)
     if as_json:
         show_json({"settings": settings, "plan": plan})
     else:
         print(to_yaml(settings), end="")
 
 
-def _show_estimate(request: Request, plan: dict[str, Any], loads: list[Load], price: float | None) -> Values:
+def show_estimate(request: Request, plan: dict[str, Any], loads: list[Load], price: float | None) -> Values:
     concurrency = plan.get("concurrency", request.compute.concurrency or 1)
     measured = estimate(loads, request.compute, concurrency, single_job="trials" not in plan)
     hours = f"{measured.device_hours:.3g} {'core' if measured.device == 'CPU' else 'GPU'}-hours"

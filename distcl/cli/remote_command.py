@@ -8,25 +8,27 @@ from typing import Any
 
 import typer
 
-from distcl.api.method_requests import method_requests
+from distcl.api.method_requests import method_requests, spaces_by_method
 from distcl.api.request import Request
+from distcl.api.table_requests import Part, TableRequests
 from distcl.cli.options import make_compute
 from distcl.config.presets import NAMED_DATASETS
+from distcl.config.table_file import TableFile
 from distcl.config.validation import options_from
-from distcl.config.yaml_file import Entry, parse_assignments
+from distcl.config.yaml_file import Entry, parse_assignments, read_limited
 from distcl.data.cifar import is_downloaded
 from distcl.data.listing import SplitName
 from distcl.errors import NOTES, InputError
 from distcl.launch.bundle import Bundle
 from distcl.launch.cluster_file import ClusterFile
-from distcl.methods.registry import shipped_file_name
+from distcl.methods.registry import absolute_name, shipped_file_name, short_name
 from distcl.methods.resolved_config import ResolvedConfig
 from distcl.search.options import SearchOptions
 from distcl.search.samplers import trial_budget
 from distcl.search.space import find_space, load_space
-from distcl.store.config_file import find_config
+from distcl.store.config_file import find_config, to_yaml
 
-COMMANDS = ("tune", "train", "compare")
+COMMANDS = ("tune", "train", "compare", "reproduce")
 
 
 def bundle_for(context: typer.Context, command: list[str], file: ClusterFile | None) -> Bundle:
@@ -46,7 +48,7 @@ def bundle_for(context: typer.Context, command: list[str], file: ClusterFile | N
             "Results must outlive the job: give --out an s3:// or gs:// URI, or a shared folder's full path."
         )
     bundle = Bundle([name, *words, "--address", given["address"] or "auto"], results=results)
-    configs = _configs(name, given)
+    configs = _attach_table(bundle, given) if name == "reproduce" else _configs(name, given)
     bundle.gpu_hours = _search_options(given).hours if name == "tune" else None
     if file and file.kind == "slurm":
         _note_missing_data(configs[0], "train" if name == "tune" and not given["test_winner"] else "test")
@@ -54,13 +56,16 @@ def bundle_for(context: typer.Context, command: list[str], file: ClusterFile | N
         if config.code:
             path = f"methods/{shipped_file_name(config.settings.method.name)}"
             bundle.files[path] = json.dumps(asdict(config.code.files)).encode()
-    if bundle.files:
+    if name != "reproduce" and bundle.files:
         names = ",".join(config.settings.method.name for config in configs)
         bundle.arguments += ["--methods" if name == "compare" else "--method", names]
-    if given["config"]:
+    if given.get("config"):
         _attach(bundle, "--config", find_config(given["config"]))
     if given.get("space"):
         _attach(bundle, "--space", find_space(given["space"]))
+    methods = [short_name(config.settings.method.name) for config in configs]
+    for method, space in spaces_by_method(list(given.get("spaces") or []), methods).items():
+        bundle.arguments += ["--space", f"{method}={_add_file(bundle, f'space/{method}', find_space(space))}"]
     return bundle
 
 
@@ -69,36 +74,57 @@ def _note_missing_data(config: ResolvedConfig, split: SplitName) -> None:
         NOTES.warning("The job will download cifar100. If the nodes have no network, run `distcl fetch cifar100` here.")
 
 
+def _add_file(bundle: Bundle, folder: str, path: Path) -> str:
+    bundle.files[f"{folder}/{path.name}"] = read_limited(path)
+    return f"{folder}/{path.name}"
+
+
 def _attach(bundle: Bundle, option: str, path: Path) -> None:
-    name = f"{option.removeprefix('--')}/{path.name}"
-    bundle.files[name] = path.read_bytes()
-    bundle.arguments += [option, name]
+    bundle.arguments += [option, _add_file(bundle, option.removeprefix("--"), path)]
 
 
-def _configs(name: str, given: dict[str, Any]) -> list[ResolvedConfig]:
+def _attach_table(bundle: Bundle, given: dict[str, Any]) -> list[ResolvedConfig]:
+    """Attaches a copy of the table that names the bundle's copies of its files. Returns each chosen cell's config."""
+    table, part = (
+        TableFile.read(given["table"]),
+        Part(given["variants"], list(given["only"] or []), smoke=given["smoke"]),
+    )
+    requests = TableRequests(table, _request(given), part)
+    document = table.model_dump() | {"config": None}
+    for number, (name, variant) in enumerate(table.variants.items()):
+        config, space = table.beside(variant.config or table.config), table.beside(variant.space)
+        files = {"config": config and find_config(config), "space": space and find_space(space)}
+        copies = {key: f"../{_add_file(bundle, f'{key}-{number}', path)}" for key, path in files.items() if path}
+        document["variants"][name] |= copies | {"method": absolute_name(requests.methods[name])}
+    bundle.files[f"table/{table.name}.yaml"] = to_yaml(document).encode()
+    bundle.arguments += ["--bundled-table", f"table/{table.name}.yaml"]
+    requests = replace(requests, prepare=_without_remote_data)
+    return [requests.request_of(cell).resolve() for cell in requests.selected()]
+
+
+def _request(given: dict[str, Any]) -> Request:
     compute = make_compute(
         given["workers"], "auto", given["cpus_per_worker"], given["gpus_per_worker"], given.get("concurrency")
     )
-    assignments = parse_assignments(given["assignments"] or [])
-    request = Request(
-        given["dataset"],
-        given.get("method"),
-        given["preset"],
-        given["config"],
-        assignments,
-        given["data"],
-        given["seed"],
-        compute=compute,
-    )
+    names = given.get("dataset"), given.get("method"), given["preset"], given.get("config")
+    return Request(*names, parse_assignments(given["assignments"] or []), given["data"], given["seed"], compute=compute)
+
+
+def _without_remote_data(request: Request) -> Request:
     settings = request.given()
     for key in ("dataset", "data"):
         value = settings.get(key, Entry(None, "")).value
         if isinstance(value, str) and value not in NAMED_DATASETS and not value.startswith(("/", "~")):
             raise InputError(f"Data does not travel with a job. Give the full path that {value} has on the head node.")
-    if settings.get("dataset", Entry("digits", "")).value not in NAMED_DATASETS:
-        # The folder is on the cluster. Any data set will do to check the rest.
-        assignments = {key: entry for key, entry in request.assignments.items() if key != "dataset"}
-        request = replace(request, dataset="digits", assignments=assignments)
+    if settings.get("dataset", Entry("digits", "")).value in NAMED_DATASETS:
+        return request
+    # The folder is on the cluster. Any data set will do to check the rest.
+    assignments = {key: entry for key, entry in request.assignments.items() if key != "dataset"}
+    return replace(request, dataset="digits", assignments=assignments)
+
+
+def _configs(name: str, given: dict[str, Any]) -> list[ResolvedConfig]:
+    request = _without_remote_data(_request(given))
     if name == "compare":
         return [each.resolve() for each in method_requests(request, given["methods"], None).values()]
     config = request.resolve()

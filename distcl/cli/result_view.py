@@ -73,9 +73,9 @@ def show_study(study: "StudyResult") -> None:
 
 
 def show_comparison(comparison: "ComparisonResult") -> None:
-    from distcl.report.comparison import table
+    from distcl.report.comparison_tables import caption, table
 
     heading, *rows = table(comparison)
-    show("Test accuracy in percent: mean ± standard deviation over seeds", style="bold")
+    show(caption(comparison), style="bold")
     out.print(make_table(heading, rows))
     show(f"\ntable.md, table.tex and table.csv are in {Folder(comparison.out)}")

@@ -33,10 +33,8 @@ def status(
             return (show_json if as_json else show_run)(read_result(folder))
         return (show_json if as_json else show_comparison)(read_comparison(folder))
     runs = [folder] if kind == "run" else [folder / name for name in manifest.runs]
-    done, tasks = (
-        sum(len(StateStore(run).scored_keys()) for run in runs),
-        len(runs) * manifest.counts["scenario.tasks"],
-    )
+    done = sum(len(StateStore(run).scored_keys()) for run in runs)
+    tasks = manifest.counts.get("task trainings") or len(runs) * manifest.counts["scenario.tasks"]
     live = is_live(folder)
     if as_json:
         return show_json({"out": folder.location, "tasks_trained": done, "tasks": tasks, "live": live})

@@ -31,7 +31,7 @@ class Bundle:
         job |= {"wait_minutes": self.wait_minutes}
         contents = {"job.json": json.dumps(job).encode(), **self.files}
         folders = {"distcl": PACKAGE} | {
-            f"distcl/{name}": shipped_folder(name) for name in ("search_spaces", "configs", "clusters")
+            f"distcl/{name}": shipped_folder(name) for name in ("search_spaces", "configs", "tables", "clusters")
         }
         for prefix, folder in folders.items():
             for path in sorted(folder.rglob("*")):

@@ -47,7 +47,7 @@ class _Block(nn.Module):
         for layer in self.modules():
             if isinstance(layer, nn.Linear):
                 layer.weight = _small_normal(*layer.weight.shape)
-                layer.bias = None if layer.bias is None else nn.Parameter(torch.zeros_like(layer.bias))  # type: ignore[assignment]
+                layer.bias = None if layer.bias is None else nn.Parameter(torch.zeros_like(layer.bias))
 
     def project(self, tokens: Tensor, queries: int) -> list[Tensor]:
         """Queries from the first tokens, and keys and values from all."""

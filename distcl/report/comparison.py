@@ -1,4 +1,4 @@
-"""The figures of a comparison, and its table as Markdown, LaTeX and CSV."""
+"""The figures of a comparison, or of a table, which is a comparison of its cells."""
 
 from dataclasses import dataclass
 from statistics import fmean, stdev
@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, TypedDict
 
 from distcl.errors import InputError
 from distcl.json_types import Values
-from distcl.report.escaping import latex_text, markdown_text, to_csv
 from distcl.store.file_names import RESULT
 from distcl.store.folder import Folder
 from distcl.store.manifest import read_manifest
@@ -23,6 +22,8 @@ METRICS = {
     "task_il_accuracy": "Task-IL",
     "forgetting": "Forgetting",
 }
+WEIGHTED = "weighted_average_accuracy"
+ALL_METRICS = METRICS | {WEIGHTED: "Weighted average"}
 
 
 class Spread(TypedDict):
@@ -30,6 +31,25 @@ class Spread(TypedDict):
     deviation: float | None
     """The sample standard deviation, so null for one seed."""
     values: list[float]
+
+
+class TableCell(TypedDict):
+    variant: str
+    labels: dict[str, str]
+    """For each axis that acts on the variant."""
+    published: dict[str, float]
+    """By metric."""
+    source: str | None
+
+
+class TableLayout(TypedDict):
+    title: str
+    metrics: list[str]
+    axes: dict[str, list[str]]
+    """The labels of each."""
+    seeds: int
+    changes: list[str]
+    """The options by which the command departed from the table's file."""
 
 
 @dataclass(frozen=True)
@@ -40,30 +60,42 @@ class MethodResult:
     runs: list[str]
     """Folders within the comparison's."""
     metrics: dict[str, Spread]
-    """For each of METRICS."""
+    """For each of ALL_METRICS. A comparison that an earlier release finished lacks WEIGHTED."""
     parameters: int | None
     tuned: Values | None
     published: "Published | None"
     failures: list[str]
     revision: int = 1
+    cell: TableCell | None = None
 
 
 @dataclass(frozen=True)
 class ComparisonResult:
     out: str
     methods: list[MethodResult]
+    layout: TableLayout | None = None
+    """Of a table."""
+
+    def by_seed(self) -> list[list[object]]:
+        """A heading, then a row for each finished run. A table's rows also have its axes and published figures."""
+        axes, shown = (list(self.layout["axes"]), self.layout["metrics"]) if self.layout else ([], [])
+        metrics = ALL_METRICS if self.layout else METRICS
+        heading = ["variant" if self.layout else "method", *axes, "seed", *metrics, "parameters"]
+        rows: list[list[object]] = [[*heading, *(f"published_{name}" for name in shown)]]
+        for each in self.methods:
+            cell = each.cell or TableCell(variant=each.method, labels={}, published={}, source=None)
+            place, published = [cell["variant"], *map(cell["labels"].get, axes)], [*map(cell["published"].get, shown)]
+            for index, seed in enumerate(each.seeds):
+                figures = [_value(each.metrics[name], index) for name in metrics]
+                rows.append([*place, seed, *figures, each.parameters, *published])
+        return rows
 
     def to_dataframe(self) -> "DataFrame":
         """A row for each finished run: its method, seed and test figures."""
         from pandas import DataFrame
 
-        rows = [
-            [each.method, seed, *(_value(each.metrics[name], index) for name in METRICS), each.parameters]
-            for each in self.methods
-            for index, seed in enumerate(each.seeds)
-        ]
-        frame = DataFrame(rows, columns=["method", "seed", *METRICS, "parameters"])
-        return frame.astype(dict.fromkeys(METRICS, float))
+        heading, *rows = self.by_seed()
+        return DataFrame(rows, columns=heading).astype(dict.fromkeys(METRICS, float))
 
 
 def _value(metric: Spread, index: int) -> float | None:
@@ -72,7 +104,7 @@ def _value(metric: Spread, index: int) -> float | None:
 
 def summarise(runs: list[RunResult]) -> dict[str, Spread]:
     summary: dict[str, Spread] = {}
-    for name in METRICS:
+    for name in ALL_METRICS:
         figures = (fmean(run.task_il_matrix[-1]) if name == "task_il_accuracy" else getattr(run, name) for run in runs)
         values = [value for value in figures if value is not None]
         summary[name] = {
@@ -88,73 +120,5 @@ def read_comparison(folder: Folder) -> ComparisonResult:
     document = folder.read_json(RESULT)
     if document is None:
         raise InputError(f"The comparison in {folder} has not finished. Rerun its command to resume it.")
-    return ComparisonResult(folder.location, [MethodResult(**method) for method in document["methods"]])
-
-
-def _spread(metric: Spread) -> str:
-    if metric["mean"] is None:
-        return "n/a"
-    return f"{metric['mean']:.2f}" + ("" if metric["deviation"] is None else f" ± {metric['deviation']:.2f}")
-
-
-def _published(figures: "Published | None") -> str:
-    if figures is None:
-        return ""
-    average = f", average {figures['average_accuracy']:.2f}" if figures["average_accuracy"] else ""
-    return f"{figures['final_accuracy']:.2f}{average} ({figures['source']})"
-
-
-def table(comparison: ComparisonResult) -> list[list[str]]:
-    """The heading, then a row for each method."""
-    rows = [["Method", *METRICS.values(), "Parameters", "Seeds", "Published final"]]
-    for each in comparison.methods:
-        seeds = f"{len(each.seeds)}" + (f" ({len(each.failures)} failed)" if each.failures else "")
-        spreads = [_spread(each.metrics[name]) for name in METRICS]
-        rows.append(
-            [
-                each.method,
-                *spreads,
-                f"{each.parameters:,}" if each.parameters else "n/a",
-                seeds,
-                _published(each.published),
-            ]
-        )
-    return rows if any(each.published for each in comparison.methods) else [row[:-1] for row in rows]
-
-
-def as_markdown(comparison: ComparisonResult) -> str:
-    heading, *rows = [[markdown_text(cell) for cell in row] for row in table(comparison)]
-    rule = ["---", *["---:"] * (len(heading) - 1)]
-    return "".join(f"| {' | '.join(row)} |\n" for row in [heading, rule, *rows])
-
-
-def as_latex(comparison: ComparisonResult) -> str:
-    rows = table(comparison)
-    heading, *lines = [" & ".join(latex_text(cell) for cell in row) + r" \\" for row in rows]
-    opening = rf"\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}"
-    return "\n".join([opening, r"\hline", heading, r"\hline", *lines, r"\hline", r"\end{tabular}", ""])
-
-
-def as_csv(comparison: ComparisonResult) -> str:
-    columns = [(name, part) for name in METRICS for part in ("mean", "deviation")]
-    published = ("final_accuracy", "average_accuracy", "source")
-    heading = [
-        "method",
-        *map("_".join, columns),
-        "parameters",
-        "seeds",
-        "failed",
-        *(f"published_{p}" for p in published),
-    ]
-    rows = [
-        [
-            each.method,
-            *(each.metrics[name].get(part) for name, part in columns),
-            each.parameters,
-            len(each.seeds),
-            len(each.failures),
-            *(each.published.get(part) if each.published else None for part in published),
-        ]
-        for each in comparison.methods
-    ]
-    return to_csv([heading, *rows])
+    methods = [MethodResult(**method) for method in document["methods"]]
+    return ComparisonResult(folder.location, methods, document.get("layout"))

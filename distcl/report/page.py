@@ -9,7 +9,8 @@ import jinja2
 from distcl.json_types import Values
 from distcl.metrics import Matrix, final_accuracy, forgetting, mean_curve
 from distcl.report import plots
-from distcl.report.comparison import read_comparison, table
+from distcl.report.comparison import read_comparison
+from distcl.report.comparison_tables import caption, table
 from distcl.report.escaping import printable
 from distcl.report.trials import NO_VERDICT, leaderboard, scored_on, tally
 from distcl.report.wording import duration, percent, provenance
@@ -163,7 +164,7 @@ def _comparison(folder: Folder, manifest: Manifest) -> Sections:
     matrices = {name: [run.matrix for run in each] for name, each in runs.items()}
     thumbnails = (_thumbnails(folder / run) for each in comparison.methods for run in each.runs[:1])
     return {
-        "scored_on": "Accuracies are on the test set: mean ± standard deviation over seeds.",
+        "scored_on": caption(comparison),
         "leaderboard": table(comparison),
         "failures": [failure for each in comparison.methods for failure in each.failures],
         "curves": _curves(matrices, []),

@@ -1,11 +1,14 @@
 """Published results, each with the protocol that it was measured under."""
 
+from functools import cache
 from typing import TypedDict
 
 from distcl.config.non_result_keys import NON_RESULT_KEYS
 from distcl.config.settings import Preset
+from distcl.config.table_file import TableFile
 from distcl.data.sources import is_whole
 from distcl.methods.resolved_config import ResolvedConfig, as_layer, resolve
+from distcl.shipped import shipped_files
 from distcl.training.experiment import Experiment
 
 
@@ -15,26 +18,7 @@ class Published(TypedDict):
     source: str
 
 
-_LVT_COLUMNS = (("cifar100", 5), ("cifar100", 10), ("cifar100", 20), ("tiny-imagenet", 10))
-# The paper does not list its ImageNet-100 classes, so that column cannot be matched.
-_LVT_PAPER = {
-    ("finetune", None): (17.27, 8.62, 4.73, 7.87),
-    ("er", 200): (21.94, 14.23, 9.90, 8.79),
-    ("icarl", 200): (30.12, 22.38, 12.62, 8.64),
-    ("derpp", 200): (27.46, 21.76, 15.16, 11.16),
-    ("lvt", 200): (39.68, 35.41, 20.63, 17.34),
-    ("er", 500): (27.97, 21.54, 15.36, 10.15),
-    ("icarl", 500): (35.95, 30.25, 20.05, 10.69),
-    ("derpp", 500): (38.39, 36.15, 21.65, 19.33),
-    ("lvt", 500): (44.73, 43.51, 26.75, 23.97),
-}
-_DKT_LOGS = {
-    ("cifar100", 5, 2000): (67.17, 76.91),
-    ("cifar100", 10, 2000): (63.45, 75.69),
-    ("cifar100", 20, 2000): (59.20, 74.37),
-    ("imagenet100", 10, 2000): (68.74, 77.62),
-    ("imagenet1000", 10, 20_000): (58.93, 70.52),
-}
+_TABLES = ("lvt", "lvt-tiny-imagenet", "dkt", "dkt-imagenet100", "dkt-imagenet1000")
 _PROTOCOL = ("scenario.order", "scenario.order_seed", "train.epochs", "train.batch_size")
 _ABLATIONS = ("method.injection_head", "method.accumulation_head", "method.duplex", "method.finetune_epochs")
 
@@ -45,15 +29,8 @@ def published_result(experiment: Experiment) -> Published | None:
     The network and schedule must be theirs or the medium preset's. The source says what differs.
     """
     settings, stream = experiment.config.settings, experiment.stream
-    name, dataset, tasks = settings.method.name, settings.dataset, len(stream.tasks)
-    memory = settings.memory.size if experiment.config.method.keeps_memory else None
-    if name == "dkt" and (dataset, tasks, memory) in _DKT_LOGS:
-        final, average = _DKT_LOGS[dataset, tasks, memory or 0]
-        result = Published(final_accuracy=final, average_accuracy=average, source="DKT authors' logs")
-    elif (name, memory) in _LVT_PAPER and (dataset, tasks) in _LVT_COLUMNS:
-        final = _LVT_PAPER[name, memory][_LVT_COLUMNS.index((dataset, tasks))]
-        result = Published(final_accuracy=final, average_accuracy=None, source="LVT paper")
-    else:
+    dataset, memory = settings.dataset, settings.memory.size if experiment.config.method.keeps_memory else None
+    if (result := _look_up(settings.method.name, dataset, len(stream.tasks), memory)) is None:
         return None
     images = sum(len(task.train_rows) for task in stream.tasks)
     if images < len(stream.train.labels) or not is_whole(dataset, len(stream.order), images):
@@ -67,6 +44,27 @@ def published_result(experiment: Experiment) -> Published | None:
     if _goes_beyond_paper(experiment.config):
         result["source"] += "; without distcl's additions"
     return result
+
+
+def _look_up(method: str, dataset: str, tasks: int, memory: int | None) -> Published | None:
+    """Among the variants that are a method at its paper preset, in the shipped tables."""
+    wanted = {"memory.size": memory, "scenario.tasks": tasks}
+    for table in _tables():
+        fixed = {key: entry.value for key, entry in table.layer(table.settings).items()}
+        variant = table.variants.get(method)
+        if variant is None or variant.settings or fixed["dataset"] != dataset:
+            continue
+        axes = [axis for axis in table.axes if wanted[axis] is not None]
+        figures = table.published(method, axes).get(tuple(str(wanted[axis]) for axis in axes))
+        if figures and all(fixed.get(key, str(value)) == str(value) for key, value in wanted.items()):
+            final, average = figures["final_accuracy"], figures.get("average_accuracy")
+            return Published(final_accuracy=final, average_accuracy=average, source=str(variant.source or table.source))
+    return None
+
+
+@cache
+def _tables() -> list[TableFile]:
+    return [TableFile.read(shipped_files("tables")[name]) for name in _TABLES]
 
 
 def _goes_beyond_paper(config: ResolvedConfig) -> bool:

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from distcl.api.comparing import Comparison
 from distcl.api.request import Request
-from distcl.report.comparison import ComparisonResult, MethodResult, as_csv, as_latex, as_markdown, summarise
+from distcl.report.comparison import ComparisonResult, MethodResult, summarise
+from distcl.report.comparison_tables import as_csv, as_latex, as_markdown
 from helpers import SMOKE, cli, in_process, needs, needs_isolation, search, write_class_folders
 
 AWKWARD = ["<script>", "=1+1", "[red]", "a_b&c"]

@@ -1,0 +1,153 @@
+"""A comparison's or a table's figures as rows of text, and as Markdown, LaTeX and CSV."""
+
+import shlex
+from typing import TYPE_CHECKING
+
+from distcl.report.comparison import ALL_METRICS, METRICS, WEIGHTED, ComparisonResult, MethodResult, Spread, TableLayout
+from distcl.report.escaping import latex_text, markdown_text, to_csv
+from distcl.report.wording import counted
+
+if TYPE_CHECKING:
+    from distcl.search.published import Published
+
+Rows = list[list[str]]
+"""The heading comes first."""
+
+
+def _spread(metric: Spread) -> str:
+    if metric["mean"] is None:
+        return "n/a"
+    return f"{metric['mean']:.2f}" + ("" if metric["deviation"] is None else f" ± {metric['deviation']:.2f}")
+
+
+def _seeds(each: MethodResult) -> str:
+    return f"{len(each.seeds)}" + (f" ({len(each.failures)} failed)" if each.failures else "")
+
+
+def _published(figures: "Published | None") -> str:
+    if figures is None:
+        return ""
+    average = f", average {figures['average_accuracy']:.2f}" if figures["average_accuracy"] else ""
+    return f"{figures['final_accuracy']:.2f}{average} ({figures['source']})"
+
+
+def _against_published(each: MethodResult, metric: str) -> list[str]:
+    """The published figure, and ours less that."""
+    figure, mean = each.cell["published"].get(metric) if each.cell else None, each.metrics[metric]["mean"]
+    return ["", ""] if figure is None else [f"{figure:.2f}", "n/a" if mean is None else f"{mean - figure:+.2f}"]
+
+
+def table(comparison: ComparisonResult) -> Rows:
+    """A row for each method or cell."""
+    rows = _by_cell(comparison, comparison.layout) if comparison.layout else _by_method(comparison)
+    used = [any(column[1:]) for column in zip(*rows, strict=True)]
+    return [[text for text, is_used in zip(row, used, strict=True) if is_used] for row in rows]
+
+
+def _by_method(comparison: ComparisonResult) -> Rows:
+    figures = [each.metrics for each in comparison.methods if WEIGHTED in each.metrics]
+    is_uneven = any(_spread(each[WEIGHTED]) != _spread(each["average_accuracy"]) for each in figures)
+    metrics = ALL_METRICS if is_uneven else METRICS
+    rows = [["Method", *metrics.values(), "Parameters", "Seeds", "Published final"]]
+    for each in comparison.methods:
+        spreads = [_spread(each.metrics[name]) for name in metrics]
+        parameters = f"{each.parameters:,}" if each.parameters else "n/a"
+        rows.append([each.method, *spreads, parameters, _seeds(each), _published(each.published)])
+    return rows
+
+
+def _by_cell(comparison: ComparisonResult, layout: TableLayout) -> Rows:
+    names = [name for metric in layout["metrics"] for name in (ALL_METRICS[metric], "Published", "Difference")]
+    rows = [["Variant", *layout["axes"], *names, "Seeds"]]
+    for each in comparison.methods:
+        assert each.cell
+        row = [each.cell["variant"], *(each.cell["labels"].get(axis, "") for axis in layout["axes"])]
+        for metric in layout["metrics"]:
+            row += [_spread(each.metrics[metric]), *_against_published(each, metric)]
+        rows.append([*row, _seeds(each)])
+    return rows
+
+
+def _as_in_a_paper(comparison: ComparisonResult, layout: TableLayout) -> Rows:
+    """The last axis runs across, and the others down."""
+    axes = layout["axes"]
+    down, across = list(axes)[:-1], next(reversed(axes), "")
+    lines: dict[tuple[str, ...], dict[str, MethodResult]] = {}
+    for each in comparison.methods:
+        assert each.cell
+        labels = each.cell["labels"]
+        line = lines.setdefault((*(labels.get(axis, "") for axis in down), each.cell["variant"]), {})
+        line[labels.get(across, "")] = each
+    columns = [label for label in axes.get(across, []) if any(label in line for line in lines.values())] or [""]
+    names = [f"{across} {label}: " * bool(label) + ALL_METRICS[m] for label in columns for m in layout["metrics"]]
+    rows = [[*down, "Variant", *names]]
+    for key in sorted(lines, key=lambda key: [["", *axes[axis]].index(key[at]) for at, axis in enumerate(down)]):
+        cells = [lines[key].get(label, lines[key].get("")) for label in columns]
+        rows.append([*key, *(_figure(each, metric, layout) for each in cells for metric in layout["metrics"])])
+    return rows
+
+
+def _figure(each: MethodResult | None, metric: str, layout: TableLayout) -> str:
+    if each is None:
+        return ""
+    published, difference = _against_published(each, metric)
+    seeds = "" if len(each.seeds) == layout["seeds"] else f", {counted(len(each.seeds), 'seed')}"
+    return _spread(each.metrics[metric]) + seeds + (f" ({published}, {difference})" if published else "")
+
+
+def caption(comparison: ComparisonResult) -> str:
+    text = "Test accuracy in percent: mean ± standard deviation over seeds."
+    if (layout := comparison.layout) is None:
+        return text
+    sources = dict.fromkeys(each.cell["source"] for each in comparison.methods if each.cell and each.cell["source"])
+    text = f"{layout['title']}. {text}" + (f" Published figures: {'; '.join(sources)}." if sources else "")
+    changes = shlex.join(layout["changes"])
+    return text + (f" This run departs from the table's protocol, by {changes}." if changes else "")
+
+
+def _for_print(comparison: ComparisonResult) -> tuple[Rows, str]:
+    if (layout := comparison.layout) is None:
+        return table(comparison), ""
+    has_published = any(each.cell and each.cell["published"] for each in comparison.methods)
+    key = " In brackets are the published figure, and ours less that." if has_published else ""
+    return _as_in_a_paper(comparison, layout), f"{caption(comparison)} Seeds: {layout['seeds']}.{key}"
+
+
+def as_markdown(comparison: ComparisonResult) -> str:
+    rows, note = _for_print(comparison)
+    heading, *lines = [[markdown_text(cell) for cell in row] for row in rows]
+    rule = ["---", *["---:"] * (len(heading) - 1)]
+    text = "".join(f"| {' | '.join(row)} |\n" for row in [heading, rule, *lines])
+    return text + (f"\n{markdown_text(note)}\n" if note else "")
+
+
+def as_latex(comparison: ComparisonResult) -> str:
+    rows, note = _for_print(comparison)
+    heading, *lines = [" & ".join(latex_text(cell) for cell in row) + r" \\" for row in rows]
+    opening = rf"\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}"
+    text = "\n".join([opening, r"\hline", heading, r"\hline", *lines, r"\hline", r"\end{tabular}", ""])
+    return text + (f"\n{latex_text(note)}\n" if note else "")
+
+
+def as_csv(comparison: ComparisonResult) -> str:
+    """A table has a row for each seed, and a comparison one for each method."""
+    if comparison.layout:
+        names, *runs = comparison.by_seed()
+        changes = " ".join(word for word in comparison.layout["changes"] if word != "--set").removeprefix("--")
+        return to_csv([[*names, "changes"], *([*run, changes] for run in runs)])
+    parts, published = ("mean", "deviation"), ("final_accuracy", "average_accuracy", "source")
+    heading = ["method", *(f"{name}_{part}" for name in METRICS for part in parts), "parameters", "seeds", "failed"]
+    heading += [*(f"published_{part}" for part in published), *(f"{WEIGHTED}_{part}" for part in parts)]
+    rows = [
+        [
+            each.method,
+            *(each.metrics[name].get(part) for name in METRICS for part in parts),
+            each.parameters,
+            len(each.seeds),
+            len(each.failures),
+            *(each.published.get(part) if each.published else None for part in published),
+            *(each.metrics[WEIGHTED].get(part) if WEIGHTED in each.metrics else None for part in parts),
+        ]
+        for each in comparison.methods
+    ]
+    return to_csv([heading, *rows])

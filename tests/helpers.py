@@ -36,6 +36,8 @@ DATA = Path(os.environ.get("DISTCL_TEST_DATA", ROOT.parent / "shared/data"))
 CPU = Group(torch.device("cpu"))
 DISTCL = [sys.executable, "-m", "distcl"]
 BACKBONE = "timm/resnet18.a1_in1k"
+FIRST_METHODS = ("lvt", "dkt", "er", "derpp", "icarl", "finetune", "joint")
+"""Those of the first release."""
 LAPTOP_TRAINING = {
     "train.optimizer": "muon",
     "train.lr": 0.02,

@@ -75,4 +75,4 @@ def spaces_by_method(options: list[str], names: list[str]) -> dict[str, str]:
         elif name not in names:
             raise InputError(f"--space {option}: {name} is not among the methods, which are {', '.join(names)}.")
         spaces[name] = file
-    return {name: file for name in names if (file := spaces.get(name, spaces.get("")))}
+    return {name: space for name in names if (space := spaces.get(name, spaces.get("")))}

@@ -42,8 +42,8 @@ def plan_table(name: str, table: TableFile, request: Request, part: Part) -> tup
         if cell in selected:
             chosen.append(entrant := cells.plan(cell, count, request.overwrite))
             entrants.append(entrant)
-        elif entrant := cells.finished(cell, max(count, table.seeds)):
-            entrants.append(entrant)
+        elif earlier := cells.finished(cell, max(count, table.seeds)):
+            entrants.append(earlier)
     manifest = _manifest(entrants, ["reproduce", name, *changes, *_part_options(part)])
     overwrite = request.overwrite and len(selected) == len(requests.cells)
     check_available(folder, manifest, overwrite)

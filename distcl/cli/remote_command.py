@@ -90,7 +90,7 @@ def _attach_table(bundle: Bundle, given: dict[str, Any]) -> list[ResolvedConfig]
         Part(given["variants"], list(given["only"] or []), smoke=given["smoke"]),
     )
     requests = TableRequests(table, _request(given), part)
-    document = table.model_dump() | {"config": None}
+    document = table.model_dump(exclude={"config"})
     for number, (name, variant) in enumerate(table.variants.items()):
         config, space = table.beside(variant.config or table.config), table.beside(variant.space)
         files = {"config": config and find_config(config), "space": space and find_space(space)}

@@ -9,15 +9,16 @@ from distcl.store.state import State, place
 from distcl.training.evaluation import evaluate
 from distcl.training.learn import STEPS_PER_LOSS_READ, Hooks, learn
 
-LEAST_ACCURACY = 75
-"""On two digits, where guessing gives 50."""
+LEAST_GAIN = 15
+"""Points above guessing. It is low, since a method may rightly trade a new task for the old ones."""
 
 
 def learns(subject: Subject) -> None:
-    """It learns to tell two digits apart, and then two more."""
-    case = subject.experiment({"preset": "small", "scenario.classes": 4, "train.epochs": 8})
-    for task, row in enumerate(learn_tasks(case, 2)[-1].scores.task_il_matrix, 1):
-        require(row[-1] > LEAST_ACCURACY, f"It tells task {task}'s two digits apart in only {row[-1]:.0f}% of images.")
+    """It learns to tell four digits apart, and then three more."""
+    scenario: Values = {"scenario.classes": 7, "scenario.first_task": 4, "scenario.tasks": 2}
+    scores = learn_tasks(subject.experiment(scenario | {"preset": "small", "train.epochs": 6}), 2)[-1].scores
+    for task, (row, size) in enumerate(zip(scores.task_il_matrix, scores.task_sizes, strict=True), 1):
+        require(row[-1] > 100 / size + LEAST_GAIN, f"It tells task {task}'s digits apart in {row[-1]:.0f}% of images.")
 
 
 def follows_its_seed(subject: Subject) -> None:
@@ -52,7 +53,8 @@ def keeps_its_budget(subject: Subject) -> None:
     """Under every policy that it accepts, it fills its memory and no more, from training images alone."""
     limits: list[Values] = [{"memory.size": 13}, {"memory.size": None, "memory.per_class": 2}]
     policies = ("confidence", "herding", "random", "reservoir")
-    for values in [*limits, *({"memory.size": 13, "memory.policy": policy} for policy in policies)]:
+    limits += [{"memory.size": 13, "memory.policy": policy} for policy in policies]
+    for values in limits:
         case = None
         with suppress(InputError):  # a method may refuse a policy
             case = subject.experiment(values)

@@ -1,9 +1,11 @@
 """Checks that two workers compute what one does. They are processes on this machine, and need no Ray."""
 
+import multiprocessing
 import os
 import pickle
 import sys
 import tempfile
+import warnings
 from datetime import timedelta
 from pathlib import Path
 
@@ -26,7 +28,10 @@ def agrees_on_two_workers(subject: Subject) -> None:
     """Two workers end two tasks with the weights and the memory of one."""
     case = subject.experiment({"train.batch_size": 13})  # which does not divide evenly
     with tempfile.TemporaryDirectory() as folder:
-        workers = torch.multiprocessing.start_processes(_work, (pickle.dumps(case), folder), WORKERS, join=False)
+        # Workers are forked from one fresh process, so that they share its slow imports.
+        multiprocessing.set_forkserver_preload([__name__, "torch._dynamo"])
+        arguments = pickle.dumps(case), folder
+        workers = torch.multiprocessing.start_processes(_work, arguments, WORKERS, False, start_method="forkserver")
         assert workers is not None
         try:
             alone = _train(case, ONE_WORKER)
@@ -51,6 +56,7 @@ def _train(case: Experiment, group: Group) -> State:
 def _work(rank: int, pickled: bytes, folder: str) -> None:
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     torch.set_num_threads(1)
+    warnings.simplefilter("ignore")  # the same run on one worker shows any that concern the method
     store = Path(folder, "store").as_uri()
     dist.init_process_group("gloo", store, PATIENCE, world_size=WORKERS, rank=rank)
     state = _train(pickle.loads(pickled), Group(torch.device("cpu"), distributed=True))

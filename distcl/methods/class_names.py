@@ -24,8 +24,8 @@ def name_of(method: str | MethodClass | None) -> str | None:
         raise InputError(f"method must be a name or a subclass of distcl.Method, not {method!r}.")
     if method in built_in_bases(method):
         return next((name for name in BUILT_IN if load_method(name, None) is method), "distcl:Method")
-    module = sys.modules.get(method.__module__)
-    if getattr(module, method.__qualname__, None) is method:
+    is_top_level = getattr(sys.modules.get(method.__module__), method.__qualname__, None) is method
+    if is_top_level:
         place = _guarded_script() if method.__module__ == "__main__" else method.__module__
         if place and read_files(name := f"{place}:{method.__name__}"):
             return name

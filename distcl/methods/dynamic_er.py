@@ -74,7 +74,7 @@ class DynamicEr(Method[DynamicErSettings]):
 
     @classmethod
     def preset(cls, preset: Preset, dataset: str) -> Values:
-        own = {"paper": _PAPER, "smoke": {"method.retrain_epochs": 2}}.get(preset, {})
+        own = _PAPER if preset == "paper" else {"method.retrain_epochs": 2} if preset == "smoke" else {}
         return super().preset(preset, dataset) | {"memory.policy": "herding"} | dkt_benchmark(preset, dataset) | own
 
     @classmethod

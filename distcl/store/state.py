@@ -31,8 +31,9 @@ class State:
 
     def to_bytes(self) -> bytes:
         groups = {"weights": self.weights, "memory": self.memory.tensors(), "optimizer": self.optimizer}
+        # Copies, because safetensors refuses layers that share their weights.
         tensors = {
-            f"{group}.{name}": tensor.detach().cpu().contiguous()
+            f"{group}.{name}": tensor.detach().to("cpu", copy=True).contiguous()
             for group, members in groups.items()
             for name, tensor in members.items()
         }

@@ -79,3 +79,12 @@ def test_a_configs_copy_of_another_data_set_is_ignored_as_train_ignores_it():
     Path("config.yaml").write_text("dataset: cifar100\ndata: elsewhere\npreset: smoke\n")
     config = Comparison.plan(Request("digits", config="config.yaml"), "er", 1, None).configs["er"]
     assert (config.settings.dataset, config.settings.data) == ("digits", None)
+
+
+def test_a_tuned_comparison_takes_a_space_for_all_methods_or_for_one():
+    Path("all.yaml").write_text("train.lr: [0.1, 0.2]")
+    Path("own.yaml").write_text("method.alpha: [0.1, 0.2]")
+    request, tuning = Request("digits", preset="smoke"), SearchOptions(trials=2)
+    comparison = Comparison.plan(request, "er,fdr", 1, tuning, ["fdr=own.yaml", "all.yaml"])
+    assert [list(each.search.space.dimensions) for each in comparison.entrants] == [["train.lr"], ["method.alpha"]]
+    assert "not among the methods" in cli("compare", *SMOKE, "--methods", "er", "--tune", "--space", "fdr=own.yaml").err

@@ -30,7 +30,7 @@ def test_concurrent_trials_share_task_1_score_as_serial_ones_do_and_tell_tune(mo
 def test_every_method_runs_on_two_workers_a_users_own_too():
     methods = ",".join([*BUILT_IN, EXAMPLE_METHOD])
     outcome = cli("compare", *SMOKE, "--methods", methods, "--seeds", 1, "--workers", 2, "--out", "two", "--json")
-    assert [(each["seeds"], each["failures"]) for each in outcome.json["methods"]] == [([0], [])] * 8
+    assert [(each["seeds"], each["failures"]) for each in outcome.json["methods"]] == [([0], [])] * (len(BUILT_IN) + 1)
     alone, together = train_json("--method", "er"), cli("status", "two/er/seed-0", "--json").json
     assert together["exemplars"] == alone["exemplars"]
     assert together["history"][0]["loss"] == pytest.approx(alone["history"][0]["loss"], rel=1e-3)

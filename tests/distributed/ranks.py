@@ -17,16 +17,15 @@ from torch.overrides import TorchFunctionMode
 from distcl.data.stream import TaskData
 from distcl.distributed.collectives import Group
 from distcl.errors import DistclError
-from distcl.methods.registry import BUILT_IN
 from distcl.store.state import State
 from distcl.training.evaluation import evaluate
 from distcl.training.feed import feed
 from distcl.training.learn import Hooks, begin_task, fit
 from distcl.training.muon import Muon
-from helpers import EXAMPLE_METHOD, experiment, learn_tasks
+from helpers import EXAMPLE_METHOD, FIRST_METHODS, experiment, learn_tasks
 
 TIMEOUT_SECONDS = 4
-METHODS = [*BUILT_IN, "lvt-plus", EXAMPLE_METHOD]
+METHODS = [*FIRST_METHODS, "agem", "lvt-plus", EXAMPLE_METHOD]
 
 
 class SmoothRelu(TorchFunctionMode):
@@ -51,10 +50,15 @@ def five_steps(method, group):
     first = learn_tasks(case, 1, group.alone())
     task = begin_task(first, case.config, case.stream, group)
     before = {name: tensor.clone() for name, tensor in task.method.state_dict().items()}
-    phase = task.method.main_phase(task)
+    phase = task.main_phase()
     draws = [next(phase.draws) for _ in range(5)]
     inputs = list(feed(iter(draws), 0, task.generator, case.stream, task.settings, group))
-    rates = []
+    rates, adjusted = [], []
+
+    def record_adjustment(task, batch, gradient):
+        result = phase.adjust_gradient(task, batch, gradient)
+        adjusted.append(not torch.equal(result, gradient))
+        return result
 
     def record_rate(optimizer, *_):
         if not isinstance(optimizer, Muon):  # it steps beside AdamW
@@ -62,12 +66,14 @@ def five_steps(method, group):
 
     hook = register_optimizer_step_pre_hook(record_rate)
     with hook, nullcontext() if method in ("lvt", "dkt") else SmoothRelu():
-        fit(task, replace(phase, steps=5, draws=iter(draws)), Hooks())
+        adjust = phase.adjust_gradient and record_adjustment
+        fit(task, replace(phase, steps=5, draws=iter(draws), adjust_gradient=adjust), Hooks())
     return {
         "before": before,
         "after": task.method.state_dict(),
         "images": [group.gather(step.images, len(step.labels)) for step in inputs],
         "rates": rates,
+        "adjusted": adjusted,
     }
 
 

@@ -68,6 +68,12 @@ def test_weights_after_five_steps_match_one_workers(method, alone, workers):
     assert error < 1e-2 * (joined(expected["after"]) - joined(expected["before"])).norm()
 
 
+def test_agem_projects_at_the_same_steps_on_every_worker(alone, workers):
+    expected = alone["steps"]["agem"]["adjusted"]
+    assert any(expected)
+    assert [worker["steps"]["agem"]["adjusted"] for worker in workers] == [expected] * len(workers)
+
+
 @METHODS
 def test_all_workers_hold_the_same_memory_within_budget(method, workers):
     first, *others = (worker["memories"][method] for worker in workers)

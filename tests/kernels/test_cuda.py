@@ -32,7 +32,7 @@ def without_tf32(monkeypatch):
 @pytest.mark.parametrize("method", METHODS)
 def test_it_learns_in_bf16(method):
     scores = learn_tasks(experiment(method, "digits", "small", scenario__classes=4, train__epochs=6), group=GPU).scores
-    assert scores.task_il_matrix[1][1] > 85
+    assert (scores.trained_with[1]["precision"], scores.task_il_matrix[1][1] > 85) == ("bf16", True)
 
 
 def test_augmentation_matches_the_cpus():
@@ -43,10 +43,10 @@ def test_augmentation_matches_the_cpus():
     assert (on_gpu.cpu().float() - on_cpu).abs().mean() < 0.1
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [method for method in METHODS if method != "gem"])  # which solves on the host
 def test_a_step_never_waits_for_the_device(method):
     task = dry_run_task(experiment(method, train__epochs=3), 2, GPU)
-    phase = task.method.main_phase(task)
+    phase = task.main_phase()
     stepper = Stepper(task.method, phase, task, GPU)
     batches = feed(phase.draws, 0, task.generator, task.stream, task.settings, GPU)
     stepper(next(batches), 0.01)

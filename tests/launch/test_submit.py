@@ -110,3 +110,18 @@ def test_a_stopped_job_frees_its_cpus_and_its_study(testbed):
     # Three workers need every CPU of the cluster.
     options = ["--preset", "smoke", "--workers", 3, "--out", testbed.uri("run"), "--json"]
     assert len(cli("submit", JOBS_URL, "--", "train", "digits", *options).json["matrix"]) == 3
+
+
+def test_a_table_travels_with_the_files_that_it_names(testbed):
+    submission("unused")
+    Path("table.yaml").write_text("""
+seeds: 1
+settings: {dataset: digits, scenario.classes: 4}
+config: config.yaml
+variants:
+  mine: {method: my method.py, space: "space $(x).yaml", trials: 2}
+  er:
+""")
+    outcome = cli("submit", JOBS_URL, "--", "reproduce", "table.yaml", "--out", testbed.uri("table"), "--json")
+    found = [(each["method"], each["seeds"], bool(each["tuned"])) for each in outcome.json["methods"]]
+    assert found == [("mine", [0], True), ("er", [0], False)]

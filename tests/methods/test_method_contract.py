@@ -1,18 +1,17 @@
-"""What every method must do. Two workers are in tests/distributed and tests/cluster."""
+"""Stricter forms of the contract's checks, for the first methods. tests/contract runs the suite on all."""
 
 import numpy as np
 import pytest
 
 from distcl.config.validation import fields_by_key
-from distcl.methods.registry import BUILT_IN
 from distcl.methods.resolved_config import as_layer
 from distcl.store.state import State, place
 from distcl.training.evaluation import evaluate
 from distcl.training.experiment import Experiment
 from distcl.training.learn import Hooks, begin_task, learn
-from helpers import CPU, EXAMPLE_METHOD, experiment, experiments, learn_tasks, resolved, same_state
+from helpers import CPU, EXAMPLE_METHOD, FIRST_METHODS, experiment, experiments, learn_tasks, resolved, same_state
 
-pytestmark = pytest.mark.parametrize("method", [*BUILT_IN, "lvt-plus", pytest.param(EXAMPLE_METHOD, id="example")])
+pytestmark = pytest.mark.parametrize("method", [*FIRST_METHODS, "lvt-plus", pytest.param(EXAMPLE_METHOD, id="example")])
 CHOICES = {
     "method.separation_norm": ("batch", "pairs"),
     "method.finetune_pass": ("ordered", "shuffled"),

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from torch.overrides import TorchFunctionMode
 
+from distcl.contract.exact_arithmetic import DoublePrecision
 from distcl.data.augment import normalise
 from distcl.hashing import array_digest
 from distcl.methods.er import Er
@@ -21,27 +21,11 @@ RECORD = Path(__file__).with_name("smoke_results.json")
 TOLERANCE = 1e-6
 
 
-class Float64(TorchFunctionMode):
-    """Trains in double precision. In single, a processor's own rounding can move a smoke run's loss by 5%."""
-
-    def __enter__(self):
-        torch.set_default_dtype(torch.float64)
-        return super().__enter__()
-
-    def __exit__(self, *exception):
-        torch.set_default_dtype(torch.float32)
-        return super().__exit__(*exception)
-
-    def __torch_function__(self, func, types, args=(), kwargs=None):
-        result = func(*args, **(kwargs or {}))
-        return result.double() if isinstance(result, torch.Tensor) and result.dtype == torch.float32 else result
-
-
 def smoke_result(settings):
     """From the recorded settings, since a preset may change without a new revision."""
     case = experiments().for_test(ResolvedConfig.from_stored(settings))
     pixels = case.stream.scored.images.read(case.stream.tasks[0].scored_rows[:1], CPU.device)
-    with Float64():
+    with DoublePrecision():
         state = learn_tasks(case)
         logits = state.restore(case.config).eval()(normalise(pixels, case.config.settings.images))
     return {

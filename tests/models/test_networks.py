@@ -6,10 +6,12 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from distcl.models.dkt import DuplexClassifier
+from distcl.models.flops import count_flops
 from distcl.models.lvt import InterTaskAttention, LvtNetworkSettings
+from distcl.store.state import State
 from distcl.training.dry_run import steps_by_task
 from distcl.training.learn import Hooks, begin_task, fit
-from helpers import CPU, DATA, experiment, learn_tasks, needs_data, resolved
+from helpers import CPU, DATA, experiment, learn_tasks, needs_data, resolved, same_state
 
 
 def paper_method(name, dataset, *task_sizes):
@@ -111,3 +113,22 @@ def test_the_paper_presets_take_the_published_number_of_steps():
     assert sum(steps("lvt")) == 78_500
     assert steps("dkt") == [4500, 6503, 6503, *[6530] * 7]
     assert [count % 500 for count in steps("dkt", scenario__tasks=20)[:8]] == [0, 3, 3, 3, 3, 3, 30, 30]
+
+
+@pytest.mark.parametrize(("name", "millions"), [("vit", 16.2), ("levit", 10.9 - 0.77), ("coat", 10.3), ("cct", 3.9)])
+def test_the_compared_transformers_have_the_papers_sizes(name, millions):
+    """LeViT's published count has two heads for ImageNet's 1,000 classes."""
+    backbone = resolved("er", "cifar100", "paper", model__backbone=name).settings.model.build(32)
+    assert sum(each.numel() for each in backbone.parameters()) / 1e6 == pytest.approx(millions, rel=0.025)
+
+
+def test_a_timm_network_needs_no_weights_and_its_shared_layers_are_stored():
+    values = {"model__backbone": "coat_lite_tiny", "model__pretrained": False, "images__size": 32}
+    case = experiment("finetune", scenario__images_per_class=2, train__batch_size=4, **values)
+    state = State(begin_task(State(), case.config, case.stream, CPU).method.state_dict())
+    assert same_state(State.from_bytes(state.to_bytes(), "a test"), state)
+
+
+def test_flops_are_the_multiply_adds_of_one_image():
+    network = torch.nn.Sequential(torch.nn.Conv2d(3, 5, 3), torch.nn.Flatten(), torch.nn.Linear(5 * 6 * 6, 7))
+    assert count_flops(network, 8, CPU.device) == 6 * 6 * 5 * 27 + 180 * 7

@@ -9,11 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from distcl.methods.registry import BUILT_IN
 from distcl.search.results import read_study
 from distcl.store.folder import Folder
 from distcl.store.state import State
-from helpers import ROOT, SMOKE, cli, resolved, same_state, search, write_class_folders
+from helpers import FIRST_METHODS, ROOT, SMOKE, cli, resolved, same_state, search, write_class_folders
 
 COMMIT = "49a0ced"
 has_commit = shutil.which("git") and not subprocess.run(["git", "-C", ROOT, "cat-file", "-e", COMMIT]).returncode
@@ -51,9 +50,9 @@ def request(method, out, settings={{}}):
     return Request("digits", method, "smoke", assignments=as_layer(settings, ""), out=out)
 
 torch.set_num_threads(1)
-for method in {BUILT_IN}:
+for method in {FIRST_METHODS}:
     carry_out(Run.plan(request(method, "smoke-" + method)))
-for name, method in {dict(zip(BUILT_IN, BUILT_IN, strict=True)) | OWN}.items():
+for name, method in {dict(zip(FIRST_METHODS, FIRST_METHODS, strict=True)) | OWN}.items():
     carry_out(Run.plan(request(method, "whole-" + name, {LONG})))
     carry_out(Run.plan(request(method, "part-" + name, {LONG})), lambda works: works[0].furthest > (2, 25))
 carry_out(Run.plan(request({OWN["file"]!r}, None)))
@@ -98,7 +97,7 @@ def unrevised(method):
     return method
 
 
-@pytest.mark.parametrize("method", BUILT_IN)
+@pytest.mark.parametrize("method", FIRST_METHODS)
 def test_its_smoke_settings_give_its_weights_memory_and_scores_bit_for_bit(method):
     settings = json.loads(Path(f"smoke-{unrevised(method)}/distcl.json").read_text())["settings"]
     Path("config.json").write_text(json.dumps({"format": 1, **settings}))
@@ -106,7 +105,7 @@ def test_its_smoke_settings_give_its_weights_memory_and_scores_bit_for_bit(metho
     assert_same_end(f"new-{method}", f"smoke-{method}")
 
 
-@pytest.mark.parametrize("name", [*BUILT_IN, *OWN])
+@pytest.mark.parametrize("name", [*FIRST_METHODS, *OWN])
 def test_a_run_that_it_left_within_a_task_ends_as_its_own_does(name, improve_presets):
     improve_presets()
     assert list(Path(f"part-{name}/states").glob("*.progress.*"))

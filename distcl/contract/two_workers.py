@@ -5,7 +5,6 @@ import os
 import pickle
 import sys
 import tempfile
-import warnings
 from datetime import timedelta
 from pathlib import Path
 
@@ -56,7 +55,8 @@ def _train(case: Experiment, group: Group) -> State:
 def _work(rank: int, pickled: bytes, folder: str) -> None:
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     torch.set_num_threads(1)
-    warnings.simplefilter("ignore")  # the same run on one worker shows any that concern the method
+    # torch advises on speed here. The same run on one worker shows any warning that concerns the method.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
     store = Path(folder, "store").as_uri()
     dist.init_process_group("gloo", store, PATIENCE, world_size=WORKERS, rank=rank)
     state = _train(pickle.loads(pickled), Group(torch.device("cpu"), distributed=True))

@@ -66,6 +66,9 @@ def dkt_benchmark(preset: Preset, dataset: str) -> Values:
 
 def dkt_preset(preset: Preset, dataset: str) -> Values:
     values: Values = dict(ADAMW_AND_HERDING)
+    if (preset, dataset) == ("small", "digits"):
+        # With so few exemplars, fine-tuning would end before the batch norms' running statistics catch up.
+        return values | _SMALL | {"method.finetune_epochs": 50}
     if preset in ("small", "smoke"):
         return values | _SMALL | (_SMOKE if preset == "smoke" else {})
     values |= dkt_benchmark(preset, dataset)

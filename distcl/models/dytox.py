@@ -10,9 +10,11 @@ from torch import Tensor, nn
 
 from distcl.models.layers import Backbone, NetworkSettings, merge_heads, split_heads, to_tokens
 
+PAPER_WIDTH = 384
+
 
 class DytoxNetworkSettings(NetworkSettings):
-    width: PositiveInt = 384
+    width: PositiveInt = PAPER_WIDTH
     """Channels of a token."""
     heads: PositiveInt = 12
     """Attention heads."""
@@ -20,6 +22,8 @@ class DytoxNetworkSettings(NetworkSettings):
     """Self-attention blocks before the task-attention block."""
     mlp_ratio: PositiveFloat = 4
     """Hidden width of the MLPs, in token widths."""
+    grid: PositiveInt = 8
+    """Patches along each side of an image. From 128 pixels up, a patch has 16 pixels instead."""
 
     @model_validator(mode="after")
     def _whole_heads(self) -> Self:
@@ -31,8 +35,9 @@ class DytoxNetworkSettings(NetworkSettings):
         return DytoxBackbone(self, image_size)
 
 
-def _small_normal(*shape: int) -> nn.Parameter:
-    return nn.Parameter(nn.init.trunc_normal_(torch.empty(shape), std=0.02))
+def _small_normal(*shape: int, width: int = PAPER_WIDTH) -> nn.Parameter:
+    """The paper's 0.02 suits its own width. A narrow network would hardly pass a signal on."""
+    return nn.Parameter(nn.init.trunc_normal_(torch.empty(shape), std=0.02 * math.sqrt(PAPER_WIDTH / width)))
 
 
 class _Block(nn.Module):
@@ -46,7 +51,7 @@ class _Block(nn.Module):
         )
         for layer in self.modules():
             if isinstance(layer, nn.Linear):
-                layer.weight = _small_normal(*layer.weight.shape)
+                layer.weight = _small_normal(*layer.weight.shape, width=width)
                 layer.bias = None if layer.bias is None else nn.Parameter(torch.zeros_like(layer.bias))
 
     def project(self, tokens: Tensor, queries: int) -> list[Tensor]:
@@ -98,7 +103,7 @@ class DytoxBackbone(Backbone):
 
     def __init__(self, settings: DytoxNetworkSettings, image_size: int) -> None:
         super().__init__()
-        patch = 16 if image_size >= 128 else max(2, image_size // 8)
+        patch = 16 if image_size >= 128 else max(2, image_size // settings.grid)
         side, self.token_width, self.width = image_size // patch, settings.width, 0
         self.patches, self.positions = (
             nn.Conv2d(3, settings.width, patch, patch),

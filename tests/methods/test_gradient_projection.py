@@ -1,6 +1,7 @@
 """GEM's and A-GEM's steps against a general solver of the problems that their papers state."""
 
 import copy
+import itertools
 
 import numpy as np
 import pytest
@@ -61,28 +62,28 @@ def test_parallel_and_zero_references_are_no_obstacle():
     assert agem.project(gradient, 0 * reference).tolist() == [-1, 1]
 
 
+def gradient_on(network, inputs, chosen):
+    loss = F.cross_entropy(network(inputs.images[chosen]), inputs.labels[chosen])
+    return torch.cat([each.flatten() for each in torch.autograd.grad(loss, network.parameters())]).numpy()
+
+
 @pytest.mark.parametrize("method", ["gem", "agem"])
-def test_a_real_step_follows_the_projected_gradient(method):
+def test_real_steps_follow_the_projected_gradient(method):
     margin = {"method__margin": 0} if method == "gem" else {}
-    case = experiment(method, train__clip=0, train__cpu_kernels=False, **margin)
+    case, conflicts = experiment(method, train__epochs=2, train__clip=0, train__cpu_kernels=False, **margin), 0
     with DoublePrecision():
         task = begin_task(learn_tasks(case, 2), case.config, case.stream, CPU)
-        phase, plain = task.main_phase(), copy.deepcopy(task.method).train()
-        inputs = next(feed(phase.draws, 0, task.generator, case.stream, task.settings, CPU))
-        # The new images become copies of exemplars with other labels, so that their gradients are sure to conflict.
-        inputs.images[:16] = inputs.images[16:32]
-
-        def gradient_on(chosen):
-            loss = F.cross_entropy(plain(inputs.images[chosen]), inputs.labels[chosen])
-            return torch.cat([each.flatten() for each in torch.autograd.grad(loss, plain.parameters())]).numpy()
-
-        old_task = inputs.labels // 2
-        groups = [old_task == 0, old_task == 1] if method == "gem" else [old_task < 2]
-        vectors = np.array([gradient_on(each) for each in (old_task == 2, *groups)])
-        Stepper(task.method, phase, task, CPU)(inputs, lr=1)
-        pairs = zip(plain.parameters(), task.method.parameters(), strict=True)
-        step = torch.cat([(before - after).flatten() for before, after in pairs]).detach().numpy()
-    assert (vectors[1:] @ vectors[0] < 0).any()
-    # The answer lies in the span of these vectors, so the solver can work in a basis of that.
-    basis, _ = np.linalg.qr(vectors.T)
-    assert np.abs(step - basis @ nearest_allowed(vectors[0] @ basis, vectors[1:] @ basis)).max() < 1e-5
+        phase = task.main_phase()
+        stepper = Stepper(task.method, phase, task, CPU)
+        for inputs in itertools.islice(feed(phase.draws, 0, task.generator, case.stream, task.settings, CPU), 5):
+            before, of_task = copy.deepcopy(task.method), inputs.labels // 2
+            references = [of_task == 0, of_task == 1] if method == "gem" else [of_task < 2]
+            vectors = np.array([gradient_on(before, inputs, each) for each in (of_task == 2, *references)])
+            stepper(inputs, lr=0.1)
+            pairs = zip(before.parameters(), task.method.parameters(), strict=True)
+            step = torch.cat([(old - new).flatten() for old, new in pairs]).detach().numpy() / 0.1
+            # The answer lies in the span of these vectors, so the solver can work in a basis of that.
+            basis, _ = np.linalg.qr(vectors.T)
+            assert np.abs(step - basis @ nearest_allowed(vectors[0] @ basis, vectors[1:] @ basis)).max() < 1e-5
+            conflicts += (vectors[1:] @ vectors[0] < 0).any()
+    assert conflicts

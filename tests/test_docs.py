@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 from distcl.config.validation import fields_by_key
+from distcl.methods.er import Er, ErSettings
+from distcl.methods.registry import BUILT_IN
 from helpers import ROOT, resolved
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -17,6 +19,11 @@ an error. Files are UTF-8 or UTF-16 YAML of up to 256 kB. Numbers may be quoted 
 paths start from the working directory. The defaults below are what a [preset](methods.md#presets) starts from;
 `--dry-run` prints the result.
 """
+DESCRIBED = ("lvt", "dkt", "dytox", "er", "er-ace", "finetune", "joint")
+
+
+def extends_er(method):
+    return resolved(method).method.__bases__ == (Er,)
 
 
 def settings_page():
@@ -28,12 +35,14 @@ def settings_page():
             ("dataset", "data", "preset", "seed", "method.", "scenario", "memory", "train", "images", "aug"),
         ),
         ("The baselines' network", "finetune", ("model.",)),
-        *((name, name, ("method.", "model.")) for name in ("lvt", "dkt")),
-        *((name, name, ("method.",)) for name in ("er", "derpp", "icarl")),
+        *((name, name, ("method.", "model.")) for name in ("lvt", "dkt", "dytox")),
+        ("er and er-ace, and also gss, hal, ert and rm", "er", ("method.",)),
+        *((name, name, ("method.",)) for name in BUILT_IN if name not in DESCRIBED),
     ]:
+        inherited = {"method.name", *(f"method.{name}" for name in ErSettings.model_fields if extends_er(method))}
         lines += [f"## {title}\n", "| Key | Default | Meaning |", "|---|---|---|"]
         for key, field in fields_by_key(type(resolved(method).settings)).items():
-            if key.startswith(prefixes) and (key != "method.name" or key not in seen):
+            if key.startswith(prefixes) and (key not in seen or key not in inherited):
                 assert field.description, key
                 default = "" if field.is_required() else f"`{json.dumps(field.default).strip(chr(34))}`"
                 lines.append(f"| `{key}` | {default} | {' '.join(field.description.split())} |")

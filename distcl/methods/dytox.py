@@ -21,8 +21,7 @@ from distcl.methods.task import Batch, Phase, Task
 from distcl.models.dkt import Head
 from distcl.models.dytox import DytoxBackbone, DytoxNetworkSettings, TaskHeads
 
-_LAPTOP: Values = {"model.width": 48, "model.heads": 4, "model.depth": 1, "model.mlp_ratio": 2, "model.grid": 4}
-_LAPTOP |= {"train.lr": 2e-3}
+_LAPTOP: Values = {"model.width": 48, "model.heads": 4, "model.depth": 1, "model.mlp_ratio": 2, "train.lr": 1e-3}
 _PRESETS: dict[Preset, Values] = {
     "paper": {
         "train.epochs": 500,

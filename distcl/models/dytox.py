@@ -22,8 +22,6 @@ class DytoxNetworkSettings(NetworkSettings):
     """Self-attention blocks before the task-attention block."""
     mlp_ratio: PositiveFloat = 4
     """Hidden width of the MLPs, in token widths."""
-    grid: PositiveInt = 8
-    """Patches along each side of an image. From 128 pixels up, a patch has 16 pixels instead."""
 
     @model_validator(mode="after")
     def _whole_heads(self) -> Self:
@@ -103,7 +101,7 @@ class DytoxBackbone(Backbone):
 
     def __init__(self, settings: DytoxNetworkSettings, image_size: int) -> None:
         super().__init__()
-        patch = 16 if image_size >= 128 else max(2, image_size // settings.grid)
+        patch = 16 if image_size >= 128 else max(4, image_size // 8)
         side, self.token_width, self.width = image_size // patch, settings.width, 0
         self.patches, self.positions = (
             nn.Conv2d(3, settings.width, patch, patch),

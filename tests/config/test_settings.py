@@ -96,7 +96,7 @@ def test_a_scalar_is_a_list_of_one_and_a_repeated_value_is_one_trial():
 
 @pytest.mark.parametrize("name", sorted(shipped_spaces()))
 def test_shipped_spaces_fit_their_method(name):
-    space = load_space(name, resolved(name.partition("-")[0]), {})
+    space = load_space(name, resolved(name if name in BUILT_IN else name.partition("-")[0]), {})
     assert name == "lvt-ranges" or 12 <= len(space.grid()) <= 108
 
 
@@ -117,7 +117,7 @@ def test_a_key_that_the_user_sets_leaves_the_default_space():
         (["--set", "train.lr"], None, "KEY=VALUE"),
         (["--set", "seed=1", "--seed", "2"], None, "given twice"),
         (["--set", "memory.size=3"], None, "less than one exemplar"),
-        (["--set", "memory.policy=reservoir"], None, "derpp takes it"),
+        (["--method", "icarl", "--set", "memory.policy=reservoir"], None, "needs a quota"),
         (["--set", "model.widths=[10]"], None, "multiples of head_width"),
         (["--set", "scenario.order=[0,0,1]"], None, "has 0 twice"),
         (["--set", "scenario.order=[0,99]"], None, "has 99"),

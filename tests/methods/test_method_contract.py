@@ -19,6 +19,7 @@ CHOICES = {
     "method.distil_from": ("teacher", "stored_logits"),
     "method.readout": ("discriminant", "head"),
     "memory.policy": ("herding", "random"),
+    "memory.per_class": (2,),
 }
 
 

@@ -15,7 +15,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import distcl
 from distcl.data.decoding import centre_crop, open_rgb
-from helpers import BACKBONE, cli, needs_backbone, run, write_class_folders
+from distcl.methods.registry import BUILT_IN
+from helpers import BACKBONE, FIRST_METHODS, cli, needs_backbone, run, write_class_folders
 
 QUICK = ["--preset", "smoke", "--set", "images.size=16", "--gpus-per-worker", 0]
 
@@ -152,3 +153,15 @@ def test_a_run_logs_to_tensorboard():
     accuracies = [(event.step, event.value) for event in log.Scalars("by_task/final_accuracy")]
     assert accuracies == [(1, result["matrix"][0][0]), (2, result["final_accuracy"])]
     assert [event.step for event in log.Scalars("by_step/loss")] == [25, 50]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", [name for name in BUILT_IN if name not in FIRST_METHODS])
+def test_every_later_method_extends_predicts_and_exports(method):
+    first = train("wxyz", "--method", method, "--set", "train.lr=0.02")
+    second = cli("extend", "first", write_class_folders("may", {"a": 10, "b": 10}), "--out", "second", "--json").json
+    assert (second["classes"], second["matrix"][:-1]) == (list("wxyzab"), first["matrix"])
+    assert 0 < len(second["exemplars"]) <= 20
+    assert {each["label"] for each in cli("predict", "second", "may", "--json").json} <= set("wxyzab")
+    assert cli("export", "second", "-o", "model.onnx").status == 0
+    assert onnxruntime.InferenceSession("model.onnx").get_outputs()[0].shape[1] == 6

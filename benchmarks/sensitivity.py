@@ -16,12 +16,14 @@ from distcl.config.yaml_file import parse_assignments
 from distcl.data.augment import normalise
 from distcl.distributed.collectives import Group
 from distcl.kernels.allocator import keep_freed_memory
+from distcl.models.external_attention import external_attention
 from distcl.models.layers import split_heads
-from distcl.models.lvt import InterTaskAttention, external_attention
+from distcl.models.lvt import InterTaskAttention
 from distcl.store.folder import Folder
 from distcl.store.state import State
 from distcl.training.experiment import Experiment, Experiments
 from distcl.training.learn import Hooks, learn
+from emulated_bf16 import EmulatedBf16
 
 CPU = Group(torch.device("cpu"))
 
@@ -67,7 +69,10 @@ def main() -> None:
     parser.add_argument("--base", default="", help="settings that every run has")
     parser.add_argument("--seeds", default="0")
     parser.add_argument("--store", default="sensitivity")
+    parser.add_argument("--emulate-bf16", action="store_true", help="for train.precision=bf16 on a CPU without it")
     options = parser.parse_args()
+    if options.emulate_bf16:
+        EmulatedBf16().__enter__()
     torch.set_num_threads(1)
     keep_freed_memory()
     experiments, store = Experiments(), Folder(options.store)

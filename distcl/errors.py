@@ -24,9 +24,18 @@ class StorageError(DistclError):
     """The output folder cannot be written or read, as when its disk is full."""
 
 
+class FastPathError(DistclError):
+    """A fast path failed, or disagrees with eager torch. The run can go on without it."""
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known word, or all of them if none is near."""
     known = sorted(known)
     nearest = [name for name in known if name.endswith(f".{word}")]
     nearest = nearest or difflib.get_close_matches(word, known, n=1, cutoff=0.5)
     return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(known)}."
+
+
+def first_line(error: BaseException) -> str:
+    text = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {text}".rstrip(".: ")

@@ -139,9 +139,13 @@ class TrainSettings(Section):
     clip: NonNegativeFloat = 5
     """The largest gradient norm. 0: no clipping."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
-    """Of the backbone's arithmetic. auto: bf16 on a GPU that has it."""
+    """Of the backbone's arithmetic. auto: bf16 on a GPU that has it, and with `cpu_bf16` on such a CPU."""
+    cpu_bf16: Annotated[bool, Added(False)] = False
+    """Let precision auto choose bf16 on a CPU that has AVX-512 BF16 or AMX."""
     cpu_kernels: bool = True
     """On a CPU, use Winograd convolutions and other faster kernels. False is plain eager torch."""
+    cuda_kernels: Annotated[bool, Added(True)] = True
+    """On a GPU, fuse LVT's attention and cast all weights in one launch. False is plain eager torch."""
     compile: bool = False
     """Compile the backbone with torch.compile, for one-worker training steps."""
     cuda_graphs: bool = False
@@ -177,6 +181,9 @@ class Settings(Section, Generic[MethodT, ModelT]):
     train: TrainSettings
     images: ImageSettings
     augment: AugmentSettings
+
+    def with_train(self, **values: object) -> Self:
+        return self.model_copy(update={"train": self.train.model_copy(update=values)})
 
     def flat(self) -> Values:
         """All settings under their dotted keys."""

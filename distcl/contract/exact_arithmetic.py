@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
@@ -25,12 +24,3 @@ class DoublePrecision(TorchFunctionMode):
     ) -> object:
         result = func(*args, **(kwargs or {}))
         return result.double() if isinstance(result, Tensor) and result.dtype == torch.float32 else result
-
-
-class NoDropout(TorchFunctionMode):
-    """Each worker drops other values, so with dropout their number does change a run, as a seed would."""
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: object, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
-    ) -> object:
-        return args[0] if func in (F.dropout, F.dropout2d) else func(*args, **(kwargs or {}))

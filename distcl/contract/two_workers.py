@@ -11,9 +11,10 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from distcl.contract.exact_arithmetic import DoublePrecision, NoDropout
+from distcl.contract.exact_arithmetic import DoublePrecision
 from distcl.contract.subject import ONE_WORKER, BreachError, Subject, difference, learn_tasks, require
 from distcl.distributed.collectives import Group
+from distcl.kernels.replacements import NoDropout
 from distcl.store.state import State
 from distcl.training.experiment import Experiment
 

@@ -8,6 +8,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from distcl.distributed.shared_memory import SharedMemory
+
 T = TypeVar("T")
 
 
@@ -19,6 +21,8 @@ class Group:
         self.rank, self.size = (dist.get_rank(), dist.get_world_size()) if distributed else (0, 1)
         # A second process group with a long time-out, for waiting while rank 0 works alone.
         self._long_timeout: Any = dist.new_group(backend="gloo", timeout=timedelta(days=7)) if distributed else None
+        on_cpus = self.size > 1 and device.type == "cpu"
+        self.shared_memory = SharedMemory.connect(self.rank, self.size, self.collect) if on_cpus else None
 
     def alone(self) -> "Group":
         """A group of this worker only."""
@@ -30,6 +34,9 @@ class Group:
         return slice(total * rank // self.size, total * (rank + 1) // self.size)
 
     def sum(self, tensor: Tensor) -> Tensor:
+        """In place, and without gradients."""
+        if self.shared_memory and tensor.is_contiguous():
+            return self.shared_memory.sum(tensor)
         if self.size > 1:
             dist.all_reduce(tensor)
         return tensor

@@ -1,35 +1,28 @@
-"""Batch-norm statistics over the global batch. torch's SyncBatchNorm does not run on a CPU."""
+"""Batch-norm statistics over the global batch. torch's SyncBatchNorm serves on a GPU, and does not run on a CPU."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
+from torch.nn.modules._functions import SyncBatchNorm
 
 from distcl.distributed.collectives import Group
-from distcl.models.lvt import external_attention, plain_external_attention
+from distcl.kernels.replacements import Replacements
+from distcl.models.external_attention import external_attention, plain_attention
 
 
-class GlobalBatchNorm(TorchFunctionMode):
-    """While active, every batch norm in train mode spans the group. Networks need no change for it."""
+class GlobalBatchNorm(Replacements):
+    """While active, every batch norm in train mode spans the group."""
 
     def __init__(self, group: Group) -> None:
-        super().__init__()
+        super().__init__({F.batch_norm: self._batch_norm, external_attention: self._attention})
         self.group = group
 
-    def __torch_function__(
-        self,
-        func: Callable[..., object],
-        types: object,
-        args: tuple[Any, ...] = (),
-        kwargs: dict[str, Any] | None = None,
-    ) -> object:
-        if func is external_attention:  # re-enter the mode, or the batch norm inside would not be seen
-            with self:
-                return plain_external_attention(*args)
-        return (self._batch_norm if func is F.batch_norm else func)(*args, **(kwargs or {}))
+    def _attention(self, *args: Any) -> Tensor:
+        with self:  # enter the mode again, or the batch norm inside would not be seen
+            return plain_attention(*args)
 
     def _batch_norm(
         self,
@@ -44,6 +37,9 @@ class GlobalBatchNorm(TorchFunctionMode):
     ) -> Tensor:
         if not training:
             return F.batch_norm(values, running_mean, running_var, weight, bias, False, momentum, eps)
+        if values.is_cuda:
+            statistics = running_mean, running_var, eps, momentum
+            return SyncBatchNorm.apply(values, weight, bias, *statistics, dist.group.WORLD, self.group.size)
         with torch.no_grad():
             mean, variance, count = _global_moments(values, self.group)
             if running_mean is not None and running_var is not None:
@@ -52,27 +48,20 @@ class GlobalBatchNorm(TorchFunctionMode):
         return _Normalise.apply(values, weight, bias, mean, variance, count, eps, self.group)
 
 
-def _other_dimensions(values: Tensor) -> list[int]:
-    return [0, *range(2, values.dim())]
-
-
-def _wide(values: Tensor) -> Tensor:
-    return values.to(torch.promote_types(values.dtype, torch.float32))
-
-
 def _global_moments(values: Tensor, group: Group) -> tuple[Tensor, Tensor, Tensor]:
-    values, dimensions = _wide(values), _other_dimensions(values)
-    mean = values.mean(dimensions, keepdim=True)
-    variance = (values - mean).square_().mean(dimensions).double()
-    mean = mean.flatten().double()
+    # The results take the type of the running statistics, which these stand in for.
+    unused = values.new_zeros(2, values.shape[1], dtype=torch.promote_types(values.dtype, torch.float32))
+    mean, variance = (each.double() for each in torch.batch_norm_update_stats(values, unused[0], unused[1], 0))
     # In double precision, where subtracting the squared mean loses nothing that matters.
     moments = torch.stack([mean, variance + mean**2, torch.ones_like(mean)])
     total, squares, count = group.sum(moments * (values.numel() // len(mean)))
     mean = total / count
-    return mean.to(values), (squares / count - mean**2).clamp(min=0).to(values), count.to(values)
+    return mean.to(unused), (squares / count - mean**2).clamp(min=0).to(unused), count.to(unused)
 
 
 class _Normalise(torch.autograd.Function):
+    """Every pass over the values is one of torch's fused kernels."""
+
     @staticmethod
     def forward(
         ctx: Any,
@@ -85,22 +74,22 @@ class _Normalise(torch.autograd.Function):
         eps: float,
         group: Group,
     ) -> Tensor:
-        ctx.save_for_backward(values, weight, mean, (variance + eps).rsqrt(), count)
-        ctx.group = group
+        ctx.save_for_backward(values, torch.ones_like(mean) if weight is None else weight, mean, variance, count)
+        ctx.group, ctx.eps = group, eps
         return F.batch_norm(values, mean, variance, weight, bias, False, 0, eps)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        values, weight, mean, inverse_std, count = ctx.saved_tensors
-        shape, dimensions = (1, -1, *[1] * (values.dim() - 2)), _other_dimensions(values)
-        gradient = _wide(gradient)
-        standard = (values - mean.view(shape)).mul_(inverse_std.view(shape))
-        bias_gradient, weight_gradient = gradient.sum(dimensions), (gradient * standard).sum(dimensions)
-        shift, slope = ctx.group.sum(torch.stack([bias_gradient, weight_gradient])) / count
-        scale = inverse_std if weight is None else inverse_std * weight
-        result = standard.mul_(-slope.view(shape)).add_(gradient).sub_(shift.view(shape)).mul_(scale.view(shape))
+        values, weight, mean, variance, count = ctx.saved_tensors
+        inverse_std = (variance + ctx.eps).rsqrt()
+        _, weight_gradient, bias_gradient = torch.ops.aten.native_batch_norm_backward(
+            gradient, values, weight, None, None, mean, inverse_std, True, ctx.eps, [False, True, True]
+        )
+        scale = inverse_std * weight
+        slope, shift = ctx.group.sum(torch.stack([weight_gradient, bias_gradient])) * (-scale / count)
+        through_statistics = F.batch_norm(values, mean, variance, slope, shift, False, 0, ctx.eps)
         return (
-            result.to(values.dtype),
+            through_statistics.addcmul_(gradient, scale.view(-1, *[1] * (values.dim() - 2))),
             weight_gradient if ctx.needs_input_grad[1] else None,
             bias_gradient if ctx.needs_input_grad[2] else None,
             *[None] * 5,

@@ -1,20 +1,20 @@
-"""Faster ways to the same results on a CPU, swapped in while a backbone runs. Networks need no change.
+"""Faster ways to the same results on a CPU.
 
 Each applies only to tensors large enough for it to be faster. Those of the small and smoke presets are not.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
+from distcl.kernels.replacements import Replacements
 from distcl.kernels.tiled_attention import tiled_attention
 from distcl.kernels.winograd import TILE, winograd_convolution
-from distcl.models.lvt import external_attention
+from distcl.models.external_attention import OverWorkers, external_attention
 
 WINOGRAD_CHANNELS = 64
 WINOGRAD_ELEMENTS = 2**18
@@ -35,6 +35,13 @@ def convolutions_outrun_products() -> bool:
     return "AMD" in cpu["cpu_name"] and bool(cpu.get("avx512_f"))
 
 
+@cache
+def has_bf16() -> bool:
+    """Without these instructions, bf16 is many times slower than fp32."""
+    cpu = torch.cpu.get_capabilities()
+    return bool(cpu.get("avx512_bf16") or cpu.get("amx_bf16"))
+
+
 def _pair(value: int | str | Sequence[int]) -> tuple[object, ...]:
     return tuple(value) if isinstance(value, tuple | list) else (value, value)
 
@@ -52,7 +59,8 @@ def _convolution(
         (height, width), channels = images.shape[2:], min(weight.shape[:2])
         shape = (*weight.shape[2:], *_pair(padding))
         if shape == (1, 1, 0, 0) and channels >= MATRIX_CHANNELS:
-            return F.linear(images.permute(0, 2, 3, 1), weight.flatten(1), bias).permute(0, 3, 1, 2)
+            matrix = weight.permute(0, 2, 3, 1).flatten(1)  # so that its gradient is channels-last, as DDP expects
+            return F.linear(images.permute(0, 2, 3, 1), matrix, bias).permute(0, 3, 1, 2)
         enough = channels >= WINOGRAD_CHANNELS and images.numel() >= WINOGRAD_ELEMENTS
         if shape == (3, 3, 1, 1) and enough and bias is None and height % TILE == width % TILE == 0:
             return winograd_convolution(images, weight)
@@ -74,7 +82,7 @@ def _dropout(values: Tensor, p: float = 0.5, training: bool = True, inplace: boo
     rng = np.random.SFC64(int(torch.randint(2**62, ())))
     bits = rng.random_raw(-(-values.numel() // 4)).view(np.uint16)[: values.numel()]
     factors = np.multiply(bits >= dropped, np.float32(2**16 / (2**16 - dropped)))
-    return values * torch.from_numpy(factors).view(values.shape)
+    return values * torch.from_numpy(factors).view(values.shape).to(values.dtype)
 
 
 def _gelu(values: Tensor, approximate: str = "none") -> Tensor:
@@ -84,25 +92,16 @@ def _gelu(values: Tensor, approximate: str = "none") -> Tensor:
     return F.gelu(values, approximate=approximate)
 
 
-def _attention(query: Tensor, key: Tensor, value: Tensor, norm: nn.BatchNorm2d, bias: Tensor, scale: float) -> Tensor:
-    tiled = norm.training and key.shape[1] >= TILED_TOKENS
-    return (tiled_attention if tiled else external_attention)(query, key, value, norm, bias, scale)
+class CpuKernels(Replacements):
+    def __init__(self, over_workers: OverWorkers = None, bf16: bool = False) -> None:
+        super().__init__({F.dropout: _dropout, F.gelu: _gelu, external_attention: self._attention})
+        self.over_workers = over_workers
+        if not bf16:  # in which Winograd's transforms would round too coarsely
+            self.replacements |= {F.linear: _linear} if convolutions_outrun_products() else {F.conv2d: _convolution}
 
-
-class CpuKernels(TorchFunctionMode):
-    def __init__(self, whole_batch: bool = True) -> None:
-        """`whole_batch` says that batch-norm statistics need no other worker."""
-        super().__init__()
-        self.replacements: dict[Callable[..., object], Callable[..., Tensor]] = {F.dropout: _dropout, F.gelu: _gelu}
-        self.replacements |= {F.linear: _linear} if convolutions_outrun_products() else {F.conv2d: _convolution}
-        if whole_batch:
-            self.replacements[external_attention] = _attention
-
-    def __torch_function__(
-        self,
-        func: Callable[..., object],
-        types: object,
-        args: tuple[object, ...] = (),
-        kwargs: dict[str, object] | None = None,
-    ) -> object:
-        return (self.replacements.get(func, func) if args else func)(*args, **(kwargs or {}))
+    def _attention(
+        self, query: Tensor, key: Tensor, value: Tensor, norm: nn.BatchNorm2d, bias: Tensor, scale: float
+    ) -> Tensor:
+        if key.shape[1] < TILED_TOKENS:
+            return external_attention(query, key, value, norm, bias, scale)
+        return tiled_attention(query, key, value, norm, bias, scale, self.over_workers)

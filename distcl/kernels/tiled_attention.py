@@ -1,29 +1,23 @@
-"""LVT's attention in train mode, one image at a time, so that its scores stay in a CPU's cache.
-
-Batch norm would need all scores at once. But their mean and variance follow from the queries' and keys' own
-moments, and the softmax cancels its shift, so it comes down to one factor for each head.
-"""
+"""LVT's attention one image at a time, so that its scores stay in a CPU's cache."""
 
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from distcl.models.external_attention import OverWorkers, folded_key
+
 
 def tiled_attention(
-    query: Tensor, key: Tensor, value: Tensor, norm: nn.BatchNorm2d, bias: Tensor, scale: float
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    norm: nn.BatchNorm2d,
+    bias: Tensor,
+    scale: float,
+    over_workers: OverWorkers = None,
 ) -> Tensor:
-    queries = query.transpose(0, 1).flatten(1, 2)
-    count = queries.shape[1] * key.shape[1]
-    mean = (queries.mean(1) * key.mean(1)).sum(1)
-    variance = ((queries.mT @ queries) * (key.mT @ key)).sum((1, 2)) / count - mean**2
-    with torch.no_grad():
-        running: Any = norm
-        running.num_batches_tracked += 1
-        running.running_mean.lerp_(mean, norm.momentum)
-        running.running_var.lerp_(variance * count / (count - 1), norm.momentum)
-    factor = scale * norm.weight * (variance.clamp(min=0) + norm.eps).rsqrt()
-    return _BiasedAttention.apply(query, key * factor[:, None, None], value, bias * scale)
+    return _BiasedAttention.apply(query, folded_key(query, key, norm, over_workers) * scale, value, bias * scale)
 
 
 class _BiasedAttention(torch.autograd.Function):
@@ -31,6 +25,7 @@ class _BiasedAttention(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
+        ctx.dtype, key, bias = key.dtype, key.to(query.dtype), bias.to(query.dtype)
         weights, result = [], torch.empty_like(value)
         for image in range(len(query)):
             weights.append(torch.baddbmm(bias, query[image], key.mT).softmax(-1))
@@ -42,13 +37,13 @@ class _BiasedAttention(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         query, key, value, *weights = ctx.saved_tensors
         of_query, of_value = torch.empty_like(query), torch.empty_like(value)
-        of_key, of_bias = torch.zeros_like(key), torch.zeros_like(weights[0])
+        of_key, of_bias = (torch.zeros_like(each, dtype=ctx.dtype) for each in (key, weights[0]))  # never sum in bf16
         for image, weight in enumerate(weights):
             of_value[image] = torch.bmm(weight.mT, gradient[image])
             of_scores = torch._softmax_backward_data(
                 torch.bmm(gradient[image], value[image].mT), weight, -1, weight.dtype
             )
             of_query[image] = torch.bmm(of_scores, key)
-            of_key.baddbmm_(of_scores.mT, query[image])
+            of_key += torch.bmm(of_scores.mT, query[image])
             of_bias += of_scores
         return of_query, of_key, of_value, of_bias

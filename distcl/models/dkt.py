@@ -8,7 +8,7 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from distcl.config.settings import Fraction, Section
-from distcl.models.layers import Backbone, merge_heads, split_heads, to_grid, to_tokens
+from distcl.models.layers import TaskTokenBackbone, merge_heads, split_heads, to_grid, to_tokens
 
 
 class DktNetworkSettings(Section):
@@ -75,10 +75,10 @@ class Block(nn.Module):
     def _drop(self, branch: Tensor) -> Tensor:
         if not self.training or self.drop_path == 0:
             return branch
-        return branch * F.dropout(branch.new_ones(len(branch), 1, 1), self.drop_path)
+        return branch * F.dropout(branch.new_ones(branch.shape[0], 1, 1), self.drop_path)
 
 
-class DktBackbone(Backbone):
+class DktBackbone(TaskTokenBackbone):
     def __init__(self, settings: DktNetworkSettings, image_size: int) -> None:
         super().__init__()
         self.width, self.old_tokens = settings.width, settings.old_tokens
@@ -112,17 +112,19 @@ class DktBackbone(Backbone):
     def add_task(self) -> None:
         self.task_tokens.append(_new_token(self.width))
 
-    def forward(self, images: Tensor) -> Tensor:
+    def patch_tokens(self, images: Tensor) -> Tensor:
         grid = self.stem(images)
         tokens, side, count = to_tokens(grid), grid.shape[-1], grid.shape[0]
         for block in self.sabs:
             tokens = block(tokens, side)
         if self.general_token is not None:
             tokens = torch.cat([tokens, self.general_token.expand(count, -1, -1)], 1)
-        tokens = self.gkab(tokens, side)
+        return self.gkab(tokens, side)
+
+    def pool(self, tokens: Tensor) -> Tensor:
         *older, newest = self.task_tokens
         task_tokens = torch.cat([newest, *(older if self.old_tokens else [])], 1)
-        return self.skab(torch.cat([task_tokens.expand(count, -1, -1), tokens], 1), 1)[:, 0]
+        return self.skab(torch.cat([task_tokens.expand(tokens.shape[0], -1, -1), tokens], 1), 1)[:, 0]
 
 
 class Head(nn.Module):

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
-from distcl.models.layers import Backbone, NetworkSettings, merge_heads, split_heads, to_tokens
+from distcl.models.layers import NetworkSettings, TaskTokenBackbone, merge_heads, split_heads, to_tokens
 
 PAPER_WIDTH = 384
 
@@ -96,7 +96,7 @@ class TaskAttentionBlock(_Block):
         return self.finish(task_tokens, F.scaled_dot_product_attention(query, key, value, visible))
 
 
-class DytoxBackbone(Backbone):
+class DytoxBackbone(TaskTokenBackbone):
     """Its features are those of every task, side by side."""
 
     def __init__(self, settings: DytoxNetworkSettings, image_size: int) -> None:
@@ -114,9 +114,11 @@ class DytoxBackbone(Backbone):
         self.task_tokens.append(_small_normal(1, 1, self.token_width))
         self.width += self.token_width
 
-    def forward(self, images: Tensor) -> Tensor:
-        patches = self.sabs(to_tokens(self.patches(images)) + self.positions)
-        return self.tab(torch.cat(list(self.task_tokens), 1).expand(patches.shape[0], -1, -1), patches).flatten(1)
+    def patch_tokens(self, images: Tensor) -> Tensor:
+        return self.sabs(to_tokens(self.patches(images)) + self.positions)
+
+    def pool(self, tokens: Tensor) -> Tensor:
+        return self.tab(torch.cat(list(self.task_tokens), 1).expand(tokens.shape[0], -1, -1), tokens).flatten(1)
 
 
 class TaskHeads(nn.ModuleList):

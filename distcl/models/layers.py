@@ -19,6 +19,22 @@ class Backbone(nn.Module):
         """Called before task 1, and not when a stored state supplies the weights."""
 
 
+class TaskTokenBackbone(Backbone, ABC):
+    """A backbone that gains a token with each task, which only its last block uses."""
+
+    task_tokens: nn.ParameterList
+
+    @abstractmethod
+    def patch_tokens(self, images: Tensor) -> Tensor:
+        """Has the same shapes and parameters in every task."""
+
+    @abstractmethod
+    def pool(self, tokens: Tensor) -> Tensor: ...
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.pool(self.patch_tokens(images))
+
+
 class NetworkSettings(Section, ABC):
     """The base of a network's own `model.*` settings."""
 

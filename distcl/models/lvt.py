@@ -5,9 +5,9 @@ from typing import Annotated, Literal, Self
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
-from torch.overrides import handle_torch_function, has_torch_function_unary
 
 from distcl.config.settings import Added, Fraction, ListOf, Section
+from distcl.models.external_attention import external_attention
 from distcl.models.layers import Backbone, TokenBatchNorm, merge_heads, split_heads, to_grid, to_tokens
 
 
@@ -43,20 +43,6 @@ class LvtNetworkSettings(Section):
 
     def build(self, image_size: int) -> "LvtBackbone":
         return LvtBackbone(self, image_size)
-
-
-def external_attention(
-    query: Tensor, key: Tensor, value: Tensor, norm: nn.BatchNorm2d, bias: Tensor, scale: float
-) -> Tensor:
-    if has_torch_function_unary(query) and not torch.compiler.is_compiling():  # a faster kernel may stand in
-        return handle_torch_function(external_attention, (query,), query, key, value, norm, bias, scale)
-    return plain_external_attention(query, key, value, norm, bias, scale)
-
-
-def plain_external_attention(
-    query: Tensor, key: Tensor, value: Tensor, norm: nn.BatchNorm2d, bias: Tensor, scale: float
-) -> Tensor:
-    return torch.add(bias * scale, norm(query @ key.mT), alpha=scale).softmax(-1) @ value
 
 
 class InterTaskAttention(nn.Module):

@@ -5,14 +5,25 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
+from distcl.config.settings import Preset
+from distcl.data.noise import noise_split
+from distcl.data.stream import build_stream
 from distcl.distributed.collectives import Group
+from distcl.json_types import Values
 from distcl.memory.store import Memory
 from distcl.methods.growing import add_classes
+from distcl.methods.resolved_config import as_layer, resolve
 from distcl.metrics import Scores
 from distcl.store.state import State
 from distcl.training.experiment import Experiment
 from distcl.training.learn import begin_task
 from distcl.training.task_context import TaskContext
+
+
+def on_noise(method: str, values: Values, preset: Preset = "paper") -> Experiment:
+    """A method's protocol for CIFAR-100, on random images."""
+    config = resolve({}, as_layer({"dataset": "cifar100", "method.name": method} | values, "the check"), preset)
+    return Experiment(config, build_stream(config.settings.scenario, noise_split(), noise_split()))
 
 
 def dummy_memory(experiment: Experiment, tasks: int) -> Memory:

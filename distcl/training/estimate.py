@@ -31,8 +31,8 @@ def _seconds(work: Callable[[], object], device: torch.device) -> float:
     return time.perf_counter() - started
 
 
-def step_seconds(task: TaskContext, phase: Phase, seconds: float, least_steps: int = 1) -> float:
-    """The mean time of a step with its batch's preparation, once the kernels are warm."""
+def step_seconds(task: TaskContext, phase: Phase, seconds: float, least_steps: int = 1, warm: bool = False) -> float:
+    """The mean time of a step with its batch's preparation, after a few to warm the kernels unless they are."""
     stepper, device = Stepper(task.method, phase, task, task.group), task.group.device
     batches = feed(itertools.cycle(phase.draws), 0, task.generator, task.stream, task.settings, task.group)
 
@@ -41,7 +41,7 @@ def step_seconds(task: TaskContext, phase: Phase, seconds: float, least_steps: i
             stepper(inputs, phase.lr(0))
 
     burst = 10 if device.type == "cuda" else 1
-    take(burst)
+    take(0 if warm else burst)
     steps, spent = 0, 0.0
     while spent < seconds or steps < least_steps:
         steps, spent = steps + burst, spent + _seconds(lambda: take(burst), device)

@@ -3,9 +3,7 @@
 Heads and losses then see the global batch, so a method computes on any number of workers what it would on one.
 """
 
-from collections.abc import Callable
 from contextlib import ExitStack
-from functools import cache
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -17,17 +15,28 @@ from distcl.data.augment import augment, normalise, read_for_training
 from distcl.data.split import Images
 from distcl.distributed.collectives import Group
 from distcl.distributed.global_batch_norm import GlobalBatchNorm
-from distcl.hashing import array_digest, digest
-from distcl.kernels.cpu_kernels import CpuKernels
+from distcl.hashing import array_digest, derive_seed, digest
+from distcl.kernels.compiled import run_compiled
+from distcl.kernels.cpu_kernels import CpuKernels, has_bf16
+from distcl.kernels.cuda_kernels import CudaKernels
 from distcl.models.layers import Backbone
 
 _FROZEN_FEATURES: WeakKeyDictionary[Images, dict[str, Tensor]] = WeakKeyDictionary()
 
 
 def uses_bf16(settings: AnySettings, device: torch.device) -> bool:
-    if settings.train.precision == "auto":
-        return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    return settings.train.precision == "bf16"
+    if settings.train.precision != "auto":
+        return settings.train.precision == "bf16"
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return settings.train.cpu_bf16 and has_bf16()
+
+
+def seed_torch(device: torch.device, *purpose: int | str) -> None:
+    seed = derive_seed(*purpose)
+    torch.default_generator.manual_seed(seed)  # torch.manual_seed is too slow for every step
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)
 
 
 def inference_batch_size(image_size: int, device: torch.device) -> int:
@@ -42,24 +51,15 @@ def global_features(
     with ExitStack() as modes:
         # A CUDA graph cannot hold autocast's cache of cast weights.
         modes.enter_context(torch.autocast(group.device.type, torch.bfloat16, bf16, cache_enabled=False))
-        if group.size > 1 and backbone.training:
+        over_workers = group.sum if group.size > 1 else None
+        if over_workers and backbone.training:
             modes.enter_context(GlobalBatchNorm(group))
-        if group.device.type == "cpu" and settings.train.cpu_kernels and not (bf16 or compiled):
-            modes.enter_context(CpuKernels(whole_batch=group.size == 1))
-        features = _run_compiled(backbone, images) if compiled else backbone(images)
+        if group.device.type == "cpu" and settings.train.cpu_kernels and not compiled:
+            modes.enter_context(CpuKernels(over_workers, bf16))
+        if group.device.type == "cuda" and settings.train.cuda_kernels and not compiled:
+            modes.enter_context(CudaKernels(backbone, over_workers, bf16))
+        features = run_compiled(backbone, images) if compiled else backbone(images)
     return group.gather(features.float(), total)
-
-
-def _run_compiled(backbone: nn.Module, images: Tensor) -> Tensor:
-    call = _compiled_call()
-    with torch._dynamo.config.patch(recompile_limit=256):  # DKT's tokens and frozen parts differ from phase to phase
-        return call(backbone, images)
-
-
-@cache
-def _compiled_call() -> Callable[[nn.Module, Tensor], Tensor]:
-    """One for the process. Heads are outside it, so later tasks and trials reuse what it has compiled."""
-    return torch.compile(lambda backbone, images: backbone(images), dynamic=False)
 
 
 @torch.no_grad()
@@ -77,7 +77,7 @@ def embed(
     # Every task's end scores the earlier tasks again, and a frozen backbone gives them the same features.
     known = _FROZEN_FEATURES.setdefault(images, {})
     key = digest(
-        array_digest(rows), settings.model.model_dump(), settings.images.model_dump(), settings.train.precision
+        array_digest(rows), settings.model.model_dump(), settings.images.model_dump(), uses_bf16(settings, group.device)
     )
     if key not in known:
         known[key] = _embed(backbone, images, rows, settings, group, None)

@@ -14,7 +14,6 @@ import torch
 from distcl.data.stream import Stream
 from distcl.distributed.collectives import Group
 from distcl.errors import DivergedError, InputError
-from distcl.hashing import derive_seed
 from distcl.methods.freezing import freeze_exactly, frozen_names
 from distcl.methods.growing import add_classes
 from distcl.methods.resolved_config import ResolvedConfig
@@ -23,8 +22,9 @@ from distcl.metrics import Progress, Scores, TrainedWith
 from distcl.models.flops import count_flops
 from distcl.store.state import State, place
 from distcl.training.evaluation import evaluate
+from distcl.training.fast_paths import check_fast_paths
 from distcl.training.feed import Inputs, feed, feed_features
-from distcl.training.forward import uses_bf16
+from distcl.training.forward import seed_torch, uses_bf16
 from distcl.training.lost_attributes import changed_since, snapshot
 from distcl.training.step import Stepper
 from distcl.training.task_context import TaskContext
@@ -65,10 +65,12 @@ def learn(
     if task.number > 1 and task.capacity and method.replay_size() and not len(previous.memory):
         hooks.note(_NO_EXEMPLARS)
     main = task.main_phase()
-    losses = fit(task, main, Hooks(hooks.report, save), unfinished)
+    losses = fit(task, main, replace(hooks, save=save), unfinished)
     consolidate(task, hooks)
     if closing := method.closing_phase(task):
-        fit(task, closing, Hooks())  # it is short, so its progress is not stored
+        # It is short, so it is not worth compiling, and its progress is not stored.
+        task.switch_off("compile")
+        fit(task, closing, Hooks(note=hooks.note))
     result, before = evaluate(method, stream, task.number, group), previous.scores
     steps = main.steps + (closing.steps if closing else 0)
     record = {"steps": steps, "seconds": time.perf_counter() - started, **losses, **task.diagnostics}
@@ -120,7 +122,8 @@ def begin_task(previous: State, config: ResolvedConfig, stream: Stream, group: G
 def fit(task: TaskContext, phase: Phase, hooks: Hooks, unfinished: State | None = None) -> dict[str, float]:
     """Runs a phase, and returns the mean of the loss and of each of its terms over the last steps."""
     settings, group = task.settings, task.group
-    stepper = Stepper(task.method, phase, task, group)
+    stepper = Stepper(task.method, phase, task, group, hooks.note)
+    check_fast_paths(task, hooks.note)  # only now is the backbone frozen, and in the mode, as the steps will have it
     first_step = unfinished.step if unfinished else 0
     if unfinished:
         task.method.load_state_dict(unfinished.weights)
@@ -178,10 +181,3 @@ def _batches(task: TaskContext, phase: Phase, first_step: int, latest_draw: dequ
     return feed(
         draws(), first_step, lambda step: choices(step, "augment"), task.stream, task.settings, task.group, ahead
     )
-
-
-def seed_torch(device: torch.device, *purpose: int | str) -> None:
-    seed = derive_seed(*purpose)
-    torch.default_generator.manual_seed(seed)  # torch.manual_seed is too slow for every step
-    if device.type == "cuda":
-        torch.cuda.manual_seed(seed)

@@ -5,17 +5,21 @@ from functools import partial
 
 import torch
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 
 from distcl.config.settings import MethodSettings
 from distcl.distributed.collectives import Group
-from distcl.errors import InputError
-from distcl.kernels.graphed_step import GraphedStep
+from distcl.distributed.data_parallel import data_parallel
+from distcl.errors import NOTES, FastPathError, InputError
+from distcl.kernels.graphed_step import GraphedStep, Losses
 from distcl.methods.base import Method
 from distcl.methods.task import Batch, Phase
+from distcl.training.fast_paths import fallback_note
 from distcl.training.feed import Inputs
 from distcl.training.optimizers import Optimizers
 from distcl.training.task_context import TaskContext
+
+_TOTAL = ""
+"""The whole loss's name among its terms."""
 
 
 class _Objective(nn.Module):
@@ -33,8 +37,15 @@ class _Objective(nn.Module):
 class Stepper:
     """Takes the steps of one phase. Call `finish` after the last."""
 
-    def __init__(self, method: Method[MethodSettings], phase: Phase, task: TaskContext, group: Group) -> None:
-        self.task, self.phase = task, phase
+    def __init__(
+        self,
+        method: Method[MethodSettings],
+        phase: Phase,
+        task: TaskContext,
+        group: Group,
+        note: Callable[[str], None] = NOTES.warning,
+    ) -> None:
+        self.task, self.phase, self.note = task, phase, note
         method.train()
         for module in phase.in_eval_mode:
             module.eval()
@@ -52,15 +63,12 @@ class Stepper:
         # A CUDA graph would fix a Python float at its first value, but it rereads a tensor at each replay.
         self.graphed_lr = torch.zeros((), device=group.device) if graphed else None
         self.optimizer = Optimizers(method, self.parameters, capturable=graphed)
-        self.graph = GraphedStep() if graphed else None
+        self.graph = GraphedStep(self._changed_by_steps, self.parameters) if graphed else None
         self.objective: nn.Module = _Objective(method, phase, task)
         if group.size > 1:
             frozen_by_method = [parameter for parameter in self.parameters if not parameter.requires_grad]
             _set_trainable(frozen_by_method, True)  # DDP only ever synchronises what is trainable when it is built
-            # Buffers need no broadcast: every rank computes the same global statistics.
-            self.objective = DistributedDataParallel(
-                self.objective, broadcast_buffers=False, find_unused_parameters=True
-            )
+            self.objective = data_parallel(self.objective, group)
             _set_trainable(frozen_by_method, False)
 
     def finish(self) -> None:
@@ -70,9 +78,24 @@ class Stepper:
     def __call__(self, inputs: Inputs, lr: float) -> Tensor:
         """Returns the loss, still on the device."""
         self.optimizer.set_lr(lr if self.graphed_lr is None else self.graphed_lr.fill_(lr))
-        return self.graph(self._step, inputs) if self.graph else self._step(inputs)
+        losses = self._graphed_step(self.graph, inputs) if self.graph else self._step(inputs)
+        self.task.loss_terms = {name: value for name, value in losses.items() if name != _TOTAL}
+        return losses[_TOTAL].clone() if self.graph else losses[_TOTAL]
 
-    def _step(self, inputs: Sequence[Tensor]) -> Tensor:
+    def _graphed_step(self, graph: GraphedStep, inputs: Inputs) -> Losses:
+        try:
+            return graph(self._step, inputs)
+        except FastPathError as fault:
+            self.graph = None
+            self.note(fallback_note("cuda_graphs", str(fault)))
+            return self._step(inputs)
+
+    def _changed_by_steps(self) -> list[Tensor]:
+        method, memory = self.task.method, self.task.memory
+        own = [*method.parameters(), *method.buffers(), memory.logits, memory.widths]
+        return [*own, *self.optimizer.tensors().values()]
+
+    def _step(self, inputs: Sequence[Tensor]) -> Losses:
         batch = self.task.step_batch(*inputs)
         self.task.forget_logits(batch.writes)
         loss = self.objective(batch)
@@ -82,7 +105,7 @@ class Stepper:
         if self.clip:
             nn.utils.clip_grad_norm_(self.parameters, self.clip, foreach=True)
         self.optimizer.step()
-        return loss.detach()
+        return self.task.loss_terms | {_TOTAL: loss.detach()}
 
     def _adjust_gradient(self, adjust: Callable[[Tensor], Tensor]) -> None:
         parameters = self.task.trainable()

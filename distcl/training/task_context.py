@@ -53,6 +53,10 @@ class TaskContext(MemoryKeeper):
         }
         return replace(phase, draws=self.offering(phase.draws), **hooks)
 
+    def switch_off(self, fast_path: str) -> None:
+        """For the rest of this task, its scoring included."""
+        self.settings = self.method.settings = self.settings.with_train(**{fast_path: False})
+
     def generator(self, *purpose: int | str) -> np.random.Generator:
         return generator(self.settings.seed, self.number, *purpose)
 

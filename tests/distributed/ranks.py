@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -15,17 +16,21 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.overrides import TorchFunctionMode
 
 from distcl.data.stream import TaskData
+from distcl.distributed import shared_memory
 from distcl.distributed.collectives import Group
 from distcl.errors import DistclError
+from distcl.kernels import cpu_kernels
+from distcl.scheduling.events import Failure
 from distcl.store.state import State
+from distcl.training import fast_paths
 from distcl.training.evaluation import evaluate
 from distcl.training.feed import feed
-from distcl.training.learn import Hooks, begin_task, fit
+from distcl.training.learn import Hooks, begin_task, fit, learn
 from distcl.training.muon import Muon
 from helpers import EXAMPLE_METHOD, FIRST_METHODS, experiment, learn_tasks
 
 TIMEOUT_SECONDS = 4
-METHODS = [*FIRST_METHODS, "agem", "lvt-plus", EXAMPLE_METHOD]
+METHODS = [*FIRST_METHODS, "agem", "lvt-plus", "lvt-folded", EXAMPLE_METHOD]
 
 
 class SmoothRelu(TorchFunctionMode):
@@ -35,10 +40,15 @@ class SmoothRelu(TorchFunctionMode):
         return F.silu(args[0]) if func in (F.relu, torch.Tensor.relu_) else func(*args, **(kwargs or {}))
 
 
+def case_of(method, **values):
+    """`lvt-folded` has enough tokens for its attention's norm to be folded."""
+    return experiment("lvt", model__grid=16, **values) if method == "lvt-folded" else experiment(method, **values)
+
+
 def five_steps(method, group):
     """Of task 2, from one worker's task 1. A batch of 13 divides evenly among neither 2 nor 3."""
     values = {"model__drop_path": 0} if method == "dkt" else {}
-    case = experiment(
+    case = case_of(
         method,
         train__batch_size=13,
         train__epochs=2,
@@ -65,7 +75,7 @@ def five_steps(method, group):
             rates.append(optimizer.param_groups[0]["lr"])
 
     hook = register_optimizer_step_pre_hook(record_rate)
-    with hook, nullcontext() if method in ("lvt", "dkt") else SmoothRelu():
+    with hook, nullcontext() if method in ("lvt", "lvt-folded", "dkt") else SmoothRelu():
         adjust = phase.adjust_gradient and record_adjustment
         fit(task, replace(phase, steps=5, draws=iter(draws), adjust_gradient=adjust), Hooks())
     return {
@@ -86,7 +96,7 @@ def accuracy_on(count, group):
 
 
 def memory_after_two_tasks(method, group):
-    case = experiment(method, memory__size=20, augment__flip=True)
+    case = case_of(method, memory__size=20, augment__flip=True)
     return learn_tasks(case, 2, group).memory.tensors()
 
 
@@ -116,11 +126,28 @@ def freezing(group):
     return {name: parameter.detach() - before[name] for name, parameter in parts.items()}
 
 
+def sums(group):
+    """Of whole numbers, which add exactly: none, a scalar, and more than shared memory holds at once."""
+    values = [torch.zeros(0), torch.tensor(3), torch.arange(700_001.0).double(), torch.ones(2, 3).bfloat16()]
+    return [group.sum(each * (1 + group.rank)) for each in values], values
+
+
+def wrong_kernel_on_one_rank(group):
+    right, notes = cpu_kernels.tiled_attention, []
+    wrong = right if group.rank < group.size - 1 else lambda *args: right(*args).roll(1, 2)
+    with mock.patch.object(cpu_kernels, "tiled_attention", wrong), mock.patch.object(fast_paths, "_faults", {}):
+        case = case_of("lvt-folded")
+        learn(State(), case.config, case.stream, group, Hooks(note=notes.append))
+    return notes
+
+
 def observe(group):
     return {
         "steps": {method: five_steps(method, group) for method in METHODS},
         "memories": {method: memory_after_two_tasks(method, group) for method in METHODS},
         "accuracy": [accuracy_on(count, group) for count in (7, 1)],
+        "sums": sums(group),
+        "notes": wrong_kernel_on_one_rank(group),
         "freezing": freezing(group),
         "disagreement": disagreement(group),
     }
@@ -129,9 +156,21 @@ def observe(group):
 def run_rank(rank, size, folder):
     dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=size)
     group = Group(torch.device("cpu"), distributed=True)
-    found = observe(group)
+    found = observe(group) | {"shares_memory": group.shared_memory is not None}
+    with mock.patch.object(shared_memory, "Client", side_effect=FileNotFoundError):  # as on another machine
+        apart = Group(group.device, distributed=True)
+    found["apart"] = apart.shared_memory is None, five_steps("lvt-folded", apart)["after"]
     dist.distributed_c10d._set_pg_timeout(timedelta(seconds=TIMEOUT_SECONDS))
     found["patience"] = group.from_rank_zero(lambda: time.sleep(TIMEOUT_SECONDS + 1) or "chosen")
+    if group.shared_memory:
+        if rank == size - 1:
+            group.shared_memory.connections[0].close()  # as the end of its process would
+        try:
+            group.sum(torch.ones(1))
+        except Exception as error:
+            found["without_the_last"] = Failure.of(error).kind
+        for connection in group.shared_memory.connections:
+            connection.close()
     torch.save(found, folder / f"{rank}.pt")
 
 

@@ -100,3 +100,27 @@ def test_seven_images_count_as_seven_and_one_as_one(alone, workers):
 
 def test_the_others_wait_while_rank_0_works_past_the_time_out(workers):
     assert {worker["patience"] for worker in workers} == {"chosen"}
+
+
+def test_sums_of_any_size_and_type_are_exact(workers):
+    for worker in workers:
+        torch.testing.assert_close(
+            worker["sums"][0], [each * sum(range(len(workers) + 1)) for each in worker["sums"][1]], rtol=0, atol=0
+        )
+
+
+def test_workers_that_cannot_share_memory_reach_the_same_weights_through_gloo(workers):
+    for worker in workers:
+        assert (worker["shares_memory"], worker["apart"][0]) == (sys.platform == "linux", True)
+        torch.testing.assert_close(worker["apart"][1], worker["steps"]["lvt-folded"]["after"], rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux shares memory")
+def test_a_worker_that_goes_away_counts_as_lost_and_leaves_none_waiting(workers):
+    assert {worker["without_the_last"] for worker in workers} == {"lost"}
+
+
+def test_a_kernel_that_is_wrong_on_one_worker_is_switched_off_on_all(workers):
+    assert [["train.cpu_kernels falls back" in note for note in each["notes"]] for each in workers] == [[True]] * len(
+        workers
+    )

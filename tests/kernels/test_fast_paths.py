@@ -1,5 +1,8 @@
 """Each fast path against plain eager torch."""
 
+import copy
+from contextlib import nullcontext
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -9,10 +12,16 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from distcl.kernels import cpu_kernels
 from distcl.kernels.cpu_kernels import CpuKernels
+from distcl.kernels.cuda_kernels import CudaKernels
 from distcl.kernels.tiled_attention import tiled_attention
 from distcl.kernels.winograd import winograd_convolution
-from distcl.models.lvt import plain_external_attention
-from helpers import SMOKE, cli, experiment, learn_tasks, update_error
+from distcl.methods.resolved_config import ResolvedConfig
+from distcl.models.external_attention import folded_attention, plain_attention
+from distcl.store.state import State
+from distcl.training.dry_run import dry_run_task, on_noise
+from distcl.training.forward import uses_bf16
+from distcl.training.learn import Hooks, learn
+from helpers import CPU, SMOKE, cli, experiment, learn_tasks, resolved, update_error
 
 WIDE = {
     "lvt": {"model__grid": 16},
@@ -32,13 +41,17 @@ def test_winograd_matches_direct_convolution_with_both_gradients(count, inputs, 
     assert all((a - b).norm() < 1e-4 * b.norm() for a, b in zip(fast, direct, strict=True))
 
 
-def test_tiled_attention_matches_the_plain_one_with_all_gradients_and_statistics():
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("fast", [tiled_attention, folded_attention])
+def test_folded_attention_matches_the_plain_one_with_all_gradients_and_statistics(fast, training):
     torch.manual_seed(0)
     query, value = (torch.randn(3, 2, 5, 4).add(1).double().requires_grad_() for _ in range(2))
     key, bias = (torch.randn(2, 5, width).double().requires_grad_() for width in (4, 5))
     gradient, found = torch.randn_like(value), []
-    for attention in (tiled_attention, plain_external_attention):
-        norm = torch.nn.BatchNorm2d(2).double()
+    for attention in (fast, plain_attention):
+        norm = torch.nn.BatchNorm2d(2).double().train(training)
+        for tensor, values in zip(norm.state_dict().values(), ([2, -1], [3, 1], [1, 4], [2, 5]), strict=False):
+            tensor.copy_(torch.tensor(values))
         result = attention(query, key, value, norm, bias, 0.7)
         gradients = torch.autograd.grad(result, (query, key, value, bias, norm.weight), gradient)
         found.append([result, *gradients, *norm.buffers()])
@@ -82,11 +95,50 @@ def test_cpu_kernels_train_as_eager_torch_does(method, as_convolutions, monkeypa
 
 
 @pytest.mark.slow
-def test_compiled_steps_train_as_eager_ones_do_and_a_growing_head_compiles_nothing():
-    assert update_error(experiment(train__compile=True), experiment()) < 0.01
-    second = learn_tasks(experiment(train__compile=True), 2)
-    with torch.compiler.set_stance("fail_on_recompile"):
-        assert learn_tasks(experiment(train__compile=True), 3, state=second).scores.tasks == 3
+@pytest.mark.parametrize(("method", "graphs"), [("lvt", 1), ("dkt", 2)])  # DKT's teacher runs in eval mode
+def test_ten_tasks_and_a_second_trial_compile_once_and_train_as_eager_steps_do(method, graphs):
+    values = {"scenario.classes": 20, "scenario.tasks": 10, "memory.size": 40, "train.lr": 1e-3}
+    values |= {"train.batch_size": 32}  # LVT's own. The compiled code holds for a range of sizes, and not for all
+    values |= {"model.dropout": 0.1} if method == "lvt" else {}
+    torch.compiler.reset()
+    compiled, notes = torch._dynamo.utils.counters["stats"], []
+    compiled.clear()
+    for trial in ({}, {"method.temperature": 3, "train.lr": 2e-3, "seed": 1}):
+        case, state = on_noise(method, values | trial | {"train.compile": True}, "smoke"), State()
+        for _ in range(10):
+            state = learn(state, case.config, case.stream, CPU, Hooks(note=notes.append))
+    assert (state.scores.tasks, compiled["unique_graphs"], notes) == (10, graphs, [])
+    fast, eager = (on_noise(method, values | {"train.compile": each}, "smoke") for each in (True, False))
+    assert 0 < update_error(fast, eager) < 0.02
+
+
+@pytest.mark.parametrize("method", ["lvt", "dkt", "er"])
+def test_the_gpu_kernels_give_plain_torchs_features_gradients_and_statistics(method):
+    """They are plain Python over torch's operations, so they run on a CPU too."""
+    task = dry_run_task(experiment(method, **({"model__grid": 16} if method == "lvt" else {})), 1, CPU)
+    next(task.method.backbone.parameters()).requires_grad_(False)
+    images, found = torch.randn(4, 3, 16, 16), []
+    for fast in (True, False):
+        backbone = copy.deepcopy(task.method.backbone)
+        torch.manual_seed(0)
+        with torch.autocast("cpu"), CudaKernels(backbone, bf16=True) if fast else nullcontext():
+            features = backbone(images)
+        features.float().square().sum().backward()
+        gradients = [each.grad for name, each in backbone.named_parameters() if "score_norm.bias" not in name]
+        found.append([features, *gradients, *backbone.buffers()])
+    # Only the folded attention rounds in another way.
+    torch.testing.assert_close(*found, rtol=0.05 * (method == "lvt"), atol=0.05 * (method == "lvt"))
+
+
+@pytest.mark.parametrize("has_bf16", [True, False])
+def test_auto_chooses_bf16_on_a_cpu_that_has_it_but_not_for_a_stored_run(has_bf16, monkeypatch):
+    monkeypatch.setattr("distcl.training.forward.has_bf16", lambda: has_bf16)
+    configs = {preset: resolved(preset=preset) for preset in ("paper", "medium", "small", "smoke")}
+    configs["fp32"] = resolved(preset="paper", train__precision="fp32")
+    earlier = {key: value for key, value in configs["paper"].values.items() if key != "train.cpu_bf16"}
+    configs["stored"] = ResolvedConfig.from_stored(earlier)
+    chosen = [name for name, config in configs.items() if uses_bf16(config.settings, CPU.device)]
+    assert chosen == (["paper", "medium"] if has_bf16 else [])
 
 
 def test_bf16_learns():

@@ -43,7 +43,7 @@ class Stopwatch(SupervisedPlugin):
             sys.exit()
 
 
-def main(method: str, path: str, width: int, new: int, replayed: int, seconds: float) -> None:
+def main(method: str, path: str, width: int, new: int, replayed: int, seconds: float, bf16: bool) -> None:
     crop_and_flip = [transforms.RandomCrop(32, 4), transforms.RandomHorizontalFlip()]
     transform = transforms.Compose([*crop_and_flip, transforms.ToTensor(), transforms.Normalize([0.5] * 3, [0.27] * 3)])
     pictures = Pictures(path)
@@ -51,6 +51,10 @@ def main(method: str, path: str, width: int, new: int, replayed: int, seconds: f
         pictures, pictures, 2, task_labels=False, shuffle=False, train_transform=transform, eval_transform=transform
     )
     model = SlimResNet18(tasks.n_classes, nf=width)
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    if bf16:
+        forward = torch.autocast(device, torch.bfloat16)(model.forward)
+        model.forward = lambda images: forward(images).float()
     common = {
         "model": model,
         "optimizer": torch.optim.SGD(model.parameters(), 0.1),
@@ -58,7 +62,7 @@ def main(method: str, path: str, width: int, new: int, replayed: int, seconds: f
         "mem_size": 500,
         "train_mb_size": new,
         "train_epochs": 1000,
-        "device": "cuda" if torch.cuda.is_available() else "cpu",
+        "device": device,
         "plugins": [Stopwatch(new + replayed, seconds)],
         "evaluator": None,
     }
@@ -68,4 +72,4 @@ def main(method: str, path: str, width: int, new: int, replayed: int, seconds: f
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], *map(int, sys.argv[3:6]), float(sys.argv[6]))
+    main(sys.argv[1], sys.argv[2], *map(int, sys.argv[3:6]), float(sys.argv[6]), sys.argv[7] == "bf16")

@@ -1,14 +1,16 @@
 """The baseline for LVT and DKT: their network and loss in an ordinary PyTorch loop. Prints seconds a step.
 
-It is fp32 and eager, with a DataLoader, per-sample torchvision transforms and a read of the loss each step.
+It is eager, with a DataLoader, per-sample torchvision transforms and a read of the loss each step. Its default is fp32.
 New and replayed images share one forward pass, as in distcl.
 """
 
 import itertools
 import json
 import os
+import subprocess
 import sys
 import time
+from functools import partial
 
 import torch
 from timm.data.auto_augment import rand_augment_transform
@@ -36,7 +38,13 @@ class Pictures(Dataset):
         return self.transform(self.stream.train.images.open(row)), self.stream.train_labels[row]
 
 
-def main(values: str, seconds: float) -> None:
+def plain_loop_seconds(config: ResolvedConfig, seconds: float, bf16: bool = False) -> float:
+    """In a process of its own, which shares none of distcl's tuning."""
+    command = [sys.executable, __file__, json.dumps(config.values), str(seconds), "bf16" if bf16 else "fp32"]
+    return float(subprocess.check_output(command).split()[-1])
+
+
+def main(values: str, seconds: float, bf16: bool) -> None:
     experiment, device = Experiments().for_test(ResolvedConfig(json.loads(values))), local_device()
     task = dry_run_task(experiment, 2, Group(device))
     method, train = task.method.train(), task.settings.train
@@ -49,10 +57,15 @@ def main(values: str, seconds: float) -> None:
     workers = min(8, os.cpu_count() or 0) if device.type == "cuda" else 0
     loader = DataLoader(Pictures(experiment), batch_sampler=[draw.rows for draw in draws], num_workers=workers)
     optimizer = (torch.optim.AdamW if train.optimizer == "adamw" else torch.optim.SGD)(method.parameters(), phase.lr(0))
+
+    def features(images: torch.Tensor, network: torch.nn.Module) -> torch.Tensor:
+        with torch.autocast(device.type, torch.bfloat16, bf16):
+            return network(images).float()
+
     ends, warm_up = [], 10 if device.type == "cuda" else 1
     for draw, (images, labels) in zip(draws, loader, strict=True):
         slots, inputs = torch.tensor(draw.slots, device=device), images.to(device)
-        loss = phase.loss(task, Batch(labels.to(device), slots, slots[:0], lambda network, x=inputs: network(x)))
+        loss = phase.loss(task, Batch(labels.to(device), slots, slots[:0], partial(features, inputs)))
         optimizer.zero_grad()
         loss.backward()
         if train.clip:
@@ -66,4 +79,4 @@ def main(values: str, seconds: float) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], float(sys.argv[2]))
+    main(sys.argv[1], float(sys.argv[2]), sys.argv[3] == "bf16")

@@ -1,16 +1,16 @@
-"""Training speed beside Avalanche, a plain PyTorch loop and the arithmetic floor, and a search's overhead.
+"""Training speed beside Avalanche, a plain PyTorch loop and the arithmetic floor; two workers; a search's overhead.
 
 python benchmarks/speed.py --data CIFAR100 --avalanche ENV/bin/python
 """
 
 import argparse
 import itertools
-import json
 import math
 import subprocess
-import sys
 import tempfile
 import time
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -29,7 +29,9 @@ from distcl.training.experiment import Experiment, Experiments
 from distcl.training.feed import feed
 from distcl.training.forward import uses_bf16
 from distcl.training.step import Stepper
+from plain_loop import plain_loop_seconds
 from search_overhead import search_overhead
+from workers import speed_up, worker_speed
 
 HERE = Path(__file__).parent
 GROUP = Group(local_device())
@@ -79,12 +81,13 @@ def feed_seconds(experiment: Experiment, steps: int = 64) -> float:
     return (time.perf_counter() - started) / steps
 
 
-def rival_seconds(experiment: Experiment, images: int, seconds: float, avalanche: str | None) -> float | None:
+def rival_seconds(
+    experiment: Experiment, images: int, seconds: float, avalanche: str | None, bf16: bool
+) -> float | None:
     """In a process of its own, which shares none of distcl's tuning."""
     settings = experiment.config.settings
     if settings.method.name in ("lvt", "dkt"):
-        command = [sys.executable, HERE / "plain_loop.py", json.dumps(experiment.config.values), str(seconds)]
-        return float(subprocess.check_output(command).split()[-1])
+        return plain_loop_seconds(experiment.config, seconds, bf16)
     if avalanche is None:
         return None
     rows = np.concatenate([experiment.stream.tasks[0].train_rows[::20], experiment.stream.tasks[1].train_rows])
@@ -93,21 +96,36 @@ def rival_seconds(experiment: Experiment, images: int, seconds: float, avalanche
         np.savez(file, pixels=pixels, labels=experiment.stream.train_labels[rows])
         file.flush()
         new = settings.train.batch_size
-        options = [settings.method.name, file.name, settings.model.width, new, images - new, seconds]
+        options = [
+            settings.method.name,
+            file.name,
+            settings.model.width,
+            new,
+            images - new,
+            seconds,
+            "bf16" if bf16 else "fp32",
+        ]
         output = subprocess.check_output([avalanche, "-W", "ignore", HERE / "avalanche_run.py", *map(str, options)])
     return float(output.split()[-1])
 
 
-def one_round(experiment: Experiment, images: int, arguments: argparse.Namespace) -> tuple[float, float | None]:
-    """Both sides, one straight after the other, since a shared machine's speed drifts."""
+def one_round(experiment: Experiment, images: int, arguments: argparse.Namespace) -> list[float | None]:
+    """Ours, the rival's default and, if ours is in bf16, the rival in bf16. In turns, since speed drifts."""
     task = dry_run_task(experiment, 2, GROUP)
     ours = step_seconds(task, task.method.main_phase(task), arguments.seconds, least_steps=4)
-    return ours, rival_seconds(experiment, images, arguments.seconds, arguments.avalanche)
+    rival = partial(rival_seconds, experiment, images, arguments.seconds, arguments.avalanche)
+    return [ours, rival(False), rival(True) if uses_bf16(experiment.config.settings, GROUP.device) else None]
 
 
-def config_for(method: str, arguments: argparse.Namespace) -> ResolvedConfig:
+def against(ours: Sequence[float], rival: Sequence[float | None], images: int) -> str:
+    if None in rival:
+        return "not run | "
+    return f"{images / median(rival):.1f} | {speed_up(rival, ours)}"
+
+
+def config_for(method: str, arguments: argparse.Namespace, whole_batch: bool = False) -> ResolvedConfig:
     layer = as_layer({"dataset": "cifar100", "data": arguments.data, "method.name": method}, "benchmark")
-    if method == "dkt" and GROUP.device.type == "cpu":
+    if method == "dkt" and GROUP.device.type == "cpu" and not whole_batch:
         layer["train.batch_size"] = Entry(CPU_DKT_BATCH, "benchmark")
     return resolve({}, layer | parse_assignments(arguments.set), "paper")
 
@@ -117,6 +135,7 @@ def main() -> None:
     parser.add_argument("--data", help="a local copy of CIFAR-100")
     parser.add_argument("--avalanche", help="the Python of an environment with avalanche-lib")
     parser.add_argument("--methods", default="er,derpp,lvt,dkt")
+    parser.add_argument("--workers", default="lvt,dkt", help="the methods to time on two CPU workers against one")
     parser.add_argument("--seconds", type=float, default=10, help="how long to time each side")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
@@ -125,22 +144,24 @@ def main() -> None:
     keep_freed_memory()
     torch.backends.cudnn.benchmark = True
     print(f"torch {torch.__version__}, {GROUP.device}, {torch.get_num_threads()} threads")
-    print("| Method | Images a step | distcl, images/s | Rival | Ratio | Floor, images/s | Augmentation |")
+    print("| Method | Images | distcl, images/s | Rival | Ratio | Rival in bf16 | Ratio | Floor | Augmentation |")
     for method in filter(None, arguments.methods.split(",")):
         experiment = experiments.for_test(config_for(method, arguments))
         images, flops = counted_step(experiment)
         rate = matrix_rate(torch.bfloat16 if uses_bf16(experiment.config.settings, GROUP.device) else torch.float32)
         rounds = [one_round(experiment, images, arguments) for _ in range(arguments.rounds)]
-        ours, rival = median(own for own, _ in rounds), "not run | "
-        if ratios := sorted(other / own for own, other in rounds if other):
-            spread = f"{median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
-            rival = f"{images / median(other for _, other in rounds):.1f} | {spread}"
+        times, *rivals = zip(*rounds, strict=True)
+        ours, rival = median(times), " | ".join(against(times, each, images) for each in rivals)
         floor = f"{images * rate / flops:.1f} at {rate / 1e9:.0f} GFLOP/s"
         augmentation = feed_seconds(experiment) / ours
         print(
             f"| {method} | {images} | {images / ours:.1f} | {rival} | {floor} | {augmentation:.1%} |",
             flush=True,
         )
+    if configs := [
+        config_for(method, arguments, whole_batch=True) for method in arguments.workers.split(",") if method
+    ]:
+        worker_speed(configs, arguments.seconds, arguments.rounds)
     if not arguments.no_search:
         search_overhead(arguments.data)
 

@@ -4,6 +4,7 @@ import itertools
 import os
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 
@@ -67,12 +68,14 @@ def compare(experiment: Experiment, group: Group, seconds: float, rounds: int) -
         ones.append(group.from_rank_zero(lambda: alone.seconds(seconds)))
         twos.append(together.seconds(seconds))
         separate.append(max(group.collect(alone.seconds(seconds))) / WORKERS)
+    ratios = " | ".join(speed_up(ones, each) for each in (twos, separate))
+    return f"{median(ones):.3g} | {median(twos):.3g} | {ratios} | {error:.1e}"
 
-    def speed_up(times: list[float]) -> str:
-        ratios = sorted(one / each for one, each in zip(ones, times, strict=True))
-        return f"{median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
 
-    return f"{median(ones):.3g} | {median(twos):.3g} | {speed_up(twos)} | {speed_up(separate)} | {error:.1e}"
+def speed_up(slow: Sequence[float], fast: Sequence[float]) -> str:
+    """The median and the range of the rounds' ratios."""
+    ratios = sorted(one / other for one, other in zip(slow, fast, strict=True))
+    return f"{median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
 
 
 def work(rank: int, folder: str, configs: list[ResolvedConfig], seconds: float, rounds: int) -> None:

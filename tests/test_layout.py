@@ -20,7 +20,7 @@ LAYERS = [
     ("scheduling",),
     ("search", "contract"),
     ("cluster",),
-    ("launch",),
+    ("launch", "doctor"),
     ("report",),
     ("api",),
     ("cli",),

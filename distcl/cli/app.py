@@ -14,6 +14,7 @@ from distcl.cli import (
     check,
     cluster,
     compare,
+    doctor,
     export,
     extend,
     fetch,
@@ -48,6 +49,7 @@ for command in (
     predict.predict,
     extend.extend,
     check.check,
+    doctor.doctor,
     fetch.fetch,
     submit.submit,
 ):

@@ -40,7 +40,7 @@ Cpus = Annotated[
 ]
 Gpus = Annotated[
     float | None,
-    Option(metavar="N", help="0, 1, or for one-worker trials a fraction. Default: 1 if there are GPUs."),
+    Option(metavar="N", help="0, 1, or for one-worker trials a fraction. Default: 1, or less if measured to pay."),
 ]
 Concurrency = Annotated[int | None, Option(metavar="N", help="The most trials at once. Default: as many as fit.")]
 Prune = Annotated[bool, Option("--prune", help="Stop weak trials at task boundaries.")]

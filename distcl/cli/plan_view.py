@@ -6,7 +6,7 @@ from distcl.api.estimating import Load, estimate
 from distcl.api.request import Request
 from distcl.api.session import local_allocation
 from distcl.cli.output import make_table, out, say, show_json
-from distcl.cluster.compute import this_machine
+from distcl.cluster.compute import advice_on_workers, this_machine
 from distcl.json_types import Values
 from distcl.methods.registry import short_name
 from distcl.report.wording import counted, duration, machine_time
@@ -56,7 +56,13 @@ def _describe_resources(request: Request, folder: Folder, jobs: int, single_job:
         say(f"  resources  {counted(request.compute.workers, 'worker')} a run, at {request.compute.address}")
     else:
         plan["concurrency"] = min(jobs, allocation.jobs_that_fit(this_machine()), request.compute.concurrency or jobs)
-        say(f"  resources  {allocation}" + ("" if single_job else f", {plan['concurrency']} at a time"))
+        may_share = allocation.gpus and request.compute.may_share_gpus and jobs > plan["concurrency"]
+        at_a_time = f", {plan['concurrency']} at a time" + (", or more if they can share a GPU" if may_share else "")
+        say(f"  resources  {allocation}" + ("" if single_job else at_a_time))
+    if not single_job and (
+        advice := advice_on_workers(request.compute, None if allocation is None else this_machine(), jobs)
+    ):
+        say(f"  warning    {advice}", style="yellow")
     say(f"  results    {folder}")
     return plan
 

@@ -29,6 +29,11 @@ class Compute(Section):
             raise ValueError("above 1, --cpus-per-worker must be a whole number")
         return self
 
+    @property
+    def may_share_gpus(self) -> bool:
+        """Whether it is left to distcl how many trials a GPU takes."""
+        return self.workers == 1 and self.gpus_per_worker is None
+
 
 class Allocation(NamedTuple):
     workers: int
@@ -76,6 +81,19 @@ def allocate(compute: Compute, nodes: list[Node], single_job: bool) -> Allocatio
     if single_job and compute.cpus_per_worker is None and not (gpus or compute.address):
         return allocation._replace(cpus=int(nodes[0]["CPU"]) // compute.workers)
     return allocation
+
+
+def advice_on_workers(compute: Compute, nodes: list[Node] | None, jobs: int) -> str | None:
+    """Separate trials exchange nothing, so they beat workers whenever there are enough to use the same devices."""
+    if compute.workers == 1 or jobs < compute.workers:
+        return None
+    reason = f"since {compute.workers} workers train less than {compute.workers} times as fast as one"
+    if nodes is None:
+        return f"--workers 1 finishes sooner unless the cluster holds more than {jobs} workers, {reason}."
+    allocation = allocate(compute, nodes, single_job=False)
+    in_use = compute.workers * min(jobs, allocation.jobs_that_fit(nodes), compute.concurrency or jobs)
+    alone = min(jobs, allocation._replace(workers=1).jobs_that_fit(nodes))
+    return f"{alone} at a time with --workers 1 would finish sooner, {reason}." if alone >= in_use else None
 
 
 def nodes_allowed_by(config: dict[str, Any]) -> list[Node]:

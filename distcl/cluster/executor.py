@@ -19,6 +19,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from distcl.cluster.capacity import autoscaler_nodes, live_nodes
 from distcl.cluster.compute import Allocation, Compute, Node, allocate
 from distcl.cluster.node_wait import NodeWait
+from distcl.cluster.packing import packed
 from distcl.cluster.ray_internals import keep_idle_actors
 from distcl.cluster.serialized_job import JobSerializer
 from distcl.cluster.trials import QueueHandle, TrialConfig, train_here, train_on_worker_group
@@ -172,9 +173,11 @@ class RayExecutor:
 
     def execute(self, dispatcher: Dispatcher) -> None:
         possible = autoscaler_nodes() if self.compute.address else []
-        allocation = allocate(self.compute, possible or live_nodes(), self.single_job)
+        nodes = possible or live_nodes()
+        allocation = allocate(self.compute, nodes, self.single_job)
         if self.compute.address:
             _check_live_nodes(dispatcher.planner.runs[0].folder)
+        allocation = packed(allocation, self.compute, nodes, dispatcher.planner)
         pool = (
             WorkerGroupPool(allocation, self.scratch, embedded=not self.compute.address)
             if allocation.workers > 1

@@ -58,12 +58,12 @@ def check_node(folder: Folder, drivers_software: dict[str, str] | None) -> None:
 
 
 @cache
-def gpu_fault() -> str | None:
+def gpu_fault(device: str = "cuda") -> str | None:
     """Why torch cannot compute on this process's GPU. Being listed proves nothing, so this runs a kernel."""
     import torch
 
     try:
-        ones = torch.ones(8, 8, device="cuda")
+        ones = torch.ones(8, 8, device=device)
         (ones @ ones).sum().item()
     except (RuntimeError, AssertionError) as error:  # a build without CUDA asserts
         return " ".join(str(error).split()).partition(". ")[0].rstrip(".")
@@ -72,13 +72,16 @@ def gpu_fault() -> str | None:
 
 def check_gpu() -> None:
     """Torch would otherwise leave a reserved GPU idle, and train on the CPU."""
-    import torch
-
     if fault := gpu_fault():
-        cuda = (torch.version.cuda or "").partition(".")[0]
-        driver = f", which needs NVIDIA driver {DRIVER_FOR_CUDA[cuda]} or later" if cuda in DRIVER_FOR_CUDA else ""
-        build = f"is built for CUDA {cuda}{driver}" if cuda else "is not built for CUDA"
         raise InputError(
             f"The node {socket.gethostname()} has a GPU reserved that torch cannot use: {fault}. "
-            f"Its torch {torch.__version__} {build}. To train on the CPU instead, give --gpus-per-worker 0."
+            f"Its {torch_build()}. To train on the CPU instead, give --gpus-per-worker 0."
         )
+
+
+def torch_build() -> str:
+    import torch
+
+    cuda = (torch.version.cuda or "").partition(".")[0]
+    driver = f", which needs NVIDIA driver {DRIVER_FOR_CUDA[cuda]} or later" if cuda in DRIVER_FOR_CUDA else ""
+    return f"torch {torch.__version__} " + (f"is built for CUDA {cuda}{driver}" if cuda else "is not built for CUDA")

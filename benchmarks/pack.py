@@ -31,7 +31,19 @@ SOURCE = (
     "examples",
     "pyproject.toml",
 )
-NEEDED = ("filelock", "joblib", "platformdirs", "pyarrow", "pydantic", "scipy", "tensorboardX", "timm", "typer", "rich")
+NEEDED = (
+    "filelock",
+    "joblib",
+    "platformdirs",
+    "psutil",
+    "pyarrow",
+    "pydantic",
+    "scipy",
+    "tensorboardX",
+    "timm",
+    "typer",
+    "rich",
+)
 """With what they require in turn, these cover `distcl train` and `distcl doctor`."""
 UNPACK = """\
 set -e

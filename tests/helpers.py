@@ -91,8 +91,13 @@ def experiment(*args, **values):
 def learn_tasks(experiment, tasks=None, group=CPU, state=None):
     state = state or State()
     for _ in range(state.scores.tasks, tasks or len(experiment.keys)):
-        state = learn(state, experiment.config, experiment.stream, group, Hooks())
+        state = learn(state, experiment.config, experiment.stream, group, Hooks(note=refuse_fallback))
     return state
+
+
+def refuse_fallback(note):
+    """A test of a fast path would otherwise pass in eager torch."""
+    assert "falls back" not in note, note
 
 
 def same_state(first, second):

@@ -1,16 +1,20 @@
 """Skipped without a GPU. Only the last test needs Ray."""
 
 import itertools
+from dataclasses import replace
 
 import pytest
 import torch
 
 from distcl.data.augment import DRAWS, augment
 from distcl.distributed.collectives import Group
+from distcl.doctor.steps import check_method
 from distcl.hashing import generator
 from distcl.methods.registry import BUILT_IN
 from distcl.training.dry_run import dry_run_task
 from distcl.training.feed import feed
+from distcl.training.gpu_use import measure_gpu_use
+from distcl.training.learn import Hooks, fit
 from distcl.training.step import Stepper
 from helpers import experiment, learn_tasks, run, update_error
 
@@ -66,6 +70,32 @@ def test_cuda_graphs_train_as_eager_steps_do(method):
 @pytest.mark.parametrize("method", ["lvt", "dkt"])
 def test_compiled_graphs_train_as_eager_steps_do(method):
     assert update_error(exact(method, train__cuda_graphs=True, train__compile=True), exact(method), GPU) < 0.02
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("method", ["lvt", "dkt", "er"])
+def test_the_kernels_agree_with_eager_torch_on_the_paper_networks(method, precision):
+    assert check_method(method, {"train.precision": precision}) == {"precision": precision}
+
+
+@pytest.mark.parametrize(
+    ("factor", "fault"),
+    [(lambda loss, step: 1 / loss.item(), "reads a tensor's value"), (lambda loss, step: 2.0**step, "differs")],
+)
+def test_a_step_that_a_graph_cannot_hold_falls_back(factor, fault):
+    task, notes, steps = dry_run_task(exact("er", train__cuda_graphs=True), 2, GPU), [], itertools.count()
+    phase = task.main_phase()
+
+    def loss(task, batch):
+        return (own := phase.loss(task, batch)) * factor(own, next(steps))
+
+    fit(task, replace(phase, loss=loss), Hooks(note=notes.append))
+    assert [fault in note for note in notes] == [True]
+
+
+def test_a_small_network_leaves_room_on_the_gpu_for_others():
+    use = measure_gpu_use(experiment("er"))
+    assert (0 < use.busy_share < 0.6, 0 < use.peak_bytes < use.free_bytes, use.trials > 1) == (True, True, True)
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")

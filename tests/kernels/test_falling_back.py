@@ -67,12 +67,11 @@ def test_a_run_with_a_wrong_kernel_ends_as_one_in_eager_torch(owner, name, kerne
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_right_kernels_stay_on_and_checking_them_changes_no_bit(precision):
-    case = experiment(train__precision=precision, **TILED)
+    small = TILED | {"train__precision": precision, "scenario__images_per_class": 5, "train__batch_size": 4}
+    case = experiment(**small)  # since bf16 is slow on a CPU without it
     (checked, notes), (unchecked, _) = two_tasks(case), two_tasks(case)
     assert (notes, same_state(checked, unchecked)) == (set(), True)
-    assert not same_state(
-        checked, learn_tasks(experiment(train__precision=precision, train__cpu_kernels=False, **TILED), 2)
-    )
+    assert not same_state(checked, learn_tasks(experiment(train__cpu_kernels=False, **small), 2))
 
 
 def test_without_a_compiler_a_run_goes_on_in_eager_torch(monkeypatch):

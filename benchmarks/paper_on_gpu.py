@@ -11,6 +11,7 @@ import sys
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 
 from torch.profiler import profile
 
@@ -97,7 +98,12 @@ class Benchmark:
         scores = planner.runs[0].scores
         if scores.tasks and (task := f"{name}, task {scores.tasks}") not in self.figures:
             self.record(
-                Finding(task, "passed", None, {"accuracy": scores.overall, "seconds": scores.history[-1]["seconds"]})
+                Finding(
+                    task,
+                    "passed",
+                    None,
+                    {"accuracy": fmean(scores.matrix[-1]), "seconds": scores.history[-1]["seconds"]},
+                )
             )
 
     def other_methods(self) -> None:

@@ -95,6 +95,8 @@ def _start() -> tuple[multiprocessing.process.BaseProcess, Connection]:
 
 def _serve(connection: Connection) -> None:
     keep_freed_memory()
+    # Libraries' locks then have no names, which Python would report as leaked when this process is killed.
+    multiprocessing.set_start_method("fork", force=True)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     if not os.environ.get("DISTCL_DEBUG"):  # torch's advice would bury the findings
         for stream in (sys.stdout, sys.stderr):

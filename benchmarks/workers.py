@@ -5,8 +5,9 @@ import os
 import tempfile
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 
 import torch
 import torch.distributed as dist
@@ -14,7 +15,7 @@ import torch.distributed as dist
 from distcl.distributed.collectives import Group
 from distcl.kernels.allocator import keep_freed_memory
 from distcl.kernels.replacements import NoDropout
-from distcl.methods.resolved_config import ResolvedConfig
+from distcl.methods.resolved_config import ResolvedConfig, as_layer
 from distcl.training.dry_run import dry_run_task
 from distcl.training.experiment import Experiment, Experiments
 from distcl.training.feed import feed
@@ -34,14 +35,11 @@ class Steps:
         self.stepper = Stepper(task.method, self.phase, task, group)
         self.batches = feed(itertools.cycle(self.phase.draws), 0, task.generator, task.stream, task.settings, group)
 
-    def seconds(self, at_least: float) -> float:
-        """Of one step."""
+    def step(self) -> float:
+        """Returns its seconds."""
         started = time.perf_counter()
-        for steps, inputs in enumerate(self.batches, 1):  # noqa: B007
-            self.stepper(inputs, self.phase.lr(0))
-            if self.task.group.sum(torch.tensor(float(time.perf_counter() - started >= at_least))):
-                break
-        return (time.perf_counter() - started) / steps
+        self.stepper(next(self.batches), self.phase.lr(0))
+        return time.perf_counter() - started
 
     def step_without_dropout(self) -> None:
         """Each worker drops other values, so with dropout their number changes a step as a seed would."""
@@ -50,26 +48,36 @@ class Steps:
             backbone.register_forward_pre_hook(lambda *_: mode.__enter__() and None),
             backbone.register_forward_hook(lambda *_: mode.__exit__(None, None, None)),
         ):
-            self.seconds(0)
+            self.step()
 
     def weights(self) -> torch.Tensor:
         return torch.cat([each.detach().flatten() for each in self.task.method.parameters()])
 
 
 def compare(experiment: Experiment, group: Group, seconds: float, rounds: int) -> str:
-    """The pair, one worker alone, and two separate runs take turns, since a shared machine's speed drifts."""
-    together, alone = Steps(experiment, group), Steps(experiment, group.alone())
+    """One worker, the pair, and two unconnected runs of half the batch, which no pair could beat.
+
+    They take turns step by step, since a shared machine's speed drifts.
+    """
+    half = as_layer({"train.batch_size": experiment.config.settings.train.batch_size // WORKERS}, "the benchmark")
+    apart = Steps(replace(experiment, config=experiment.config.changed(half)), group.alone())
+    together, alone = Steps(experiment, group), None if group.rank else Steps(experiment, group.alone())
     before = together.weights()
-    for each in (together, alone):
+    for each in filter(None, (together, apart, alone)):
         each.step_without_dropout()  # which also warms the kernels
-    error = (together.weights() - alone.weights()).norm() / (alone.weights() - before).norm()
-    ones, twos, separate = [], [], []
-    for _ in range(rounds):
-        ones.append(group.from_rank_zero(lambda: alone.seconds(seconds)))
-        twos.append(together.seconds(seconds))
-        separate.append(max(group.collect(alone.seconds(seconds))) / WORKERS)
-    ratios = " | ".join(speed_up(ones, each) for each in (twos, separate))
-    return f"{median(ones):.3g} | {median(twos):.3g} | {ratios} | {error:.1e}"
+    error = group.from_rank_zero(
+        lambda: (together.weights() - alone.weights()).norm() / (alone.weights() - before).norm()
+    )
+
+    def one_round() -> list[float]:
+        turns = []
+        while not turns or sum(one for one, _, _ in turns) < seconds:
+            one = group.from_rank_zero(lambda: alone.step())
+            turns.append([one, *(max(group.collect(each.step())) for each in (together, apart))])
+        return [fmean(times) for times in zip(*turns, strict=True)]
+
+    ones, twos, halves = zip(*(one_round() for _ in range(rounds)), strict=True)
+    return f"{median(ones):.3g} | {median(twos):.3g} | {speed_up(ones, twos)} | {speed_up(ones, halves)} | {error:.1e}"
 
 
 def speed_up(slow: Sequence[float], fast: Sequence[float]) -> str:
@@ -93,6 +101,6 @@ def work(rank: int, folder: str, configs: list[ResolvedConfig], seconds: float, 
 
 
 def worker_speed(configs: list[ResolvedConfig], seconds: float, rounds: int) -> None:
-    print("| Method | Batch | One worker, s a step | Two | Ratio | Of separate runs | Difference |", flush=True)
+    print("| Method | Batch | One worker, s a step | Two | Ratio | Unconnected | Difference |", flush=True)
     with tempfile.TemporaryDirectory() as folder:
         torch.multiprocessing.spawn(work, (folder, configs, seconds, rounds), WORKERS)

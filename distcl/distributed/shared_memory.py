@@ -6,6 +6,7 @@ has two sums for each batch norm, so here the training thread does the work, and
 
 import mmap
 import os
+import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import Client, Connection, Listener
@@ -21,6 +22,8 @@ from torch.distributed.constants import default_pg_timeout
 from distcl.errors import DistclError
 
 SLOT_BYTES = 2**21
+SPIN_SECONDS = 0.02
+"""A short wait is spent awake, since a virtual machine is slow to wake a core that has gone to sleep."""
 MOST_WORKERS = 16
 """Each worker reads the part of every other, so for more of them gloo's ring does less work."""
 
@@ -72,11 +75,18 @@ class SharedMemory:
             if self.rank:
                 self.connections[0].send_bytes(summed)
             for connection in self.connections:
-                if not connection.poll(default_pg_timeout.total_seconds()):
-                    raise TimeoutError
-                if connection.recv_bytes() != summed:
+                if _receive(connection) != summed:
                     raise DistclError("The workers sum different tensors, so they are not taking the same steps.")
             for connection in [] if self.rank else self.connections:
                 connection.send_bytes(summed)
         except (EOFError, OSError) as error:
             raise DistNetworkError("Another worker went away, or stopped answering.") from error
+
+
+def _receive(connection: Connection) -> bytes:
+    spin_until = time.monotonic() + SPIN_SECONDS
+    while time.monotonic() < spin_until and not connection.poll():
+        os.sched_yield()
+    if not connection.poll(default_pg_timeout.total_seconds()):
+        raise TimeoutError
+    return connection.recv_bytes()

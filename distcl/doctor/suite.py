@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from operator import itemgetter
 
 from distcl.doctor import machine, steps
 from distcl.doctor.runner import Check, CheckRunner, Finding
@@ -55,9 +56,7 @@ def examine(methods: Sequence[str] | None, seconds: float) -> Iterator[Finding]:
 def fastest(findings: Iterable[Finding]) -> dict[str, Values]:
     """For each method, the facts of its fastest timing."""
     timed = [each.facts for each in findings if "images_a_second" in each.facts]
-    return {
-        str(facts["method"]): facts for facts in sorted(timed, key=lambda each: float(str(each["images_a_second"])))
-    }
+    return {str(facts["method"]): facts for facts in sorted(timed, key=itemgetter("images_a_second"))}
 
 
 def device_type(runner: CheckRunner) -> str:

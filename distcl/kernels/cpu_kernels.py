@@ -9,18 +9,17 @@ from functools import cache
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from distcl.kernels.replacements import Replacements
 from distcl.kernels.tiled_attention import tiled_attention
 from distcl.kernels.winograd import TILE, winograd_convolution
-from distcl.models.external_attention import OverWorkers, external_attention
+from distcl.models.external_attention import OverWorkers, external_attention, for_many_tokens
 
 WINOGRAD_CHANNELS = 64
 WINOGRAD_ELEMENTS = 2**18
 MATRIX_CHANNELS = 128
 GELU_ELEMENTS = 2**21
-TILED_TOKENS = 128
 DROPOUT_ELEMENTS = 2**18
 LINEAR_ELEMENTS = 2**19
 
@@ -94,14 +93,7 @@ def _gelu(values: Tensor, approximate: str = "none") -> Tensor:
 
 class CpuKernels(Replacements):
     def __init__(self, over_workers: OverWorkers = None, bf16: bool = False) -> None:
-        super().__init__({F.dropout: _dropout, F.gelu: _gelu, external_attention: self._attention})
-        self.over_workers = over_workers
+        attention = for_many_tokens(tiled_attention, over_workers)
+        super().__init__({F.dropout: _dropout, F.gelu: _gelu, external_attention: attention})
         if not bf16:  # in which Winograd's transforms would round too coarsely
             self.replacements |= {F.linear: _linear} if convolutions_outrun_products() else {F.conv2d: _convolution}
-
-    def _attention(
-        self, query: Tensor, key: Tensor, value: Tensor, norm: nn.BatchNorm2d, bias: Tensor, scale: float
-    ) -> Tensor:
-        if key.shape[1] < TILED_TOKENS:
-            return external_attention(query, key, value, norm, bias, scale)
-        return tiled_attention(query, key, value, norm, bias, scale, self.over_workers)

@@ -9,18 +9,16 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from distcl.kernels.replacements import Replacements
-from distcl.models.external_attention import OverWorkers, external_attention, folded_attention
-
-FOLDED_TOKENS = 128
-"""cuDNN norms each head's scores on one multiprocessor. For fewer tokens, that costs less than folding's launches."""
+from distcl.models.external_attention import OverWorkers, external_attention, folded_attention, for_many_tokens
 
 
 class CudaKernels(Replacements):
     """For one pass through `backbone`."""
 
     def __init__(self, backbone: nn.Module, over_workers: OverWorkers = None, bf16: bool = False) -> None:
-        super().__init__({external_attention: self._attention, Tensor.add_: self._add})
-        self.over_workers = over_workers
+        # cuDNN would norm each head's scores on one multiprocessor.
+        attention = for_many_tokens(folded_attention, over_workers)
+        super().__init__({external_attention: attention, Tensor.add_: self._add})
         layers = list(backbone.modules())
         # A norm without momentum reads its count at once.
         norms = [each for each in layers if isinstance(each, nn.BatchNorm1d | nn.BatchNorm2d) and each.momentum]
@@ -42,13 +40,6 @@ class CudaKernels(Replacements):
         if id(tensor) in self._counts and id(tensor) not in self._counted:
             return self._counted.setdefault(id(tensor), tensor)
         return tensor.add_(other, **options)
-
-    def _attention(
-        self, query: Tensor, key: Tensor, value: Tensor, norm: nn.BatchNorm2d, bias: Tensor, scale: float
-    ) -> Tensor:
-        if key.shape[1] < FOLDED_TOKENS:
-            return external_attention(query, key, value, norm, bias, scale)
-        return folded_attention(query, key, value, norm, bias, scale, self.over_workers)
 
 
 def _with_cast_weights(layer: Callable[..., Tensor], cast: dict[int, Tensor], *args: Any, **options: Any) -> Tensor:

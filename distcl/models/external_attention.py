@@ -14,6 +14,8 @@ from torch.overrides import handle_torch_function, has_torch_function_unary
 
 OverWorkers = Callable[[Tensor], Tensor] | None
 """Sums a tensor over the workers that share a batch. None if there is only one."""
+FOLDED_TOKENS = 128
+"""For fewer, the norm costs less than the operations that folding adds."""
 
 
 def external_attention(
@@ -25,6 +27,17 @@ def external_attention(
     if has_torch_function_unary(query):  # a faster kernel may stand in
         return handle_torch_function(external_attention, (query,), query, key, value, norm, bias, scale)
     return plain_attention(query, key, value, norm, bias, scale)
+
+
+def for_many_tokens(folded: Callable[..., Tensor], over_workers: OverWorkers) -> Callable[..., Tensor]:
+    """A stand-in for `external_attention` that uses a kernel with the norm folded, where that pays."""
+
+    def attention(query: Tensor, key: Tensor, *rest: Any) -> Tensor:
+        if key.shape[1] < FOLDED_TOKENS:
+            return external_attention(query, key, *rest)
+        return folded(query, key, *rest, over_workers)
+
+    return attention
 
 
 def plain_attention(

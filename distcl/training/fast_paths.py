@@ -99,8 +99,8 @@ def _fault(task: TaskContext, check: Check) -> str | None:
             with torch.backends.cudnn.flags(enabled=True, allow_tf32=False) if device.type == "cuda" else nullcontext():
                 exact = _outputs(task, plain.with_train(precision="fp32"), check.training, dropout=False)
             rounding = _distances(plain_outputs(False), exact)
-    except Exception:
-        return None  # the fault is not the fast path's, and if it matters, the first step reports it
+    except Exception as error:
+        return f"the pass to compare it with failed with {first_line(error)}"
     try:
         found = _distances(_outputs(task, plain.with_train(**{check.path: True}), check.training, dropout), expected)
     except Exception as error:

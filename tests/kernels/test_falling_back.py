@@ -7,6 +7,7 @@ import torch
 
 from distcl.kernels import cpu_kernels, tiled_attention
 from distcl.kernels.graphed_step import checked_replay
+from distcl.models.lvt import LvtBackbone
 from distcl.store.state import State
 from distcl.training import fast_paths
 from distcl.training.dry_run import dry_run_task
@@ -103,3 +104,9 @@ def test_a_replay_that_keeps_old_inputs_is_undone_and_a_right_one_counts_once(me
     (found, notes), (expected, _) = two_steps(graph), two_steps(None)
     assert all(torch.equal(*pair) for pair in zip(found, expected, strict=True))
     assert ["train.cuda_graphs falls back" in note for note in notes] == [True] * stale
+
+
+def test_a_path_that_cannot_be_compared_is_not_trusted(monkeypatch):
+    monkeypatch.setattr(LvtBackbone, "__deepcopy__", crash, raising=False)
+    _, (note,) = two_tasks(experiment(**TILED))
+    assert "since the pass to compare it with failed with RuntimeError" in note

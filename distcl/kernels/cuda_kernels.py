@@ -43,6 +43,8 @@ class CudaKernels(Replacements):
 
 
 def _with_cast_weights(layer: Callable[..., Tensor], cast: dict[int, Tensor], *args: Any, **options: Any) -> Tensor:
+    if not torch.is_autocast_enabled(args[0].device.type):  # the network wants this layer in fp32
+        return layer(*args, **options)
     return layer(*(cast.get(id(each), each) for each in args), **options)
 
 

@@ -19,6 +19,15 @@ class Replacements(TorchFunctionMode):
         return (self.replacements.get(func, func) if args else func)(*args, **(kwargs or {}))
 
 
+class Fp32LayerNorm(Replacements):
+    """As autocast does on a GPU. A CPU would sum the norm's gradients in bf16, and miss by a tenth or more."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            {F.layer_norm: lambda values, *rest, **options: F.layer_norm(values.float(), *rest, **options)}
+        )
+
+
 class NoDropout(Replacements):
     """For comparing two passes that would drop other values, as those on one worker and on two do."""
 

@@ -68,8 +68,15 @@ class Block(nn.Module):
         normed = self.attention_norm(tokens)
         query = split_heads(self.query(normed[:, : side**2]), self.heads)
         key, value = (split_heads(layer(normed), self.heads) for layer in (self.key, self.value))
-        attended = self.output(merge_heads(F.scaled_dot_product_attention(query, key, value)))
-        tokens = tokens[:, : side**2] + self._drop(attended)
+        attended, tokens = merge_heads(F.scaled_dot_product_attention(query, key, value)), tokens[:, : side**2]
+        if side > 1:
+            return self._mix(tokens, attended, side)
+        # A lone token is nearly the same for all images, so the batch norms would magnify bf16's rounding of it.
+        with torch.autocast(tokens.device.type, enabled=False):
+            return self._mix(tokens, attended.to(self.output.weight.dtype), side)
+
+    def _mix(self, tokens: Tensor, attended: Tensor, side: int) -> Tensor:
+        tokens = tokens + self._drop(self.output(attended))
         return tokens + self._drop(to_tokens(self.mlp(to_grid(self.mlp_norm(tokens), side))))
 
     def _drop(self, branch: Tensor) -> Tensor:

@@ -19,6 +19,7 @@ from distcl.hashing import array_digest, derive_seed, digest
 from distcl.kernels.compiled import run_compiled
 from distcl.kernels.cpu_kernels import CpuKernels, has_bf16
 from distcl.kernels.cuda_kernels import CudaKernels
+from distcl.kernels.replacements import Fp32LayerNorm
 from distcl.models.layers import Backbone
 
 _FROZEN_FEATURES: WeakKeyDictionary[Images, dict[str, Tensor]] = WeakKeyDictionary()
@@ -54,6 +55,8 @@ def global_features(
         over_workers = group.sum if group.size > 1 else None
         if over_workers and backbone.training:
             modes.enter_context(GlobalBatchNorm(group))
+        if group.device.type == "cpu" and bf16 and not compiled:
+            modes.enter_context(Fp32LayerNorm())
         if group.device.type == "cpu" and settings.train.cpu_kernels and not compiled:
             modes.enter_context(CpuKernels(over_workers, bf16))
         if group.device.type == "cuda" and settings.train.cuda_kernels and not compiled:

@@ -19,7 +19,7 @@ from distcl.methods.resolved_config import ResolvedConfig
 from distcl.models.external_attention import folded_attention, plain_attention
 from distcl.store.state import State
 from distcl.training.dry_run import dry_run_task, on_noise
-from distcl.training.forward import uses_bf16
+from distcl.training.forward import global_features, uses_bf16
 from distcl.training.learn import Hooks, learn
 from helpers import CPU, SMOKE, cli, experiment, learn_tasks, resolved, update_error
 
@@ -139,6 +139,17 @@ def test_auto_chooses_bf16_on_a_cpu_that_has_it_but_not_for_a_stored_run(has_bf1
     configs["stored"] = ResolvedConfig.from_stored(earlier)
     chosen = [name for name, config in configs.items() if uses_bf16(config.settings, CPU.device)]
     assert chosen == (["paper", "medium"] if has_bf16 else [])
+
+
+def test_in_bf16_dkts_features_and_its_layer_norms_gradients_stay_near_those_in_fp32():
+    task, found = dry_run_task(on_noise("dkt", {"model.drop_path": 0}, "smoke"), 2, CPU), []
+    torch.manual_seed(0)
+    images, backbone, direction = torch.randn(32, 3, 32, 32), task.method.backbone.train(), torch.randn(32, 16)
+    for precision in ("bf16", "fp32"):
+        features = global_features(backbone, images, 32, CPU, task.settings.with_train(precision=precision))
+        found.append([features, *torch.autograd.grad(features, backbone.sabs[0].attention_norm.weight, direction)])
+    features_error, gradient_error = ((a - b).norm() / b.norm() for a, b in zip(*found, strict=True))
+    assert 0 < features_error < 0.1 and gradient_error < 0.3
 
 
 def test_bf16_learns():

@@ -40,7 +40,7 @@ def checks_of(outcome):
 def test_it_passes_here_without_ray_or_data_and_names_the_fastest_settings(tmp_path):
     (tmp_path / "ray.py").write_text("raise ImportError('there is no Ray here')")
     env = os.environ | {"PYTHONPATH": str(tmp_path), "DISTCL_CACHE": str(tmp_path / "cache"), "OMP_NUM_THREADS": "1"}
-    outcome = run("doctor", "--minutes", 6, "--methods", "lvt,dytox", "--json", env=env, timeout=400)
+    outcome = run("doctor", "--methods", "lvt,dytox", "--json", env=env)
     checks, best = checks_of(outcome), outcome.json["fastest"]
     passed = {name for name, each in checks.items() if each["outcome"] == "passed"}
     assert passed >= {"libraries", "driver", "devices", "lvt, fast paths", "dytox, fast paths", "lvt, eager"}

@@ -46,7 +46,7 @@ def traces(tmp_path_factory):
 @pytest.mark.parametrize("method", BUILT_IN)
 def test_a_step_reads_nothing_back_and_has_one_set_of_shapes(method, traces):
     found = traces[method]
-    if load_method(method).capturable:
+    if load_method(method, None).capturable:
         assert (found["reads_back"], found.get("same_operations"), found.get("input_shapes")) == (None, True, 1)
     else:
         assert (method, bool(found["reads_back"])) == ("gem", True)

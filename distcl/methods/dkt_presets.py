@@ -73,7 +73,7 @@ def dkt_preset(preset: Preset, dataset: str) -> Values:
         return values | _SMALL | (_SMOKE if preset == "smoke" else {})
     values |= dkt_benchmark(preset, dataset)
     if preset == "medium":
-        return values | _SMALL | {"train.epochs": 7}
+        return values | _SMALL | {"train.epochs": 7, "train.cpu_bf16": False}  # this network may lose a point in bf16
     values |= _PAPER
     if dataset == "cifar100":
         values |= {"augment.cutout": 16}

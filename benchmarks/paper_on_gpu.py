@@ -26,7 +26,7 @@ from distcl.json_types import Values
 from distcl.methods.resolved_config import as_layer, resolve
 from distcl.scheduling.planner import Planner
 from distcl.training.dry_run import dry_run_task, on_noise
-from distcl.training.estimate import time_steps, warm_steps
+from distcl.training.estimate import step_timer
 from plain_loop import plain_loop_seconds
 
 PUBLISHED = {"lvt": ("final_accuracy", 43.51), "dkt": ("average_accuracy", 75.83)}
@@ -121,9 +121,9 @@ def plain_loop(method: str, data: str | None, values: Values) -> Values:
 def write_profile(method: str, values: Values, file: Path) -> Values:
     device = local_device()
     task, on_gpu = dry_run_task(on_noise(method, values), 2, Group(device)), device.type == "cuda"
-    take, count = warm_steps(task, task.main_phase()), 10 if on_gpu else 1
+    timer, count = step_timer(task, task.main_phase()), 10 if on_gpu else 1
     with profile() as profiled:
-        time_steps(take, count, device)
+        timer(count)
     order = "self_device_time_total" if on_gpu else "self_cpu_time_total"
     replace_file(file, profiled.key_averages().table(sort_by=order, row_limit=40, max_name_column_width=90).encode())
     return {"steps": count, "file": file.name}

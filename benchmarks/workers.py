@@ -1,11 +1,10 @@
 """How much faster two DDP workers train than one, each on a core of its own. speed.py runs this."""
 
-import itertools
 import os
 import tempfile
-import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean, median
 
@@ -17,9 +16,8 @@ from distcl.kernels.allocator import keep_freed_memory
 from distcl.kernels.replacements import NoDropout
 from distcl.methods.resolved_config import ResolvedConfig, as_layer
 from distcl.training.dry_run import dry_run_task
+from distcl.training.estimate import step_timer
 from distcl.training.experiment import Experiment, Experiments
-from distcl.training.feed import feed
-from distcl.training.step import Stepper
 
 WORKERS = 2
 
@@ -31,15 +29,8 @@ class Steps:
         self.task = task = dry_run_task(experiment, 2, group)
         for parameter in task.method.parameters():  # LVT's gains start at 0, which would hide its blocks' gradients
             parameter.data += 0.1 * (not parameter.any())
-        self.phase = task.main_phase()
-        self.stepper = Stepper(task.method, self.phase, task, group)
-        self.batches = feed(itertools.cycle(self.phase.draws), 0, task.generator, task.stream, task.settings, group)
-
-    def step(self) -> float:
-        """Returns its seconds."""
-        started = time.perf_counter()
-        self.stepper(next(self.batches), self.phase.lr(0))
-        return time.perf_counter() - started
+        self.step = partial(step_timer(task, task.main_phase(), is_warm=True), 1)
+        """Takes one, and returns its seconds."""
 
     def step_without_dropout(self) -> None:
         """Each worker drops other values, so with dropout their number changes a step as a seed would."""

@@ -52,16 +52,15 @@ def describe_plan(
 def _describe_resources(request: Request, folder: Folder, jobs: int, single_job: bool) -> dict[str, Any]:
     allocation = local_allocation(request.compute, single_job)
     plan: dict[str, Any] = {"out": folder.location, "resources": allocation and allocation._asdict()}
+    nodes = this_machine()
     if allocation is None:
         say(f"  resources  {counted(request.compute.workers, 'worker')} a run, at {request.compute.address}")
     else:
-        plan["concurrency"] = min(jobs, allocation.jobs_that_fit(this_machine()), request.compute.concurrency or jobs)
+        plan["concurrency"] = min(jobs, allocation.jobs_that_fit(nodes), request.compute.concurrency or jobs)
         may_share = allocation.gpus and request.compute.may_share_gpus and jobs > plan["concurrency"]
         at_a_time = f", {plan['concurrency']} at a time" + (", or more if they can share a GPU" if may_share else "")
         say(f"  resources  {allocation}" + ("" if single_job else at_a_time))
-    if not single_job and (
-        advice := advice_on_workers(request.compute, None if allocation is None else this_machine(), jobs)
-    ):
+    if not single_job and (advice := advice_on_workers(request.compute, nodes, jobs)):
         say(f"  warning    {advice}", style="yellow")
     say(f"  results    {folder}")
     return plan

@@ -83,12 +83,12 @@ def allocate(compute: Compute, nodes: list[Node], single_job: bool) -> Allocatio
     return allocation
 
 
-def advice_on_workers(compute: Compute, nodes: list[Node] | None, jobs: int) -> str | None:
+def advice_on_workers(compute: Compute, nodes: list[Node], jobs: int) -> str | None:
     """Separate trials exchange nothing, so they beat workers whenever there are enough to use the same devices."""
     if compute.workers == 1 or jobs < compute.workers:
         return None
     reason = f"since {compute.workers} workers train less than {compute.workers} times as fast as one"
-    if nodes is None:
+    if compute.address:  # whose nodes are known only once it is joined
         return f"--workers 1 finishes sooner unless the cluster holds more than {jobs} workers, {reason}."
     allocation = allocate(compute, nodes, single_job=False)
     in_use = compute.workers * min(jobs, allocation.jobs_that_fit(nodes), compute.concurrency or jobs)

@@ -35,28 +35,24 @@ def _burst(device: torch.device) -> int:
     return 10 if device.type == "cuda" else 1
 
 
-def warm_steps(task: TaskContext, phase: Phase, is_warm: bool = False) -> Callable[[int], None]:
-    """A function that takes so many steps, each with its batch's preparation. It has warmed the kernels."""
-    stepper = Stepper(task.method, phase, task, task.group)
+def step_timer(task: TaskContext, phase: Phase, is_warm: bool = False) -> Callable[[int], float]:
+    """A function that takes so many steps, with their batches' preparation, and returns their seconds."""
+    stepper, device = Stepper(task.method, phase, task, task.group), task.group.device
     batches = feed(itertools.cycle(phase.draws), 0, task.generator, task.stream, task.settings, task.group)
 
     def take(steps: int) -> None:
         for inputs in itertools.islice(batches, steps):
             stepper(inputs, phase.lr(0))
 
-    time_steps(take, 0 if is_warm else _burst(task.group.device), task.group.device)
-    return take
-
-
-def time_steps(take: Callable[[int], None], steps: int, device: torch.device) -> float:
-    return _seconds(lambda: take(steps), device)
+    _seconds(lambda: take(0 if is_warm else _burst(device)), device)  # warms the kernels
+    return lambda steps: _seconds(lambda: take(steps), device)
 
 
 def step_seconds(task: TaskContext, phase: Phase, seconds: float, least_steps: int = 1, is_warm: bool = False) -> float:
-    take, burst = warm_steps(task, phase, is_warm), _burst(task.group.device)
+    timer, burst = step_timer(task, phase, is_warm), _burst(task.group.device)
     steps, spent = 0, 0.0
     while spent < seconds or steps < least_steps:
-        steps, spent = steps + burst, spent + time_steps(take, burst, task.group.device)
+        steps, spent = steps + burst, spent + timer(burst)
     return spent / steps
 
 

@@ -9,7 +9,7 @@ from torch.profiler import ProfilerActivity, profile
 
 from distcl.distributed.collectives import Group, local_device
 from distcl.training.dry_run import dry_run_task
-from distcl.training.estimate import time_steps, warm_steps
+from distcl.training.estimate import step_timer
 from distcl.training.experiment import Experiment
 from distcl.training.forward import inference_batch_size
 
@@ -42,10 +42,10 @@ def measure_gpu_use(experiment: Experiment) -> GpuUse:
     free_bytes = torch.cuda.mem_get_info(device)[0]
     torch.cuda.reset_peak_memory_stats(device)
     task = dry_run_task(experiment, len(experiment.stream.tasks), Group(device))
-    take = warm_steps(task, task.main_phase())
-    seconds = time_steps(take, STEPS_TIMED, device)
+    timer = step_timer(task, task.main_phase())
+    seconds = timer(STEPS_TIMED)
     with profile(activities=[ProfilerActivity.CUDA]) as kernels:  # apart, since profiling slows the host
-        time_steps(take, STEPS_TIMED, device)
+        timer(STEPS_TIMED)
     busy = sum(each.self_device_time_total for each in kernels.key_averages()) / 1e6
     task.features(np.resize(task.rows, inference_batch_size(task.settings.images.size, device)))
     return GpuUse(min(1, busy / seconds), torch.cuda.max_memory_reserved(device), free_bytes)

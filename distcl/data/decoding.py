@@ -1,17 +1,31 @@
 """One way from an image file to pixels, for training and prediction alike."""
 
+import hashlib
 import io
 import math
 import random
+import struct
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image
 
 MAX_PIXELS = 80_000_000
 IMAGE_SUFFIXES = frozenset(
-    {".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+    {".avif", ".bmp", ".gif", ".heic", ".heif", ".hif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".mpo"}
+    | {".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"}
 )
+LEAST_PEAK_OF_8_BITS = 32
+"""Floats that stay below this are not taken for values from 0 to 255, since the picture would be all but black."""
+_TO_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 Encoded = Path | bytes | np.ndarray
 
@@ -20,30 +34,75 @@ class UnreadableImageError(Exception):
     pass
 
 
-def open_rgb(source: Encoded) -> Image.Image:
+def open_rgb(source: Encoded | Image.Image) -> Image.Image:
     if isinstance(source, np.ndarray):
         return Image.fromarray(source).convert("RGB")
     try:
-        with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source) as opened:
+        if isinstance(source, Image.Image):
+            return upright_rgb(source)
+        with _open(source) as opened:
             if opened.width * opened.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             return upright_rgb(opened)
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise UnreadableImageError(f"larger than the limit of {MAX_PIXELS // 10**6} megapixels") from error
     except Image.UnidentifiedImageError as error:
-        raise UnreadableImageError("not an image") from error
-    except (OSError, SyntaxError, ValueError) as error:
-        raise UnreadableImageError(str(error)) from error
+        is_tiff = isinstance(source, Path) and source.suffix.lower() in (".tif", ".tiff")
+        more = ", or a kind of TIFF that cannot be read, such as colour in floats" if is_tiff else ""
+        raise UnreadableImageError(f"not an image{more}") from error
+    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError, TypeError, struct.error) as error:
+        raise UnreadableImageError(str(error).strip()) from error
+
+
+def _open(source: Path | bytes) -> Image.Image:
+    file = io.BytesIO(source) if isinstance(source, bytes) else source
+    try:
+        return Image.open(file)
+    except Image.UnidentifiedImageError:
+        # Only now, since `submit` sends this code to clusters that were set up without the package.
+        from pillow_heif import register_heif_opener
+
+        register_heif_opener()
+        return Image.open(file)
 
 
 def upright_rgb(image: Image.Image) -> Image.Image:
     """The picture as a viewer shows it: upright, in RGB, with white behind any transparency."""
-    image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to white
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    image.load()  # which itself turns a TIFF
+    if (turn := _TO_UPRIGHT.get(_orientation(image))) is not None:
+        image = image.transpose(turn)
+    if image.mode.startswith(("I", "F")):  # Pillow would clip these to 0 to 255
+        image = Image.fromarray(_in_8_bits(np.asarray(image)).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
+
+
+def _orientation(image: Image.Image) -> int:
+    """Pillow's own exif_transpose writes all tags back, and fails on any that has the wrong type."""
+    try:
+        return image.getexif().get(ExifTags.Base.Orientation, 1)
+    except (SyntaxError, ValueError, struct.error):  # a viewer ignores an EXIF block that it cannot parse
+        return 1
+
+
+def _in_8_bits(grey: np.ndarray) -> np.ndarray:
+    low, high, is_float = grey.min(), grey.max(), grey.dtype.kind == "f"
+    if is_float and low >= -0.5 / 255 and high <= 1 + 0.5 / 255:  # resampling can overshoot by a rounding error
+        return (255 * grey).round().clip(0, 255)
+    if low >= 0 and high <= 255 and (high >= LEAST_PEAK_OF_8_BITS if is_float else grey.itemsize > 2):
+        return grey
+    if not is_float and low >= 0 and high < 2**16:
+        return grey >> 8
+    raise UnreadableImageError(
+        f"its {'floats' if is_float else 'integers'} run from {low:g} to {high:g}, so it is unclear which value is "
+        "white. Save it with 8 or 16 bits, or as floats from 0 to 1"
+    )
+
+
+def content_hash(image: Image.Image) -> int:
+    """The same for the same pixels, in whatever file."""
+    return int.from_bytes(hashlib.sha256(image.tobytes()).digest()[:8])
 
 
 def centre_crop(image: Image.Image, size: int, fraction: float) -> np.ndarray:

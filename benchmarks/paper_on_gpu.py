@@ -107,7 +107,7 @@ class Benchmark:
             )
 
     def other_methods(self) -> None:
-        self.run(suite.method_checks([each for each in suite.BUILT_IN if each not in METHODS], self.device))
+        self.run(suite.method_checks([each for each in suite.STEPPING_METHODS if each not in METHODS], self.device))
 
 
 STAGES = ("correctness", "speed", "profile", "runs", "other_methods")

@@ -6,9 +6,12 @@ from typing import TYPE_CHECKING
 from distcl.caller_state import environment_restored
 
 if TYPE_CHECKING:
-    from distcl.api.functions import train, tune
+    from distcl.api.evaluating import EvaluationResult, evaluate
+    from distcl.api.functions import compare, train, tune
+    from distcl.api.onnx_export import export_onnx
     from distcl.api.predicting import Classifier, Prediction, load
     from distcl.api.reading import read
+    from distcl.api.run_functions import extend, remove, rename
     from distcl.config.settings import MethodSettings
     from distcl.errors import DistclError, InputError
     from distcl.methods.base import Method
@@ -26,6 +29,7 @@ __all__ = [
     "Classifier",
     "ComparisonResult",
     "DistclError",
+    "EvaluationResult",
     "InputError",
     "Method",
     "MethodSettings",
@@ -36,8 +40,14 @@ __all__ = [
     "StudyResult",
     "Task",
     "TrialResult",
+    "compare",
+    "evaluate",
+    "export_onnx",
+    "extend",
     "load",
     "read",
+    "remove",
+    "rename",
     "train",
     "tune",
 ]
@@ -50,6 +60,7 @@ _MODULES = {
     "Classifier": "api.predicting",
     "ComparisonResult": "report.comparison",
     "DistclError": "errors",
+    "EvaluationResult": "api.evaluating",
     "InputError": "errors",
     "Method": "methods.base",
     "MethodSettings": "config.settings",
@@ -60,8 +71,14 @@ _MODULES = {
     "StudyResult": "search.results",
     "Task": "methods.task",
     "TrialResult": "search.results",
+    "compare": "api.functions",
+    "evaluate": "api.evaluating",
+    "export_onnx": "api.onnx_export",
+    "extend": "api.run_functions",
     "load": "api.predicting",
     "read": "api.reading",
+    "remove": "api.run_functions",
+    "rename": "api.run_functions",
     "train": "api.functions",
     "tune": "api.functions",
 }

@@ -4,6 +4,8 @@ import os
 import uuid
 from pathlib import Path
 
+from distcl.errors import InputError
+
 PARTIAL = ".distcl-partial"
 
 
@@ -19,3 +21,14 @@ def replace_file(path: Path, content: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_output(path: Path, content: bytes) -> None:
+    """For a file that the user has named."""
+    try:
+        if path.exists() and not path.is_file():  # such as /dev/stdout, which must not be replaced
+            path.write_bytes(content)
+        else:
+            replace_file(path.resolve(), content)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from error

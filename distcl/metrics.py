@@ -1,12 +1,15 @@
-"""Accuracy matrices, and the figures that follow from them. All are in percent."""
+"""Accuracy matrices, and the figures that follow from them. All but the calibration error are in percent."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from statistics import fmean
 from typing import Any, Literal, NamedTuple, TypedDict
 
-Matrix = list[list[float]]
-"""Row i holds the accuracy on tasks 1 to i after learning task i."""
+Matrix = list[list[float | None]]
+"""Row i holds the accuracy on tasks 1 to i after learning task i.
+
+Only an extension or a removal can leave a task without test images. It then has None, and no figure counts it.
+"""
 
 
 class Progress(NamedTuple):
@@ -18,17 +21,22 @@ class Progress(NamedTuple):
     loss: float
 
 
+def row_mean(row: Sequence[float | None], weights: Sequence[int] | None = None) -> float:
+    scored = {task: value for task, value in enumerate(row) if value is not None}
+    return fmean(scored.values(), weights and [weights[task] for task in scored])
+
+
 def final_accuracy(matrix: Matrix) -> float:
-    return fmean(matrix[-1])
+    return row_mean(matrix[-1])
 
 
 def average_accuracy(matrix: Matrix) -> float:
-    return fmean(map(fmean, matrix))
+    return fmean(map(row_mean, matrix))
 
 
 def weighted_average_accuracy(matrix: Matrix, task_sizes: list[int]) -> float:
     """Average incremental accuracy in which every class counts the same, however the tasks divide them."""
-    return fmean(fmean(row, task_sizes[: len(row)]) for row in matrix)
+    return fmean(row_mean(row, task_sizes) for row in matrix)
 
 
 TableMetric = Literal[
@@ -38,14 +46,30 @@ Objective = Literal["final", "average"]
 OBJECTIVES = {"final": final_accuracy, "average": average_accuracy}
 
 
+def _old_tasks(matrix: Matrix) -> Iterator[tuple[list[float], float]]:
+    """Each old task's accuracies from when it was learnt, and apart from those its last."""
+    for task, last in enumerate(matrix[-1][:-1]):
+        earlier = [value for row in matrix[task:-1] if (value := row[task]) is not None]
+        if earlier and last is not None:
+            yield earlier, last
+
+
 def forgetting(matrix: Matrix) -> float | None:
-    drops = [max(row[task] for row in matrix[task:-1]) - last for task, last in enumerate(matrix[-1][:-1])]
+    drops = [max(earlier) - last for earlier, last in _old_tasks(matrix)]
     return fmean(drops) if drops else None
 
 
 def backward_transfer(matrix: Matrix) -> float | None:
-    changes = [last - matrix[task][task] for task, last in enumerate(matrix[-1][:-1])]
+    changes = [last - earlier[0] for earlier, last in _old_tasks(matrix)]
     return fmean(changes) if changes else None
+
+
+def calibration_error(confidences: Sequence[float], correct: Sequence[bool], bins: int = 15) -> float:
+    """The expected calibration error: the mean gap between confidence and accuracy, over bins of equal width."""
+    gaps = [0.0] * bins
+    for confidence, is_right in zip(confidences, correct, strict=True):
+        gaps[min(int(confidence * bins), bins - 1)] += confidence - is_right
+    return sum(map(abs, gaps)) / len(confidences)
 
 
 class TrainedWith(TypedDict):

@@ -49,6 +49,7 @@ LAPTOP_TRAINING = {
     "model.feature_width": 48,
 }
 SMOKE = ["digits", "--preset", "smoke", "--gpus-per-worker", "0"]
+QUICK = ["--preset", "smoke", "--set", "images.size=16", "--gpus-per-worker", 0]
 
 
 def needs(available, what):
@@ -182,6 +183,15 @@ def write_class_folders(root, counts, size=20, suffix="png", seed=0):
             pixels = (colour + rng.integers(-30, 30, (size, size, 3))).astype(np.uint8)
             Image.fromarray(pixels).save(Path(root) / name / f"{index}.{suffix}")
     return Path(root)
+
+
+def train_on_photos(names, *options, out="first"):
+    photos = write_class_folders("mes photos été", dict.fromkeys(names, 10))
+    return cli("train", photos, *QUICK, "--set", "train.min_steps=25", *options, "--out", out, "--json").json
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
 def update_error(experiment, reference, group=CPU):

@@ -32,7 +32,7 @@ def settings_page():
         (
             "All methods",
             "finetune",
-            ("dataset", "data", "preset", "seed", "method.", "scenario", "memory", "train", "images", "aug"),
+            ("dataset", "data", "layout", "preset", "seed", "method.", "scenario", "memory", "train", "images", "aug"),
         ),
         ("The baselines' network", "finetune", ("model.",)),
         *((name, name, ("method.", "model.")) for name in ("lvt", "dkt", "dytox")),

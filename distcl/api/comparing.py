@@ -12,7 +12,8 @@ from distcl.api.request import Request
 from distcl.api.resume_notes import note_remembered_settings
 from distcl.api.session import Session, local_allocation
 from distcl.config.table_file import MAX_SEEDS
-from distcl.errors import InputError
+from distcl.config.validation import options_from
+from distcl.errors import DistclError, InputError
 from distcl.hashing import digest
 from distcl.json_types import Values
 from distcl.methods.resolved_config import ResolvedConfig, set_options
@@ -93,6 +94,19 @@ class Comparison:
 
     def loads(self) -> list[Load]:
         return [load for entrant in self.entrants for load in entrant.loads()]
+
+
+def tuning_options(tune: bool, trials: int | None, prune: bool, spaces: Sequence[str]) -> SearchOptions | None:
+    if tune:
+        return options_from(SearchOptions, trials=DEFAULT_TUNING_TRIALS if trials is None else trials, prune=prune)
+    if trials is not None or prune or spaces:
+        raise InputError("--trials, --space and --prune act on the searches of --tune, which is not given.")
+    return None
+
+
+def check_failures(result: ComparisonResult) -> None:
+    if failures := [failure for method in result.methods for failure in method.failures]:
+        raise DistclError(f"{len(failures)} of the runs failed. {failures[0]}")
 
 
 def seeds_from(first: int, count: int) -> list[int]:

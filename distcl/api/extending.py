@@ -1,33 +1,33 @@
-"""New classes as one more task, learnt into a new run."""
+"""More images, of new classes or of known ones, as one more task that is learnt into a new run.
+
+A known class gets a further output of the network, like a new class, and `pooled` adds up its outputs.
+So every method can learn it, and none needs to know that it is known.
+"""
 
 import os
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-import numpy as np
-
+from distcl.api.added_images import read_added
+from distcl.api.derived_run import DerivedRun, locate_apart
 from distcl.api.finished_run import FinishedRun
-from distcl.api.locating import default_name, locate, manifest_of
+from distcl.api.locating import manifest_of
 from distcl.api.request import Location, Request
 from distcl.api.resume_notes import note_code, note_conditions
 from distcl.api.session import check_batch, local_allocation
-from distcl.api.training import Training
 from distcl.config.non_result_keys import NON_RESULT_KEYS
 from distcl.config.yaml_file import Layer
-from distcl.data.extension import extended_stream, joined_split
-from distcl.data.sources import load_split
-from distcl.data.stream import Stream, build_stream
+from distcl.data.summary import DataSummary
 from distcl.distributed.collectives import Group, local_device
-from distcl.errors import NOTES, InputError
+from distcl.errors import NOTES, DistclError, InputError
 from distcl.hashing import digest
 from distcl.methods.resolved_config import ResolvedConfig, as_layer, set_options
-from distcl.scheduling.planner import ScheduledRun
-from distcl.store.claim import check_available, trained_manifest
+from distcl.store.claim import trained_manifest
 from distcl.store.folder import Folder
 from distcl.store.kept_images import KeptImages
 from distcl.store.result import RunResult
 from distcl.store.state import State, place
-from distcl.store.state_store import StateStore
 from distcl.training.evaluation import evaluate
 from distcl.training.experiment import Experiment
 
@@ -48,15 +48,18 @@ UNCHANGEABLE = (
     "method.accumulation_head",
     "method.readout",
     "method.duplex",
+    "method.projection",
 )
 
 
 @dataclass
-class Extension(Training):
-    parent: FinishedRun
+class Extension(DerivedRun):
+    summary: DataSummary
 
     @classmethod
-    def plan_from(cls, location: Location, request: Request, trust_code: bool = False) -> "Extension":
+    def plan_from(
+        cls, location: Location, request: Request, trust_code: bool = False, new_classes: Collection[str] = ()
+    ) -> "Extension":
         parent = FinishedRun.open(location, trust_code)
         if parent.config.settings.method.name == "joint":
             raise InputError(
@@ -69,7 +72,8 @@ class Extension(Training):
         resumed = stored.settings if stored and stored.fixed.get("extends") == parent.result.state else {}
         remembered = {key: value for key, value in resumed.items() if key not in {*NON_RESULT_KEYS, "method.name"}}
         config = _extended_config(parent, dataset, as_layer(remembered, "stored settings") | given)
-        stream = _stream(parent, config)
+        kept = KeptImages.read(parent.folder)
+        stream, summary = read_added(parent, kept, config.settings, new_classes)
         config.method.check(config.settings, len(stream.order))
         inherited = tuple(digest(parent.result.state, task) for task in range(parent.state.scores.tasks))
         experiment = Experiment(config, stream, inherited)
@@ -77,27 +81,21 @@ class Extension(Training):
         plain = _extended_config(parent, dataset, {}).values
         changes = {key: value for key, value in config.values.items() if value != plain[key]}
         command = ["extend", parent.folder.location, config.settings.dataset, *set_options(changes)]
+        command += [word for name in new_classes for word in ("--new-class", name)]
         manifest = manifest_of("run", experiment, command, request, {"extends": parent.result.state})
-        folder, request = locate(request, "run", lambda each: default_name(manifest))
-        _check_apart(folder, parent.folder, request.overwrite)
-        check_available(folder, manifest, request.overwrite)
+        folder, request = locate_apart(request, manifest, parent)
         if request.stored:
-            if kept := [f"{key} {value}" for key, value in changes.items() if key not in given]:
-                NOTES.warning(f"{folder} keeps the settings that it began with: {', '.join(kept)}.")
+            if earlier := [f"{key} {value}" for key, value in changes.items() if key not in given]:
+                NOTES.warning(f"{folder} keeps the settings that it began with: {', '.join(earlier)}.")
             note_code(folder, request.stored, config)
             note_conditions(folder, [folder], config, request.compute)
-        return cls(experiment, folder, manifest, request.overwrite, parent)
+        return cls(experiment, folder, manifest, request.overwrite, parent, kept, summary)
 
-    def schedule(self, name: str) -> ScheduledRun:
-        """First copies the parent's last state here, with its memory's rows renumbered to those of the kept images."""
-        store, state = StateStore(self.folder), self.parent.state
-        if self.experiment.keys[-1] not in store.stored_keys():
-            moved = replace(state, memory=replace(state.memory, rows=np.arange(len(state.memory))))
-            store.write(self.experiment.inherited[-1], moved.to_bytes(), moved.scores)
-        return super().schedule(name)
+    def data_summary(self) -> DataSummary:
+        return self.summary
 
     def result(self, state: State) -> RunResult:
-        """Before and after are measured on the same images: the sample that the parent kept."""
+        """Before and after are measured on the same images: the parent's sample, and any new ones of its classes."""
         group = Group(local_device())
         method = place(self.parent.method(), group.device)
         before = evaluate(method, self.experiment.stream, len(self.experiment.inherited), group).by_class
@@ -106,36 +104,28 @@ class Extension(Training):
         return replace(super().result(state), class_accuracy_before=before, old_class_drop=drop)
 
 
-def _check_apart(out: Folder, parent: Folder, overwrite: bool) -> None:
-    inner, outer = (
-        f"{each.location if each.remote else each.path.resolve()}".partition("?")[0].rstrip("/") + "/"
-        for each in (out, parent)
-    )
-    if inner.startswith(outer) or (overwrite and outer.startswith(inner)):
-        raise InputError(f"--out must be outside {parent}, which extend leaves untouched.")
+def check_max_drop(max_drop: float | None) -> None:
+    if max_drop is not None and not 0 <= max_drop <= 100:
+        raise InputError(f"--max-drop must be from 0 to 100, not {max_drop}.")
+
+
+def check_drop(result: RunResult, max_drop: float | None) -> None:
+    if max_drop is not None and (drop := result.old_class_drop or 0) > max_drop:
+        raise DistclError(f"The old classes fell by {drop:.2f} points, more than --max-drop {max_drop:g}.")
 
 
 def _extended_config(parent: FinishedRun, folder: str, given: Layer) -> ResolvedConfig:
     config = parent.config
     if not os.path.isdir(path := os.path.abspath(os.path.expanduser(folder))):
-        raise InputError(f"{folder} is not a folder. It should hold one folder of images for each new class.")
-    extended = config.changed(as_layer(ONE_TASK, "extend") | given | as_layer({"dataset": path}, "FOLDER"))
+        raise InputError(f"{folder} is not a folder. It should hold one folder of images for each class.")
+    extended = config.changed(
+        as_layer(ONE_TASK | {"layout": "auto"}, "extend") | given | as_layer({"dataset": path}, "FOLDER")
+    )
     required = config.values | ONE_TASK
     for key in given:
         if (key.startswith(UNCHANGEABLE) or key in ONE_TASK) and extended.values[key] != required[key]:
             raise InputError(f"{given[key].source}: extend cannot change {key}.")
-    classes, memory = len(parent.result.classes), config.settings.memory
+    classes, memory = len(parent.result.output_classes), config.settings.memory
     if extended.settings.memory.capacity(classes) < memory.capacity(classes):
         raise InputError(f"extend can raise memory.size from {memory}, but not lower it.")
     return extended
-
-
-def _stream(parent: FinishedRun, config: ResolvedConfig) -> Stream:
-    settings, kept, names = config.settings, KeptImages.read(parent.folder), parent.result.classes
-    new = build_stream(settings.scenario, load_split(settings, "train"), load_split(settings, "test"))
-    if known := sorted(set(names) & set(new.class_names)):
-        raise InputError(f"{parent.folder} already knows {', '.join(known)}. extend takes new classes only.")
-    first_id = int(kept.next_id[0])
-    train = joined_split(kept.exemplars, kept.exemplar_labels, kept.exemplar_ids, names, new.train, first_id)
-    scored = joined_split(kept.held_out, kept.held_out_labels, np.arange(len(kept.held_out)), names, new.scored, 0)
-    return extended_stream(train, scored, parent.result.task_sizes, new)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from distcl.api.request import Request
 from distcl.data.cache import cache_folder
 from distcl.data.sources import load_split
+from distcl.models.pretrained_weights import download_weights
 from distcl.models.resnet import pretrained_name
-from distcl.models.timm_backbone import download_weights
 
 
 def fetch_ahead(request: Request) -> Iterator[str]:
@@ -14,6 +14,6 @@ def fetch_ahead(request: Request) -> Iterator[str]:
     config = request.resolve()
     train, test = (len(load_split(config.settings, name).labels) for name in ("train", "test"))
     yield f"{config.settings.dataset} is ready in {cache_folder()}: {train:,} training and {test:,} test images."
-    if backbone := pretrained_name(config.settings.model):
+    if (backbone := pretrained_name(config.settings.model)) and not config.values.get("model.weights"):
         download_weights(backbone)
         yield f"The weights of {backbone} are in the Hugging Face cache."

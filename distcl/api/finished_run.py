@@ -4,11 +4,14 @@ import os
 from dataclasses import dataclass
 
 from distcl.config.settings import MethodSettings
+from distcl.data.stream import Stream
 from distcl.errors import NOTES, InputError
 from distcl.methods.base import Method
 from distcl.methods.registry import short_name
 from distcl.methods.resolved_config import ResolvedConfig
+from distcl.store.calibration import Calibration
 from distcl.store.folder import Folder
+from distcl.store.kept_images import KeptImages
 from distcl.store.manifest import read_manifest
 from distcl.store.method_copy import code_of_run
 from distcl.store.result import RunResult, read_result
@@ -40,3 +43,10 @@ class FinishedRun:
 
     def method(self) -> Method[MethodSettings]:
         return self.state.restore(self.config).eval()
+
+    def kept_stream(self, kept: KeptImages) -> Stream:
+        return kept.as_stream(self.result.classes, self.result.task_sizes, self.result.output_classes)
+
+    def calibration(self) -> Calibration | None:
+        """None for a run of an earlier release, and for one inside a comparison."""
+        return Calibration.read(self.folder, self.result.state)

@@ -1,21 +1,25 @@
-"""`distcl.train` and `distcl.tune`. Their arguments are the commands' options."""
+"""`distcl.train`, `tune` and `compare`. Their arguments are the commands' options."""
 
+import os
 from collections.abc import Mapping, Sequence
 
 from optuna.samplers import BaseSampler
 
+from distcl.api.comparing import Comparison, check_failures, tuning_options
+from distcl.api.data_notes import note_on_data, summarise
 from distcl.api.request import Location, Request
 from distcl.api.session import Session
 from distcl.api.training import Training
 from distcl.api.tuning import Search, SpaceSource
 from distcl.caller_state import caller_state_restored
 from distcl.cluster.compute import Compute
-from distcl.config.settings import Preset
+from distcl.config.settings import Layout, Preset
 from distcl.config.validation import options_from
 from distcl.methods.class_names import name_of
 from distcl.methods.registry import MethodClass
 from distcl.methods.resolved_config import as_layer
 from distcl.metrics import Objective
+from distcl.report.comparison import ComparisonResult
 from distcl.report.trackers import check_tracker
 from distcl.search.options import Sampler, SearchOptions
 from distcl.search.results import StudyResult
@@ -30,6 +34,7 @@ def train(
     config: Location | None = None,
     settings: Mapping[str, object] | None = None,
     data: Location | None = None,
+    layout: Layout | None = None,
     seed: int | None = None,
     out: Location | None = None,
     workers: int = 1,
@@ -47,9 +52,13 @@ def train(
         gpus_per_worker=gpus_per_worker,
     )
     assignments = as_layer(settings or {}, "settings")
-    request = Request(dataset, name_of(method), preset, config, assignments, data, seed, out, compute, overwrite)
+    request = Request(
+        dataset, name_of(method), preset, config, assignments, data, seed, out, compute, overwrite, layout=layout
+    )
     with caller_state_restored(), Session(compute) as session:
-        return Training.plan(request).run(session)
+        training = Training.plan(request)
+        note_on_data(training.data_summary())
+        return training.run(session)
 
 
 def tune(
@@ -76,6 +85,7 @@ def tune(
     config: Location | None = None,
     settings: Mapping[str, object] | None = None,
     data: Location | None = None,
+    layout: Layout | None = None,
     seed: int | None = None,
     out: Location | None = None,
     workers: int = 1,
@@ -114,6 +124,58 @@ def tune(
     for name in trackers:
         check_tracker(name)
     assignments = as_layer(settings or {}, "settings")
-    request = Request(dataset, name_of(method), preset, config, assignments, data, seed, out, compute, overwrite)
+    request = Request(
+        dataset, name_of(method), preset, config, assignments, data, seed, out, compute, overwrite, layout=layout
+    )
     with caller_state_restored(), Session(compute) as session:
-        return Search.plan(request, space, options).run(session, test_winner, trackers)
+        search = Search.plan(request, space, options)
+        note_on_data(summarise(search.experiments.for_search(search.base)))
+        return search.run(session, test_winner, trackers)
+
+
+def compare(
+    dataset: Location | None = None,
+    *,
+    methods: str | Sequence[str | MethodClass],
+    seeds: int = 3,
+    tune: bool = False,
+    trials: int | None = None,
+    space: Location | Mapping[str, Location] | None = None,
+    prune: bool = False,
+    preset: Preset | None = None,
+    config: Location | None = None,
+    settings: Mapping[str, object] | None = None,
+    data: Location | None = None,
+    layout: Layout | None = None,
+    seed: int | None = None,
+    out: Location | None = None,
+    workers: int = 1,
+    address: str | None = None,
+    cpus_per_worker: float | None = None,
+    gpus_per_worker: float | None = None,
+    concurrency: int | None = None,
+    overwrite: bool = False,
+) -> ComparisonResult:
+    """Train several methods over several seeds. `space` is a file for all of them, or maps methods to files."""
+    compute = options_from(
+        Compute,
+        workers=workers,
+        address=address,
+        cpus_per_worker=cpus_per_worker,
+        gpus_per_worker=gpus_per_worker,
+        concurrency=concurrency,
+    )
+    if isinstance(space, Mapping):
+        spaces = [f"{method}={os.fspath(file)}" for method, file in space.items()]
+    else:
+        spaces = [] if space is None else [os.fspath(space)]
+    tuning = tuning_options(tune, trials, prune, spaces)
+    listed = methods if isinstance(methods, str) else ",".join(name_of(each) or "" for each in methods)
+    assignments = as_layer(settings or {}, "settings")
+    request = Request(dataset, None, preset, config, assignments, data, seed, out, compute, overwrite, layout=layout)
+    with caller_state_restored(), Session(compute) as session:
+        comparison = Comparison.plan(request, listed, seeds, tuning, spaces)
+        note_on_data(summarise(*(entrant.experiment for entrant in comparison.entrants)))
+        result = comparison.run(session)
+    check_failures(result)
+    return result

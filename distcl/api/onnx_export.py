@@ -2,7 +2,9 @@
 
 import json
 import logging
+import os
 import warnings
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,9 +13,10 @@ import torch
 from torch import Tensor, nn
 
 from distcl.api.finished_run import FinishedRun
-from distcl.config.settings import MethodSettings
+from distcl.caller_state import caller_state_restored
 from distcl.errors import DistclError
-from distcl.methods.base import Method
+from distcl.files import write_output
+from distcl.models.outputs import pooled
 from distcl.store.kept_images import KeptImages
 
 METADATA_FORMAT = 1
@@ -22,18 +25,26 @@ IMAGES_CHECKED = 32
 
 
 class _FromPixels(nn.Module):
-    def __init__(self, method: Method[MethodSettings]) -> None:
+    def __init__(self, run: FinishedRun) -> None:
         super().__init__()
-        self.method, images = method, method.settings.images
+        self.method, self.output_classes, images = run.method(), run.result.output_classes, run.config.settings.images
         self.mean, self.std = (nn.Buffer(255 * torch.tensor(values)) for values in (images.mean, images.std))
+        self.temperature = calibration.temperature if (calibration := run.calibration()) else 1.0
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return self.method(((pixels.float() - self.mean) / self.std).permute(0, 3, 1, 2).contiguous()).softmax(1)
+        outputs = self.method(((pixels.float() - self.mean) / self.std).permute(0, 3, 1, 2).contiguous())
+        return (pooled(outputs, self.output_classes) / self.temperature).softmax(1)
 
 
-def export_onnx(run: FinishedRun) -> tuple[bytes, float]:
+def export_onnx(run: str | os.PathLike[str], file: str | os.PathLike[str], *, trust_code: bool = False) -> None:
+    """Writes a finished run's model, once onnxruntime has been seen to agree with PyTorch on it."""
+    with caller_state_restored():
+        write_output(Path(file).expanduser(), onnx_model(FinishedRun.open(run, trust_code))[0])
+
+
+def onnx_model(run: FinishedRun) -> tuple[bytes, float]:
     """The file, and the most that onnxruntime's probabilities differ from PyTorch's on the run's own sample."""
-    network, images = _FromPixels(run.method()).eval(), run.config.settings.images
+    network, images = _FromPixels(run).eval(), run.config.settings.images
     example = torch.zeros(3, images.size, images.size, 3, dtype=torch.uint8)
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(name).setLevel(logging.ERROR)

@@ -1,10 +1,14 @@
 """Labelling images with a finished run."""
 
+import itertools
 import os
+import shlex
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,77 +17,156 @@ from PIL import Image
 from distcl.api.finished_run import FinishedRun
 from distcl.caller_state import caller_state_restored
 from distcl.data.augment import normalise
-from distcl.data.decoding import UnreadableImageError, centre_crop, open_rgb, upright_rgb
-from distcl.data.folders import find_images
+from distcl.data.decoding import Encoded, UnreadableImageError, centre_crop, content_hash, open_rgb
+from distcl.data.image_files import find_images, readable
+from distcl.data.listing import Inventory
 from distcl.data.split import DECODER_THREADS, upload
-from distcl.distributed.collectives import local_device
-from distcl.errors import InputError
+from distcl.data.summary import left_out_notes
+from distcl.distributed.collectives import Group, local_device
+from distcl.errors import NOTES, InputError
+from distcl.models.outputs import pooled
+from distcl.store.calibration import Calibration
+from distcl.store.kept_images import KeptImages
+from distcl.store.manifest import read_manifest
 from distcl.store.state import place
+from distcl.training.calibrating import calibrate, known_class_scores
 from distcl.training.forward import inference_batch_size
 
 Picture = str | os.PathLike[str] | Image.Image
 
 
 @dataclass(frozen=True)
+class Guess:
+    label: str
+    confidence: float
+
+
+@dataclass(frozen=True)
 class Prediction:
     path: str | None
     """None for an image that was given in memory."""
-    label: str
+    label: str | None
+    """None means "unknown", which is answered only when it is asked for."""
     confidence: float
-    """The label's softmax probability, from 0 to 1."""
+    """The chance that the likeliest class is right, from 0 to 1, if the image is of a known class."""
+    top: list[Guess] = field(default_factory=list, compare=False)
+    """The likeliest classes, best first."""
+    familiarity: float | None = None
+    """With `unknown`: the share of held-out images that look less like any class than this one does."""
+
+
+class Answer(NamedTuple):
+    prediction: Prediction
+    content_hash: int
 
 
 class Classifier:
     def __init__(self, run: FinishedRun) -> None:
         self.classes = run.result.classes
-        self._images, self._device = run.config.settings.images, local_device()
-        self._method = place(run.method(), self._device)
+        self._run, self._images, self._device = run, run.config.settings.images, local_device()
+        self._method, self._stored_calibration = place(run.method(), self._device), run.calibration()
+        if self._stored_calibration is None:
+            command = shlex.join(["distcl", *read_manifest(run.folder, "run").command, "--out", str(run.folder)])
+            NOTES.warning(
+                f"The confidences of {run.folder} are not calibrated. To calibrate them, rerun its command: {command}"
+            )
 
-    def predict(self, images: Picture | Iterable[Picture]) -> list[Prediction]:
-        """One prediction for each file, each image in a folder at any depth, and each Pillow image."""
-        predictions, problems = self._predict(images)
+    def predict(
+        self, images: Picture | Iterable[Picture], *, top: int = 1, unknown: float | None = None
+    ) -> list[Prediction]:
+        """One prediction for each file, each image in a folder at any depth, and each Pillow image.
+
+        `unknown` is a rate of false alarms, such as 0.05: that share of the known classes' images get no label.
+        """
+        predictions, problems = self._predict(images, top, unknown)
         if problems:
             raise InputError(unreadable_message(problems))
         return predictions
 
-    def _predict(self, images: Picture | Iterable[Picture]) -> tuple[list[Prediction], list[str]]:
-        pictures = list(_expanded([images] if isinstance(images, str | os.PathLike | Image.Image) else images))
-        predictions, problems = [], []
-        size = inference_batch_size(self._images.size, self._device)
-        with ThreadPoolExecutor(DECODER_THREADS) as pool:
-            for start in range(0, len(pictures), size):
-                batch = pictures[start : start + size]
-                decoded = list(zip(batch, pool.map(self._decode, batch), strict=True))
-                problems += [f"{picture}: {pixels}" for picture, pixels in decoded if isinstance(pixels, str)]
-                predictions += self._label([(each, pixels) for each, pixels in decoded if not isinstance(pixels, str)])
-        return predictions, problems
+    def _predict(
+        self, images: Picture | Iterable[Picture], top: int, unknown: float | None
+    ) -> tuple[list[Prediction], list[str]]:
+        inventory, given = Inventory(), [images] if isinstance(images, str | os.PathLike | Image.Image) else images
+        with readable():
+            pictures = list(_expanded(given, inventory))
+        for note in left_out_notes(inventory.left_out):
+            NOTES.warning(note)
+        answers = list(self._answers(pictures, top, unknown))
+        problems = [
+            f"{picture}: {each}" for picture, each in zip(pictures, answers, strict=True) if isinstance(each, str)
+        ]
+        return [each.prediction for each in answers if isinstance(each, Answer)], problems
 
-    def _decode(self, picture: Path | Image.Image) -> np.ndarray | str:
+    def _answers(
+        self, pictures: Iterable[Encoded | Image.Image], top: int, unknown: float | None
+    ) -> Iterator[Answer | str]:
+        """For each picture, its answer or why it cannot be read."""
+        check_options(top, unknown)
+        if unknown is not None:
+            self._calibration.check_rate(unknown)
+        remaining, size = iter(pictures), inference_batch_size(self._images.size, self._device)
+        with ThreadPoolExecutor(DECODER_THREADS) as pool:
+            while batch := list(itertools.islice(remaining, size)):
+                decoded = list(pool.map(self._decode, batch))
+                logits = self._logits([each[0] for each in decoded if not isinstance(each, str)])
+                for picture, each in zip(batch, decoded, strict=True):
+                    path = str(picture) if isinstance(picture, Path) else None
+                    yield (
+                        each
+                        if isinstance(each, str)
+                        else Answer(self._label(path, next(logits), top, unknown), each[1])
+                    )
+
+    @cached_property
+    def _calibration(self) -> Calibration:
+        run = self._run
+        return self._stored_calibration or calibrate(
+            self._method, run.kept_stream(KeptImages.read(run.folder)), run.result.state, Group(self._device)
+        )
+
+    def _decode(self, picture: Encoded | Image.Image) -> tuple[np.ndarray, int] | str:
         try:
-            image = open_rgb(picture) if isinstance(picture, Path) else upright_rgb(picture)
+            image = open_rgb(picture)
         except UnreadableImageError as error:
             return str(error)
-        return centre_crop(image, self._images.size, self._images.crop_fraction)
+        return centre_crop(image, self._images.size, self._images.crop_fraction), content_hash(image)
 
     @torch.no_grad()
-    def _label(self, decoded: list[tuple[Path | Image.Image, np.ndarray]]) -> list[Prediction]:
-        if not decoded:
-            return []
-        pixels = upload(np.stack([pixels for _, pixels in decoded]), self._device)
-        confidences, labels = self._method(normalise(pixels, self._images)).softmax(1).max(1)
-        return [
-            Prediction(str(picture) if isinstance(picture, Path) else None, self.classes[label], confidence)
-            for (picture, _), label, confidence in zip(decoded, labels.tolist(), confidences.tolist(), strict=True)
-        ]
+    def _logits(self, pixels: list[np.ndarray]) -> Iterator[torch.Tensor]:
+        if not pixels:
+            return iter(())
+        outputs = self._method(normalise(upload(np.stack(pixels), self._device), self._images))
+        return iter(pooled(outputs.cpu(), self._run.result.output_classes))
+
+    def _label(self, path: str | None, logits: torch.Tensor, top: int, unknown: float | None) -> Prediction:
+        temperature = self._stored_calibration.temperature if self._stored_calibration else 1
+        labels = logits.argsort(descending=True, stable=True)[:top]
+        confidences = (logits / temperature).softmax(0)[labels].tolist()
+        guesses = list(map(Guess, (self.classes[label] for label in labels), confidences))
+        if unknown is None:
+            return Prediction(path, guesses[0].label, confidences[0], guesses)
+        calibration = self._calibration
+        score = known_class_scores(logits.double() / calibration.temperature, calibration.unknown_score)
+        familiarity = calibration.familiarity(score.item())
+        return Prediction(
+            path, guesses[0].label if familiarity > unknown else None, confidences[0], guesses, familiarity
+        )
 
 
-def _expanded(pictures: Iterable[Picture]) -> Iterator[Path | Image.Image]:
+def check_options(top: int, unknown: float | None) -> None:
+    if top < 1:
+        raise InputError(f"--top must be at least 1, not {top}.")
+    if unknown is not None and not 0 < unknown < 1:
+        raise InputError(f"--unknown is a rate between 0 and 1, such as 0.05 for 5%, and cannot be {unknown:g}.")
+
+
+def _expanded(pictures: Iterable[Picture], inventory: Inventory) -> Iterator[Path | Image.Image]:
     for picture in pictures:
         if isinstance(picture, Image.Image):
             yield picture
         elif (path := Path(picture).expanduser()).is_file():
             yield path
-        elif found := find_images(path, skipped=[]):
+        elif path.is_dir() and (found := find_images(path, inventory)):
             yield from found
         else:
             raise InputError(f"{path} {'holds no images' if path.exists() else 'does not exist'}.")

@@ -34,6 +34,7 @@ class Request:
     overwrite: bool = False
     stored: Manifest | None = None
     """Of the work that this request resumes. `api.locating` finds it."""
+    layout: str | None = None
 
     def overrides(self) -> Layer:
         options = {
@@ -41,6 +42,7 @@ class Request:
             "method.name": Entry(self.method, "--method"),
             "preset": Entry(self.preset, "--preset"),
             "data": Entry(self.data and os.fspath(self.data), "--data"),
+            "layout": Entry(self.layout, "--layout"),
             "seed": Entry(self.seed, "--seed"),
         }
         given = {key: entry for key, entry in options.items() if entry.value is not None}
@@ -106,5 +108,6 @@ def remembered_settings(stored: Manifest, given: Mapping[str, Entry]) -> Layer:
     if preset != settings["preset"] or (is_named and dataset != settings["dataset"]):
         return {}
     # The rest of these describe the machine or the moment, such as where a copy of the data is.
-    left_out = NON_RESULT_KEYS - {"preset"} - (set() if "dataset" in given else {"dataset", "data"})
+    left_out = NON_RESULT_KEYS - {"preset", "model.weights"}
+    left_out -= set() if "dataset" in given else {"dataset", "data", "layout"}
     return as_layer({key: value for key, value in settings.items() if key not in left_out}, "stored settings")

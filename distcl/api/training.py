@@ -2,22 +2,27 @@
 
 from dataclasses import dataclass
 
+from distcl.api.data_notes import summarise
 from distcl.api.estimating import Load
 from distcl.api.locating import default_name, locate, manifest_of
 from distcl.api.request import Request
 from distcl.api.resume_notes import note_on_resuming
 from distcl.api.session import Session, check_batch, local_allocation
+from distcl.data.summary import DataSummary
+from distcl.distributed.collectives import Group, local_device
 from distcl.errors import DistclError
 from distcl.methods.resolved_config import command_arguments
 from distcl.scheduling.planner import Planner, ScheduledRun
+from distcl.store.calibration import Calibration
 from distcl.store.claim import check_available, claim
 from distcl.store.folder import Folder
 from distcl.store.kept_images import KeptImages
 from distcl.store.manifest import Manifest
 from distcl.store.result import RunResult
-from distcl.store.state import State
+from distcl.store.state import State, place
 from distcl.store.state_store import StateStore
 from distcl.store.thumbnails import write_thumbnails
+from distcl.training.calibrating import calibrate
 from distcl.training.experiment import Experiment, Experiments
 
 
@@ -60,17 +65,27 @@ class Training:
             session.run(Planner([run]), single_job=True)
             if run.failure:
                 raise DistclError(run.failure.reason)
-            return self.write_result()
+            return self.write_result(Group(local_device(session.compute.gpus_per_worker != 0)))
 
-    def write_result(self) -> RunResult:
-        """Writes the files of a finished run, from its last state."""
-        content = StateStore(self.folder).read(self.experiment.keys[-1])
+    def write_result(self, calibrate_on: Group | None = None) -> RunResult:
+        """Writes the files of a finished run, from its last state. A comparison's many runs are not calibrated."""
+        experiment = self.experiment
+        content = StateStore(self.folder).read(key := experiment.keys[-1])
         state = State.from_bytes(content or b"", f"The last state in {self.folder}")
-        KeptImages.of(self.experiment.stream, state.memory.rows).write(self.folder)
-        write_thumbnails(self.folder, self.experiment.stream, state.memory.rows)
+        self.kept_images(state).write(self.folder)
+        write_thumbnails(self.folder, experiment.stream, state.memory.rows)
+        if calibrate_on and not Calibration.read(self.folder, key):
+            method = place(state.restore(experiment.config), calibrate_on.device)
+            calibrate(method, experiment.stream, key, calibrate_on).write(self.folder)
         result = self.result(state)
         result.write(self.folder)  # last: it marks the run finished
         return result
+
+    def kept_images(self, state: State) -> KeptImages:
+        return KeptImages.of(self.experiment.stream, state.memory.rows)
+
+    def data_summary(self) -> DataSummary:
+        return summarise(self.experiment)
 
     def result(self, state: State) -> RunResult:
         stream = self.experiment.stream
@@ -80,6 +95,7 @@ class Training:
             classes=stream.class_names,
             exemplars=exemplars,
             state=self.experiment.keys[-1],
+            output_classes=stream.output_classes,
             **state.scores.summary(),
         )
 

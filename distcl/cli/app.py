@@ -15,6 +15,8 @@ from distcl.cli import (
     cluster,
     compare,
     doctor,
+    edit,
+    evaluate,
     export,
     extend,
     fetch,
@@ -47,7 +49,10 @@ for command in (
     status.status,
     report.report,
     predict.predict,
+    evaluate.evaluate,
     extend.extend,
+    edit.rename,
+    edit.remove,
     check.check,
     doctor.doctor,
     fetch.fetch,
@@ -80,6 +85,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     # distcl's own limit on pixels is stricter, and has its own message.
     warnings.filterwarnings("ignore", message=".*decompression bomb")
+    warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # about odd EXIF tags, without the file's name
     keep_freed_memory()
     show_notes()
     try:

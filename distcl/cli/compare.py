@@ -5,7 +5,6 @@ from typer import Option
 from distcl.cli import options as shared
 from distcl.cli.output import busy, say, show_json
 from distcl.cli.result_view import show_comparison
-from distcl.errors import DistclError, InputError
 
 if TYPE_CHECKING:
     from distcl.api.comparing import Comparison
@@ -29,6 +28,7 @@ def compare(
     config: shared.Config = None,
     assignments: shared.Assignments = None,
     data: shared.Data = None,
+    layout: shared.Layout = None,
     seed: shared.Seed = None,
     out: shared.Out = None,
     overwrite: shared.Overwrite = False,
@@ -43,29 +43,26 @@ def compare(
     as_json: shared.Json = False,
 ) -> None:
     """Train several methods over several seeds, and tabulate their test results."""
-    if not tune and (trials is not None or prune or spaces):
-        raise InputError("--trials, --space and --prune act on the searches of --tune, which is not given.")
-
-    from distcl.api.comparing import DEFAULT_TUNING_TRIALS, Comparison
+    from distcl.api.comparing import Comparison, tuning_options
     from distcl.api.request import Request
     from distcl.cli.plan_view import describe_plan, resolved, show_dry_run
-    from distcl.config.validation import options_from
     from distcl.config.yaml_file import parse_assignments
-    from distcl.search.options import SearchOptions
 
     shared.check_dry_run(dry_run, estimate, price)
     compute = shared.make_compute(workers, address, cpus_per_worker, gpus_per_worker, concurrency)
-    request = Request(
-        dataset, None, preset, config, parse_assignments(assignments or []), data, seed, out, compute, overwrite
-    )
-    tuning = options_from(SearchOptions, trials=DEFAULT_TUNING_TRIALS if trials is None else trials, prune=prune)
+    given = parse_assignments(assignments or [])
+    request = Request(dataset, None, preset, config, given, data, seed, out, compute, overwrite, layout=layout)
+    tuning = tuning_options(tune, trials, prune, spaces or [])
     with busy("Checking the settings and the data"):
-        comparison = Comparison.plan(request, methods, seeds, tuning if tune else None, spaces or [])
+        comparison = Comparison.plan(request, methods, seeds, tuning, spaces or [])
     names = list(comparison.configs)
     experiments = {entrant.name: entrant.experiment for entrant in comparison.entrants}
     plan = describe_plan(request, list(experiments.values()), comparison.folder, jobs=len(names) * seeds)
-    plan |= {"runs": len(names) * seeds, "trials": len(names) * (tuning.trials or 0) if tune else 0}
-    say(f"  work       {len(names)} methods × {seeds} seeds" + (f", after {tuning.trials} trials each" if tune else ""))
+    plan |= {"runs": len(names) * seeds, "trials": len(names) * (tuning.trials or 0) if tuning else 0}
+    say(
+        f"  work       {len(names)} methods × {seeds} seeds"
+        + (f", after {tuning.trials} trials each" if tuning else "")
+    )
     if dry_run:
         return show_dry_run(
             request,
@@ -79,11 +76,11 @@ def compare(
 
 
 def run_and_show(comparison: "Comparison", compute: "Compute", as_json: bool) -> None:
+    from distcl.api.comparing import check_failures
     from distcl.api.session import Session
     from distcl.cli.live_view import LiveView
 
     with LiveView(bool(compute.address)) as view, Session(compute, view) as session:
         result = comparison.run(session)
     (show_json if as_json else show_comparison)(result)
-    if failures := [failure for method in result.methods for failure in method.failures]:
-        raise DistclError(f"{len(failures)} of the runs failed. {failures[0]}")
+    check_failures(result)

@@ -65,8 +65,8 @@ def export(
 
 def _export_model(source: str, output: Path, trust_code: bool) -> None:
     from distcl.api.finished_run import FinishedRun
-    from distcl.api.onnx_export import export_onnx
+    from distcl.api.onnx_export import onnx_model
 
-    content, difference = export_onnx(FinishedRun.open(source, trust_code))
+    content, difference = onnx_model(FinishedRun.open(source, trust_code))
     write_file(output, content)
     say(f"onnxruntime's probabilities match PyTorch's to {difference:.1g}.")

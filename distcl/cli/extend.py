@@ -4,17 +4,21 @@ from typer import Argument, Option
 
 from distcl.cli import options as shared
 from distcl.cli.output import busy
-from distcl.errors import DistclError, InputError
 
 
 def extend(
-    run: Annotated[str, Argument(metavar="RUN", help="A finished run, which is left untouched.")],
-    dataset: Annotated[str, Argument(metavar="FOLDER", help="One folder of images for each new class.")],
+    run: shared.Run,
+    dataset: Annotated[str, Argument(metavar="FOLDER", help="One folder of images for each class, new or known.")],
+    new_classes: Annotated[
+        list[str] | None,
+        Option("--new-class", metavar="NAME", help="A class that is new, although its name looks like a known one."),
+    ] = None,
     max_drop: Annotated[
         float | None, Option(metavar="POINTS", help="Exit 1 if the old classes' mean accuracy falls by more.")
     ] = None,
     config: shared.Config = None,
     assignments: shared.Assignments = None,
+    layout: shared.Layout = None,
     seed: shared.Seed = None,
     out: shared.Out = None,
     overwrite: shared.Overwrite = False,
@@ -27,15 +31,13 @@ def extend(
     estimate: shared.Estimate = True,
     as_json: shared.Json = False,
 ) -> None:
-    """Learn new classes as one more task, into a new run. The old data is not needed."""
-    if max_drop is not None and not 0 <= max_drop <= 100:
-        raise InputError(f"--max-drop must be from 0 to 100, not {max_drop}.")
-
-    from distcl.api.extending import Extension
+    """Learn more images, of new or known classes, into a new run. The old data is not needed."""
+    from distcl.api.extending import Extension, check_drop, check_max_drop
     from distcl.api.request import Request
     from distcl.cli.single_run import run_and_show
     from distcl.config.yaml_file import parse_assignments
 
+    check_max_drop(max_drop)
     shared.check_dry_run(dry_run, estimate)
     compute = shared.make_compute(workers, address, cpus_per_worker, gpus_per_worker)
     request = Request(
@@ -46,9 +48,9 @@ def extend(
         out=out,
         compute=compute,
         overwrite=overwrite,
+        layout=layout,
     )
     with busy("Checking the settings and the data"):
-        extension = Extension.plan_from(run, request, trust_code)
-    result = run_and_show(extension, request, dry_run, estimate, as_json)
-    if result and max_drop is not None and (drop := result.old_class_drop or 0) > max_drop:
-        raise DistclError(f"The old classes fell by {drop:.2f} points, more than --max-drop {max_drop:g}.")
+        extension = Extension.plan_from(run, request, trust_code, new_classes or [])
+    if result := run_and_show(extension, request, dry_run, estimate, as_json):
+        check_drop(result, max_drop)

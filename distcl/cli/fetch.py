@@ -9,12 +9,13 @@ def fetch(
     config: shared.Config = None,
     assignments: shared.Assignments = None,
     data: shared.Data = None,
+    layout: shared.Layout = None,
 ) -> None:
     """Download and decode a data set, and any pretrained weights, for machines that have no network."""
     from distcl.api.fetching import fetch_ahead
     from distcl.api.request import Request
     from distcl.config.yaml_file import parse_assignments
 
-    request = Request(dataset, method, preset, config, parse_assignments(assignments or []), data)
+    request = Request(dataset, method, preset, config, parse_assignments(assignments or []), data, layout=layout)
     with busy("Fetching"):
         show("\n".join(fetch_ahead(request)))

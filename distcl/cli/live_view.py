@@ -54,7 +54,7 @@ class LiveView:
             if isinstance(planner, VerdictPlanner):
                 if planner.pairs and planner.planned_trainings():
                     say(f"For the verdict, the winner and the reference train on {len(planner.pairs)} fresh seeds.")
-            elif resumed := [run for run in planner.runs if run.scores.tasks]:
+            elif resumed := [run for run in planner.runs if run.scores.tasks > len(run.experiment.inherited)]:
                 done = sum(run.done for run in resumed)
                 say(f"Resuming: {done} done, {len(resumed) - done} part done.")
         for run in planner.latest:

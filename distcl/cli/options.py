@@ -28,6 +28,15 @@ Config = Annotated[
 ]
 Assignments = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="One setting, over the config.")]
 Data = Annotated[str | None, Option(metavar="PATH", help="A local copy of the named data set.")]
+Layout = Annotated[
+    str | None,
+    Option(metavar="KIND", help="What the folder's subfolders are, if that is in doubt: classes, splits or batches."),
+]
+Run = Annotated[str, Argument(metavar="RUN", help="A finished run's folder or URI. It is left untouched.")]
+Unknown = Annotated[
+    str | None,
+    Option(metavar="RATE", help="Answer unknown for unfamiliar images, and wrongly for this share of the rest: 5%."),
+]
 Seed = Annotated[int | None, Option(metavar="N", help="The training seed. Default: 0.")]
 Out = Annotated[
     str | None,
@@ -65,6 +74,17 @@ def check_dry_run(dry_run: bool, estimate: bool, price: float | None = None) -> 
         raise InputError("--price acts only with --dry-run.")
     if price is not None and not 0 <= price < math.inf:
         raise InputError(f"--price cannot be {price:g}: it should be a number from 0 up.")
+
+
+def parse_rate(text: str | None) -> float | None:
+    """From 5% or 0.05."""
+    if text is None:
+        return None
+    number = text.strip().removesuffix("%")
+    try:
+        return float(number.replace(",", ".")) / (100 if "%" in text else 1)
+    except ValueError as error:
+        raise InputError(f"--unknown takes a rate, such as 5% or 0.05, not {text}.") from error
 
 
 def make_compute(

@@ -12,8 +12,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from distcl.errors import NOTES, InputError
-from distcl.files import replace_file
+from distcl.errors import NOTES
+from distcl.files import write_output
 from distcl.report.escaping import printable
 
 PIPE_WIDTH = 400
@@ -70,11 +70,5 @@ def command_line(*words: object) -> str:
 
 
 def write_file(path: Path, content: bytes) -> None:
-    try:
-        if path.exists() and not path.is_file():  # such as /dev/stdout, which must not be replaced
-            path.write_bytes(content)
-        else:
-            replace_file(path.resolve(), content)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+    write_output(path, content)
     say(f"Wrote {path}")

@@ -2,11 +2,15 @@
 
 from typing import TYPE_CHECKING, Any
 
+from distcl.api.data_notes import note_on_data, summarise
 from distcl.api.estimating import Load, estimate
 from distcl.api.request import Request
 from distcl.api.session import local_allocation
 from distcl.cli.output import make_table, out, say, show_json
 from distcl.cluster.compute import advice_on_workers, this_machine
+from distcl.config.presets import NAMED_DATASETS
+from distcl.data.summary import IN_FULL, DataSummary
+from distcl.errors import listed
 from distcl.json_types import Values
 from distcl.methods.registry import short_name
 from distcl.report.wording import counted, duration, machine_time
@@ -20,16 +24,23 @@ if TYPE_CHECKING:
     from distcl.api.entrant import Entrant
     from distcl.api.tuning import Search
 
+CLASSES_SHOWN = 200
+
 
 def describe_plan(
-    request: Request, experiments: list[Experiment], folder: Folder, jobs: int, single_job: bool = False
+    request: Request,
+    experiments: list[Experiment],
+    folder: Folder,
+    jobs: int,
+    single_job: bool = False,
+    summary: DataSummary | None = None,
 ) -> dict[str, Any]:
     """`experiments` has one experiment of each method. Each line of text goes to stderr as it is known."""
     first = experiments[0]
     settings, stream = first.config.settings, first.stream
     names = [short_name(experiment.config.settings.method.name) for experiment in experiments]
     plan: dict[str, Any] = {
-        "classes": len(stream.order),
+        "classes": len(stream.class_names),
         "tasks": len(stream.tasks),
         "training_images": sum(len(task.train_rows) for task in stream.tasks),
         "scored_images": sum(len(task.scored_rows) for task in stream.tasks),
@@ -37,16 +48,28 @@ def describe_plan(
     }
     if not first.inherited and (note := request.preset_note(settings.preset)):
         say(note, style="yellow")
-    for note in stream.train.notes:
-        say(note, style="yellow")
+    summary = summary or summarise(*experiments)
+    plan["data"] = summary.as_json()
+    note_on_data(summary)
     scored_on = "held-out training images" if stream.scored is stream.train else "test images"
     keeps_memory = any(experiment.config.method.keeps_memory for experiment in experiments)
     memory = f"memory {settings.memory}" if keeps_memory else "no memory"
     say(f"{', '.join(names)} on {settings.dataset}, preset {settings.preset}", style="bold")
     tasks = f"{counted(plan['classes'], 'class')} in {counted(plan['tasks'], 'task')}"
-    say(f"  tasks      {tasks}, {memory}, {plan['steps']:,} steps a run")
+    say(f"  tasks      {tasks}, {memory}, " + (f"{plan['steps']:,} steps a run" if plan["steps"] else "no steps"))
     say(f"  images     {plan['training_images']:,} to train on, scored on {plan['scored_images']:,} {scored_on}")
+    if settings.dataset not in NAMED_DATASETS:
+        _describe_data(summary)
     return plan | _describe_resources(request, folder, jobs, single_job)
+
+
+def _describe_data(summary: DataSummary) -> None:
+    for index, (role, place) in enumerate(summary.splits.items()):
+        say(f"  {'' if index else 'splits':9}  {role}: {place}")
+    counts = [f"{name} {trained:,} + {scored:,}" for name, trained, scored in summary.classes]
+    say(f"  classes    {listed(counts, CLASSES_SHOWN)} (images to train on + to score on)")
+    if len(counts) > CLASSES_SHOWN:
+        say(f"             {IN_FULL}")
 
 
 def _describe_resources(request: Request, folder: Folder, jobs: int, single_job: bool) -> dict[str, Any]:
@@ -70,7 +93,8 @@ def describe_table(request: Request, comparison: "Comparison", chosen: list["Ent
     assert comparison.layout
     runs, earlier = sum(len(each.seeds) for each in chosen), len(comparison.entrants) - len(chosen)
     trials = sum(each.search.preview.trial_count for each in chosen if each.search)
-    for note in dict.fromkeys(note for each in chosen for note in each.experiment.stream.train.notes):
+    streams = {each.experiment.stream: each.config.settings.dataset for each in chosen}
+    for note in dict.fromkeys(note for each in streams.items() for note in DataSummary.of(*each).warnings()):
         say(note, style="yellow")
     say(comparison.layout["title"], style="bold")
     work = f"{counted(len(chosen), 'cell')} × {counted(comparison.layout['seeds'], 'seed')}"

@@ -1,4 +1,4 @@
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -7,10 +7,15 @@ from distcl.cli.output import make_table, out, show_json
 from distcl.errors import InputError
 from distcl.report.escaping import printable, to_csv
 
+if TYPE_CHECKING:
+    from distcl.api.predicting import Prediction
+
 
 def predict(
-    run: Annotated[str, Argument(metavar="RUN", help="A finished run's folder or URI.")],
+    run: shared.Run,
     images: Annotated[list[str], Argument(metavar="IMAGE_OR_FOLDER...")],
+    top: Annotated[int | None, Option(metavar="K", help="Also give the K likeliest classes.")] = None,
+    unknown: shared.Unknown = None,
     as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
     trust_code: shared.TrustCode = False,
     as_json: shared.Json = False,
@@ -18,19 +23,30 @@ def predict(
     """Label images with a finished run."""
     if as_csv and as_json:
         raise InputError("Give --csv or --json, not both.")
+    rate = shared.parse_rate(unknown)
 
     from distcl.api.predicting import load, unreadable_message
 
-    predictions, problems = load(run, trust_code=trust_code)._predict(images)
-    heading = ["path", "label", "confidence"]
+    predictions, problems = load(run, trust_code=trust_code)._predict(images, 1 if top is None else top, rate)
+    keys = ["path", "label", "confidence", *(["familiarity"] if unknown else [])]
     if as_json:
-        show_json(predictions)
-    elif as_csv:
-        rows = [[printable(each.path or ""), printable(each.label), each.confidence] for each in predictions]
-        print(to_csv([heading, *rows]), end="")
+        show_json([{key: getattr(each, key) for key in [*keys, *(["top"] if top else [])]} for each in predictions])
     else:
-        out.print(
-            make_table(heading, [[each.path, each.label, f"{each.confidence:.3f}"] for each in predictions], (0, 1))
-        )
+        _show_rows(predictions, keys, len(predictions[0].top) if top and predictions else 0, as_csv)
     if problems:  # after the rest, which one bad file should not cost
         raise InputError(unreadable_message(problems))
+
+
+def _show_rows(predictions: list["Prediction"], keys: list[str], ranks: int, as_csv: bool) -> None:
+    heading = [*keys, *(f"{key}_{rank + 1}" for rank in range(ranks) for key in ("label", "confidence"))]
+    rows = [
+        [*(getattr(each, key) for key in keys), *(cell for guess in each.top[:ranks] for cell in vars(guess).values())]
+        for each in predictions
+    ]
+    if as_csv:
+        cells = [[printable(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
+        return print(to_csv([heading, *cells]), end="")
+    cells = [[f"{cell:.3f}" if isinstance(cell, float) else cell or "(unknown)" for cell in row] for row in rows]
+    out.print(
+        make_table(heading, cells, [index for index, key in enumerate(heading) if key.startswith(("path", "label"))])
+    )

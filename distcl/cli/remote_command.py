@@ -116,6 +116,11 @@ def _without_remote_data(request: Request) -> Request:
         value = settings.get(key, Entry(None, "")).value
         if isinstance(value, str) and value not in NAMED_DATASETS and not value.startswith(("/", "~")):
             raise InputError(f"Data does not travel with a job. Give the full path that {value} has on the head node.")
+    weights = settings.get("model.weights", Entry(None, "")).value
+    if isinstance(weights, str) and not weights.startswith(("/", "~")):
+        raise InputError(f"Weights do not travel with a job. Give the full path that {weights} has on every node.")
+    if isinstance(weights, str) and not os.path.exists(os.path.expanduser(weights)):  # the job checks them
+        request = replace(request, assignments=request.assignments | {"model.weights": Entry(None, "submit")})
     if settings.get("dataset", Entry("digits", "")).value in NAMED_DATASETS:
         return request
     # The folder is on the cluster. Any data set will do to check the rest.

@@ -1,9 +1,9 @@
 """Finished runs and studies, for people."""
 
-from statistics import fmean
 from typing import TYPE_CHECKING
 
 from distcl.cli.output import command_line, make_table, out, show
+from distcl.metrics import final_accuracy
 from distcl.report.wording import percent, provenance
 from distcl.store.folder import Folder
 
@@ -34,7 +34,7 @@ def show_run(result: "RunResult") -> None:
         ("Final accuracy", percent(result.final_accuracy)),
         ("Average accuracy", percent(result.average_accuracy)),
         *(by_class if len(set(result.task_sizes)) > 1 else []),
-        ("Final Task-IL accuracy", percent(fmean(result.task_il_matrix[-1]))),
+        ("Final Task-IL accuracy", percent(final_accuracy(result.task_il_matrix))),
         ("Forgetting", percent(result.forgetting)),
         ("Backward transfer", percent(result.backward_transfer)),
     ]

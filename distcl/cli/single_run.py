@@ -14,7 +14,9 @@ def run_and_show(
     training: Training, request: Request, dry_run: bool, estimate: bool, as_json: bool, price: float | None = None
 ) -> RunResult | None:
     """A dry run has no result."""
-    plan = describe_plan(request, [training.experiment], training.folder, jobs=1, single_job=True)
+    plan = describe_plan(
+        request, [training.experiment], training.folder, 1, single_job=True, summary=training.data_summary()
+    )
     if dry_run:
         loads = training.loads() if estimate else None
         show_dry_run(request, plan, loads, resolved(training.experiment), as_json, price)

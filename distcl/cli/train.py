@@ -9,6 +9,7 @@ def train(
     config: shared.Config = None,
     assignments: shared.Assignments = None,
     data: shared.Data = None,
+    layout: shared.Layout = None,
     seed: shared.Seed = None,
     out: shared.Out = None,
     overwrite: shared.Overwrite = False,
@@ -29,9 +30,8 @@ def train(
 
     shared.check_dry_run(dry_run, estimate, price)
     compute = shared.make_compute(workers, address, cpus_per_worker, gpus_per_worker)
-    request = Request(
-        dataset, method, preset, config, parse_assignments(assignments or []), data, seed, out, compute, overwrite
-    )
+    given = parse_assignments(assignments or [])
+    request = Request(dataset, method, preset, config, given, data, seed, out, compute, overwrite, layout=layout)
     with busy("Checking the settings and the data"):
         training = Training.plan(request)
     run_and_show(training, request, dry_run, estimate, as_json, price)

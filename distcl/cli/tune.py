@@ -56,6 +56,7 @@ def tune(
     config: shared.Config = None,
     assignments: shared.Assignments = None,
     data: shared.Data = None,
+    layout: shared.Layout = None,
     seed: shared.Seed = None,
     out: shared.Out = None,
     overwrite: shared.Overwrite = False,
@@ -82,9 +83,8 @@ def tune(
 
     shared.check_dry_run(dry_run, estimate, price)
     compute = shared.make_compute(workers, address, cpus_per_worker, gpus_per_worker, concurrency)
-    request = Request(
-        dataset, method, preset, config, parse_assignments(assignments or []), data, seed, out, compute, overwrite
-    )
+    given = parse_assignments(assignments or [])
+    request = Request(dataset, method, preset, config, given, data, seed, out, compute, overwrite, layout=layout)
     options = options_from(
         SearchOptions,
         sampler=sampler,

@@ -37,7 +37,8 @@ def packed(
         return allocation
     trials = planner.planned_trainings() // planner.runs[0].tasks
     most = most_on_a_gpu(allocation, nodes, min(trials, compute.concurrency or trials))
-    if most < 2 or not (experiments := _one_of_each_size(planner)):
+    takes_steps = not any(run.experiment.config.method.closed_form for run in planner.runs)
+    if most < 2 or not takes_steps or not (experiments := _one_of_each_size(planner)):
         return allocation
     try:
         use = min((_on_a_gpu(measure, each, allocation, compute) for each in experiments), key=lambda use: use.trials)

@@ -3,4 +3,6 @@
 They are kept apart from settings.py so that `distcl status` need not import pydantic.
 """
 
-NON_RESULT_KEYS = frozenset({"dataset", "data", "preset", "images.resident_mb", "train.save_seconds"})
+NON_RESULT_KEYS = frozenset(
+    {"dataset", "data", "layout", "preset", "model.weights", "images.resident_mb", "train.save_seconds"}
+)

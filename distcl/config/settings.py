@@ -1,5 +1,6 @@
 """Every setting that is not a method's or a network's own."""
 
+import re
 from dataclasses import dataclass
 from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
@@ -22,6 +23,19 @@ ListOf = Annotated[list[T], BeforeValidator(lambda v: v if isinstance(v, list | 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Preset = Literal["paper", "medium", "small", "smoke"]
+Layout = Literal["auto", "classes", "splits", "batches"]
+
+
+def _label_or_name(entry: object) -> object:
+    """Text becomes a label only if nothing is lost, so that 007 can still name a class."""
+    return int(entry) if isinstance(entry, str) and re.fullmatch(r"0|-?[1-9][0-9]{0,17}", entry) else entry
+
+
+def _class_list(value: object) -> object:
+    """A lone word is not taken for a class's name, since it is more likely a misspelt `shuffled`."""
+    if isinstance(value, list | tuple):
+        return list(map(_label_or_name, value))
+    return [label] if isinstance(label := _label_or_name(value), int) else value
 
 
 @dataclass(frozen=True)
@@ -48,8 +62,10 @@ class ScenarioSettings(Section):
     """Classes in task 1. Null: as many as in the others."""
     images_per_class: PositiveInt | None = None
     """The most training images of a class, before any are held out. Null: all."""
-    order: Literal["labels", "shuffled"] | ListOf[int] = "labels"
-    """The order in which classes arrive: by label, shuffled, or a list of labels."""
+    order: Literal["labels", "shuffled"] | Annotated[list[int | str], BeforeValidator(_class_list)] = "labels"
+    """The order in which classes arrive: by label, shuffled, or a list of their names or labels."""
+    order_by: Annotated[Literal["auto", "name", "label"], Added("label")] = "auto"
+    """What the numbers in such a list are. auto refuses a list that means one thing as names, and another as labels."""
     order_seed: Seed = 1993
     """Seed of the shuffled order, which is NumPy's RandomState(seed).permutation."""
     validation: float = Field(0.1, gt=0, lt=1)
@@ -170,6 +186,8 @@ class Settings(Section, Generic[MethodT, ModelT]):
     """A named data set or a folder."""
     data: str | None = None
     """A local copy of a named data set."""
+    layout: Annotated[Layout, Added("auto")] = "auto"
+    """What the subfolders of the data's folder are: classes, splits, or batches that each hold class folders."""
     preset: Preset
     """Where the settings that were not given come from."""
     seed: Seed = 0

@@ -18,7 +18,8 @@ def learns(subject: Subject) -> None:
     scenario: Values = {"scenario.classes": 7, "scenario.first_task": 4, "scenario.tasks": 2}
     scores = learn_tasks(subject.experiment(scenario | {"preset": "small", "train.epochs": 6}), 2)[-1].scores
     for task, (row, size) in enumerate(zip(scores.task_il_matrix, scores.task_sizes, strict=True), 1):
-        require(row[-1] > 100 / size + LEAST_GAIN, f"It tells task {task}'s digits apart in {row[-1]:.0f}% of images.")
+        right = row[-1] or 0
+        require(right > 100 / size + LEAST_GAIN, f"It tells task {task}'s digits apart in {right:.0f}% of images.")
 
 
 def follows_its_seed(subject: Subject) -> None:
@@ -42,6 +43,8 @@ def resumes_within_a_task(subject: Subject) -> None:
     """Stopped in the middle of a task, it goes on to the same result."""
     values: Values = {"train.save_seconds": 0, "train.min_steps": STEPS_PER_LOSS_READ + 3, "train.lr": 0.01}
     case, saved = subject.experiment(values | {"train.momentum": 0.5}), list[State]()
+    if case.config.method.closed_form:  # it has no steps to be stopped between
+        return
     first = learn_tasks(case, 1)[-1]
     unbroken = learn(first, case.config, case.stream, ONE_WORKER, Hooks(save=lambda each: saved.append(_stored(each))))
     require(saved, "Its main phase ignores train.min_steps, and is too short to be stopped.")

@@ -1,6 +1,5 @@
 """Decodes and checks a split once, into a cache that concurrent processes share."""
 
-import hashlib
 import io
 import itertools
 import os
@@ -12,14 +11,14 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 from distcl.config.settings import ImageSettings
-from distcl.data.decoding import Encoded, UnreadableImageError, centre_crop, open_rgb
+from distcl.data.decoding import Encoded, UnreadableImageError, centre_crop, content_hash, open_rgb
 from distcl.data.listing import Listing
 from distcl.data.split import DECODER_THREADS, DecodedImages, FileImages, Images, Split
 from distcl.errors import InputError
 from distcl.files import replace_file
 from distcl.hashing import array_digest, digest
 
-CACHE_VERSION = 1
+CACHE_VERSION = 2
 PROBLEMS_SHOWN = 50
 
 
@@ -29,8 +28,6 @@ def cache_folder() -> Path:
 
 def cached_split(listing: Listing, settings: ImageSettings, needs_originals: bool) -> Split:
     count = len(listing.labels)
-    if count == 0:
-        raise InputError(f"{listing.origin} has no images for this split.")
     too_large = count * settings.size**2 * 3 > settings.resident_mb * 2**20
     paths = listing.paths if too_large or needs_originals else None
     shape = (settings.size, settings.crop_fraction)
@@ -48,7 +45,7 @@ def cached_split(listing: Listing, settings: ImageSettings, needs_originals: boo
         images = DecodedImages(np.load(entry / "pixels.npy", mmap_mode="r"), ids, streamed=too_large)
     reserved = np.zeros(count, bool) if listing.reserved is None else listing.reserved
     content = digest(array_digest(hashes, listing.labels, reserved), listing.class_names)
-    return Split(images, listing.labels[ids], ids, reserved[ids], listing.class_names, content, listing.notes)
+    return Split(images, listing.labels[ids], ids, reserved[ids], listing.class_names, content, hashes[ids], listing)
 
 
 def _decode(listing: Listing, settings: ImageSettings, entry: Path, keep_pixels: bool) -> None:
@@ -60,10 +57,9 @@ def _decode(listing: Listing, settings: ImageSettings, entry: Path, keep_pixels:
         try:
             image = open_rgb(source)
         except UnreadableImageError as error:
-            name = listing.paths[index] if listing.paths else f"{listing.origin}, row {index}"
-            problems.append(f"  {name}: {error}")
+            problems.append(f"  {listing.name_of(index)}: {error}")
             return b""
-        hashes[index] = int.from_bytes(hashlib.sha256(image.tobytes()).digest()[:8])
+        hashes[index] = content_hash(image)
         return centre_crop(image, settings.size, settings.crop_fraction).tobytes() if keep_pixels else b""
 
     # Threads only slow down thumbnails, whose decoding is mostly Python.

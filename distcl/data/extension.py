@@ -1,57 +1,86 @@
-"""The stream of an extended run: the old tasks, with only the images that were kept, and then the new task."""
+"""The streams of runs that are made from a finished one, whose old tasks have only the images that it kept."""
+
+from dataclasses import replace
 
 import numpy as np
-import torch
-from PIL import Image
-from torch import Tensor
 
-from distcl.data.split import DecodedImages, Images, Split, upload
-from distcl.data.stream import Stream, TaskData
+from distcl.data.split import DecodedImages, JoinedImages, Split
+from distcl.data.stream import OutputClasses, Stream, TaskData
 from distcl.hashing import array_digest, digest
 
 
-class _Joined(Images):
-    def __init__(self, kept: np.ndarray, new: Images) -> None:
-        self.kept, self.new = DecodedImages(kept, np.arange(len(kept))), new
-        self.size, self.streamed, self.boundary = new.size, new.streamed, len(kept)
-
-    def open(self, row: int) -> Image.Image:
-        return self.kept.open(row) if row < self.boundary else self.new.open(row - self.boundary)
-
-    def read(self, rows: np.ndarray, device: torch.device) -> Tensor:
-        pixels = torch.empty(len(rows), self.size, self.size, 3, dtype=torch.uint8, device=device)
-        for images, chosen, offset in (
-            (self.kept, rows < self.boundary, 0),
-            (self.new, rows >= self.boundary, self.boundary),
-        ):
-            if chosen.any():
-                pixels[upload(np.flatnonzero(chosen), device)] = images.read(rows[chosen] - offset, device)
-        return pixels
+def kept_split(pixels: np.ndarray, labels: np.ndarray, ids: np.ndarray, output_names: list[str]) -> Split:
+    images, count = DecodedImages(pixels, np.arange(len(pixels))), len(labels)
+    reserved, hashes = np.zeros(count, bool), np.zeros(count, np.uint64)
+    return Split(images, labels, ids, reserved, output_names, array_digest(pixels, labels), hashes)
 
 
-def joined_split(
-    pixels: np.ndarray, labels: np.ndarray, ids: np.ndarray, names: list[str], new: Split, first_id: int
-) -> Split:
+def kept_stream(train: Split, scored: Split, task_sizes: list[int], output_classes: OutputClasses) -> Stream:
+    tasks, start = [], 0
+    for size in task_sizes:
+        classes, start = range(start, start + size), start + size
+        tasks.append(TaskData(classes, *(np.flatnonzero(np.isin(split.labels, classes)) for split in (train, scored))))
+    return Stream(train, scored, list(range(start)), tasks, _unless_one_each(output_classes))
+
+
+def extended_stream(old: Stream, new: Stream, new_classes: list[int], first_id: int) -> Stream:
+    """`new` is the added images on their own, as one task. `new_classes` has the class of each of its outputs."""
+    train, scored = _joined(old.train, new.train, first_id), _joined(old.scored, new.scored, 0)
+    (added,), start = new.tasks, len(old.order)
+    rows = added.train_rows + len(old.train.labels), added.scored_rows + len(old.scored.labels)
+    tasks = [*old.tasks, TaskData(range(start, start + len(new.order)), *rows)]
+    order = [*old.order, *(start + label for label in new.order)]
+    return Stream(train, scored, order, tasks, _unless_one_each([*old.output_classes, *new_classes]))
+
+
+def _unless_one_each(output_classes: OutputClasses) -> OutputClasses | None:
+    return None if output_classes == list(range(len(output_classes))) else output_classes
+
+
+def _joined(kept: Split, new: Split, first_id: int) -> Split:
     """The kept images take the first rows, in their order."""
     return Split(
-        _Joined(pixels, new.images),
-        np.concatenate([labels, new.labels + len(names)]),
-        np.concatenate([ids, new.ids + first_id]),
-        np.zeros(len(labels) + len(new.labels), bool),
-        names + new.class_names,
-        digest(array_digest(pixels, labels), new.digest),
-        new.notes,
+        JoinedImages(*((each.images, np.arange(len(each.labels))) for each in (kept, new))),
+        np.concatenate([kept.labels, new.labels + len(kept.class_names)]),
+        np.concatenate([kept.ids, new.ids + first_id]),
+        np.zeros(len(kept.labels) + len(new.labels), bool),
+        kept.class_names + new.class_names,
+        digest(kept.digest, new.digest),
+        np.concatenate([kept.hashes, new.hashes]),
     )
 
 
-def extended_stream(train: Split, scored: Split, old_task_sizes: list[int], new: Stream) -> Stream:
-    """`new` is the added classes on their own, as one task."""
-    tasks, start = [], 0
-    for size in old_task_sizes:
-        classes, start = range(start, start + size), start + size
-        tasks.append(TaskData(classes, *(np.flatnonzero(np.isin(split.labels, classes)) for split in (train, scored))))
-    (added,) = new.tasks
-    train_rows = added.train_rows + len(train.labels) - len(new.train.labels)
-    scored_rows = added.scored_rows + len(scored.labels) - len(new.scored.labels)
-    tasks.append(TaskData(range(start, start + len(new.order)), train_rows, scored_rows))
-    return Stream(train, scored, [*range(start), *(start + label for label in new.order)], tasks)
+def only_new(train: Split, test: Split, is_new: tuple[np.ndarray, np.ndarray], may_move: bool) -> tuple[Split, Split]:
+    """The two splits with only the marked rows, and without the classes that this leaves nothing to train on.
+
+    With `may_move`, such a class trains on its new test images instead.
+    """
+    if all(each.all() for each in is_new):
+        return train, test
+    assert train.listing and test.listing
+    train_listing, test_listing, count = train.listing, test.listing, len(train.labels)
+    labels = np.concatenate([train.labels, test.labels])
+    ids, hashes = np.concatenate([train.ids, test.ids + count]), np.concatenate([train.hashes, test.hashes])
+    images = JoinedImages(*((each.images, np.arange(len(each.labels))) for each in (train, test)))
+    new, trains = np.concatenate(is_new), np.arange(len(labels)) < count
+    trains |= may_move & ~np.isin(labels, labels[new & trains])
+    classes = np.unique(labels[new & trains])
+
+    def name_of(index: int) -> str:
+        return train_listing.name_of(index) if index < count else test_listing.name_of(index - count)
+
+    def part(split: Split, chosen: np.ndarray) -> Split:
+        assert split.listing
+        rows = np.flatnonzero(new & chosen & np.isin(labels, classes))
+        return Split(
+            JoinedImages((images, rows)),
+            np.searchsorted(classes, labels[rows]),
+            ids[rows],
+            np.zeros(len(rows), bool),
+            [train.class_names[label] for label in classes],
+            digest(train.digest, test.digest, array_digest(rows)),
+            hashes[rows],
+            replace(split.listing, paths=None, row_names=name_of),
+        )
+
+    return part(train, trains), part(test, ~trains)

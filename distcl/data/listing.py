@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,26 @@ from distcl.data.decoding import Encoded
 from distcl.hashing import digest
 
 SplitName = Literal["train", "test"]
+Selection = SplitName | Literal["evaluation"]
+"""The last is what a finished run is evaluated on: the source's own test split, or else all of the source."""
 TEST_SHARE = 0.2
+
+
+class LeftOut(NamedTuple):
+    path: str
+    reason: str
+
+
+@dataclass
+class Inventory:
+    """What was found in a folder, for the user to check."""
+
+    splits: dict[str, str] = field(default_factory=dict)
+    """Where the train, validation and test images are. It lacks the splits that the source does not have."""
+    left_out: list[LeftOut] = field(default_factory=list)
+
+    def leave_out(self, path: object, reason: str) -> None:
+        self.left_out.append(LeftOut(str(path), reason))
 
 
 @dataclass
@@ -26,6 +45,14 @@ class Listing:
     """The images' own files, if they have any."""
     reserved: np.ndarray | None = None
     notes: list[str] = field(default_factory=list)
+    inventory: Inventory = field(default_factory=Inventory)
+    row_names: Callable[[int], str] | None = None
+    """For images without files of their own."""
+
+    def name_of(self, index: int) -> str:
+        if self.paths:
+            return str(self.paths[index])
+        return self.row_names(index) if self.row_names else f"{self.origin}, row {index}"
 
 
 def file_fingerprint(paths: Iterable[Path]) -> str:

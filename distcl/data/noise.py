@@ -15,4 +15,5 @@ def noise_split() -> Split:
     rows = np.arange(CLASSES * IMAGES_PER_CLASS)
     pixels = generator("noise").integers(256, size=(len(rows), SIZE, SIZE, 3), dtype=np.uint8)
     names = [str(label) for label in range(CLASSES)]
-    return Split(DecodedImages(pixels, rows), rows // IMAGES_PER_CLASS, rows, np.zeros(len(rows), bool), names, "noise")
+    reserved, hashes = np.zeros(len(rows), bool), np.zeros(len(rows), np.uint64)
+    return Split(DecodedImages(pixels, rows), rows // IMAGES_PER_CLASS, rows, reserved, names, "noise", hashes)

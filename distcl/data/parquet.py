@@ -1,20 +1,22 @@
 """Image data sets in the Parquet layout of the Hugging Face hub."""
 
 import itertools
-import json
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from distcl.data.listing import Listing, SplitName, file_fingerprint, held_out_note, in_split
-from distcl.errors import InputError
+from distcl.data.layout import Role, plain_role, role_of
+from distcl.data.listing import Inventory, Listing, Selection, file_fingerprint, held_out_note, in_split
+from distcl.data.parquet_rows import columns_of, declared_names, has_images, read_images, read_labels, referenced_files
+from distcl.errors import InputError, listed
 from distcl.hashing import digest
 
-LABEL_COLUMNS = ("fine_label", "label", "labels")
+NO_LABEL = (None, -1)
+"""The hub marks an unlabelled image with -1."""
+_PREFIXES: dict[str, Role] = {"train": "train", "val": "validation", "test": "test"}
 
 
 def parquet_files(root: Path) -> list[Path]:
@@ -24,65 +26,101 @@ def parquet_files(root: Path) -> list[Path]:
     return sorted(path for path in found if not path.name.startswith("."))
 
 
-def list_parquet(root: Path, split: SplitName, has_test: bool = False) -> Listing:
+def _role(path: Path) -> Role | None:
+    by_prefix = next((role for prefix, role in _PREFIXES.items() if path.name.lower().startswith(prefix)), None)
+    return by_prefix or role_of(path.stem) or plain_role(path.parent.name)
+
+
+def list_parquet(root: Path, split: Selection, has_test: bool = False) -> Listing:
     """`has_test` says that the data set has a test split, even if its file is not here."""
-    files = parquet_files(root)
-
-    def named(*prefixes: str) -> list[Path]:
-        return [path for path in files if path.name.startswith(prefixes) or path.parent.name in prefixes]
-
-    train, validation, test = named("train"), named("val", "valid", "validation"), named("test")
-    if not train and (validation or test):
-        raise InputError(f"{root} has no train*.parquet file.")
-    if not test:
-        test, validation = validation, []
-    if has_test and split == "test" and not test:
-        raise InputError(f"{root} has no test*.parquet file.")
     try:
-        return _listing(root, split, train or files, validation, test, has_test or bool(test))
+        inventory = Inventory()
+        files = _files_by_split(root, inventory, needs_train=split != "evaluation", keeps_test=has_test)
+        if has_test and split == "test" and not files["test"]:
+            raise InputError(f"{root} has no test*.parquet file.")
+        inventory.splits = {role: listed(paths, 2) for role, paths in files.items() if paths}
+        return _listing(root, split, files, has_test or bool(files["test"]), inventory)
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"Cannot read the Parquet files in {root}: {error}") from error
 
 
-def _listing(
-    root: Path, split: SplitName, train: list[Path], validation: list[Path], test: list[Path], has_test: bool
-) -> Listing:
-    _check_shards(train)
-    schema = _open(train[0]).schema_arrow
-    image_column, label_column = _columns(schema, train[0])
-    class_names = _declared_names(schema, label_column)
-    files = test if split == "test" and test else train + validation
-    _check_shards(files)
-    columns = [_labels(path, label_column) for path in files]
-    values = list(itertools.chain(*columns))
-    if class_names is None:
-        seen = sorted({value for path in train for value in _labels(path, label_column)})
-        class_names, index = [str(value) for value in seen], {value: i for i, value in enumerate(seen)}
-    else:
-        index = {i: i for i in range(len(class_names))}
-    if unknown := set(values) - index.keys():
-        raise InputError(f"The {split} split of {root} has the label {unknown.pop()!r}, which is no class.")
-    labels = np.array([index[value] for value in values], np.int64)
-    reserved = np.repeat([path in validation for path in files], [len(column) for column in columns])
-    keep = np.ones(len(labels), bool) if has_test else in_split(labels, range(len(labels)), split)
+def _files_by_split(root: Path, inventory: Inventory, needs_train: bool, keeps_test: bool) -> dict[str, list[Path]]:
+    every = parquet_files(root)
+    files = list(filter(has_images, every)) or every
+    train, validation, test = ([each for each in files if _role(each) == role] for role in _PREFIXES.values())
+    if not (train or validation or test):
+        train = files
+    if not train and needs_train:
+        raise InputError(f"{root} has no train*.parquet file.")
+    for path in every:
+        if path not in {*train, *validation, *test}:
+            inventory.leave_out(path, "not one of the splits" if path in files else "has no column of images")
+    if train and test and not keeps_test and _is_unlabelled(test, train):
+        for path in test:
+            inventory.leave_out(path, "a test split without labels")
+        test = []
+    return {"train": train, "validation": validation if test else [], "test": test or validation}
 
-    def images() -> Iterator[bytes]:
-        for path in files:
-            try:
-                for batch in _open(path).iter_batches(256, columns=[image_column]):
-                    yield from (cell or b"" for cell in batch.column(0).field("bytes").to_pylist())
-            except (pa.ArrowException, OSError) as error:
-                raise InputError(f"{path} is damaged: {error}") from error
+
+def _is_unlabelled(test: list[Path], train: list[Path]) -> bool:
+    """It reads no test image. A damaged file is reported once its images are needed."""
+    column = columns_of(train[0])[1]
+    with suppress(InputError, pa.ArrowException, OSError):
+        return all(value in NO_LABEL for path in test for value in read_labels(path, column))
+    return False
+
+
+def _listing(
+    root: Path, split: Selection, by_split: dict[str, list[Path]], has_test: bool, inventory: Inventory
+) -> Listing:
+    train, validation, test = by_split.values()
+    files = test if split != "train" and test else train + validation
+    naming = files if split == "evaluation" else train
+    _check_shards(naming)
+    _check_shards(files)
+    image_column, label_column = columns_of(naming[0])
+    class_names, index = _classes(naming, label_column)
+    columns = [read_labels(path, label_column) for path in files]
+    for path, values in zip(files, columns, strict=True):
+        if unknown := set(values) - index.keys() - set(NO_LABEL):
+            raise InputError(f"{path} has the label {unknown.pop()!r}, which is no class of the training split.")
+        if count := sum(value not in index for value in values):
+            inventory.leave_out(f"{count:,} of the rows of {path}", "without a label")
+    labels = np.array([index.get(value, -1) for values in columns for value in values], np.int64)
+    file_of = np.repeat(np.arange(len(files)), [len(values) for values in columns])
+    keep = labels >= 0
+    if not has_test and split != "evaluation":
+        keep &= in_split(labels, range(len(labels)), split)
+    referenced = [referenced_files(path, image_column, root if root.is_dir() else root.parent) for path in files]
+    positions = np.flatnonzero(keep)
+
+    def images() -> Iterator[bytes | Path]:
+        for path, own_files in zip(files, referenced, strict=True):
+            yield from read_images(path, image_column, own_files)
+
+    def row_name(kept: int) -> str:
+        number = file_of[positions[kept]]
+        return f"{files[number]}, row {positions[kept] - np.searchsorted(file_of, number)}"
 
     return Listing(
         class_names,
         labels[keep],
         lambda: itertools.compress(images(), keep),
-        digest(file_fingerprint(files), split, has_test),
+        digest(file_fingerprint([*files, *(path for each in referenced for path in each.values())]), split, has_test),
         str(root),
-        reserved=reserved[keep],
+        reserved=np.array([path in validation for path in files])[file_of][keep],
         notes=[] if has_test else [held_out_note(root)],
+        inventory=inventory,
+        row_names=row_name,
     )
+
+
+def _classes(files: list[Path], column: str) -> tuple[list[str], dict[object, int]]:
+    """Their names, and the label of each value in the column."""
+    if (names := declared_names(files[0], column)) is not None:
+        return names, {label: label for label in range(len(names))}
+    seen = sorted({value for path in files for value in read_labels(path, column)} - {None})
+    return [str(value) for value in seen], {value: label for label, value in enumerate(seen)}
 
 
 def _check_shards(files: list[Path]) -> None:
@@ -95,34 +133,3 @@ def _check_shards(files: list[Path]) -> None:
             present = sum(other.name.startswith(f"{prefix}-") for other in files)
             if present != int(total):
                 raise InputError(f"{path.parent} has {present} {prefix} shards, and should have {int(total)}.")
-
-
-def _open(path: Path) -> pq.ParquetFile:
-    try:
-        return pq.ParquetFile(path)
-    except pa.ArrowException as error:
-        raise InputError(f"{path} is damaged, or is not a Parquet file.") from error
-
-
-def _labels(path: Path, column: str) -> list[Any]:
-    file = _open(path)
-    values = file.read([column]).column(0).to_pylist() if column in file.schema_arrow.names else [None]
-    if None in values:
-        raise InputError(f"{path}, row {values.index(None)}: {column} is missing.")
-    return values
-
-
-def _columns(schema: pa.Schema, path: Path) -> tuple[str, str]:
-    images = [f.name for f in schema if pa.types.is_struct(f.type) and f.type.get_field_index("bytes") >= 0]
-    labels = [name for name in LABEL_COLUMNS if name in schema.names]
-    if not images or not labels:
-        raise InputError(
-            f"{path} needs an image column of {{bytes, path}} and a column named "
-            f"{' or '.join(LABEL_COLUMNS)}. It has: {', '.join(schema.names)}."
-        )
-    return images[0], labels[0]
-
-
-def _declared_names(schema: pa.Schema, column: str) -> list[str] | None:
-    metadata = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
-    return metadata.get("info", {}).get("features", {}).get(column, {}).get("names")

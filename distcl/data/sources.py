@@ -5,12 +5,14 @@ from pathlib import Path
 import numpy as np
 
 from distcl.config.presets import NAMED_DATASETS
-from distcl.config.settings import AnySettings
+from distcl.config.settings import AnySettings, Layout
 from distcl.data.cache import cached_split
 from distcl.data.cifar import list_hub_copy, list_python_folder, python_folder
 from distcl.data.folders import list_folders
+from distcl.data.image_files import holds_images, readable
 from distcl.data.listing import Listing, SplitName, in_split
 from distcl.data.parquet import list_parquet, parquet_files
+from distcl.data.parquet_rows import has_images
 from distcl.data.split import Split
 from distcl.errors import InputError
 from distcl.hashing import array_digest
@@ -24,11 +26,11 @@ FULL_SIZES = {
 }
 
 
-def load_split(settings: AnySettings, split: SplitName) -> Split:
-    try:
-        listing = _list(settings.dataset, settings.data, split)
-    except PermissionError as error:
-        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
+def load_split(settings: AnySettings, split: SplitName, may_be_empty: bool = False) -> Split:
+    with readable():
+        listing = _list(settings.dataset, settings.data, settings.layout, split)
+    if len(listing.labels) == 0 and not may_be_empty:
+        raise InputError(f"{listing.origin} has no images for its {split} split.")
     if split == "train" and not is_whole(settings.dataset, len(listing.class_names), len(listing.labels)):
         listing.notes.append(
             f"This copy is not the whole of {settings.dataset}: it has {len(listing.labels):,} "
@@ -51,7 +53,7 @@ def imagenet100_subset(class_names: list[str]) -> list[str]:
     return [class_names[index] for index in sorted(np.random.RandomState(1993).permutation(1000)[:100])]
 
 
-def _list(dataset: str, data: str | None, split: SplitName) -> Listing:
+def _list(dataset: str, data: str | None, layout: Layout, split: SplitName) -> Listing:
     named = dataset in NAMED_DATASETS
     if data and (dataset == "digits" or not named):
         raise InputError(f"--data gives a local copy of a named data set, and {dataset} takes none.")
@@ -66,13 +68,30 @@ def _list(dataset: str, data: str | None, split: SplitName) -> Listing:
         raise InputError(f"The data path {root} does not exist.")
     if folder := python_folder(root):
         return list_python_folder(folder, split)
-    if parquet_files(root):
+    if _is_parquet(root, layout):
         return list_parquet(root, split, has_test=named)
-    if root.is_file():
-        raise InputError(f"The data path {root} is a file. Give a folder; unpack an archive first.")
     if dataset == "cifar100" and not (root / "train").is_dir():
         raise InputError(f"{root} holds no CIFAR-100: expected train*.parquet files or cifar-100-python.")
-    return list_folders(root, split, imagenet100_subset if dataset == "imagenet100" else None)
+    return list_folders(root, split, layout, imagenet100_subset if dataset == "imagenet100" else None)
+
+
+def list_for_evaluation(root: Path, layout: Layout) -> Listing:
+    if not root.exists():
+        raise InputError(f"{root} does not exist.")
+    with readable():
+        if _is_parquet(root, layout):
+            return list_parquet(root, "evaluation")
+        return list_folders(root, "evaluation", layout)
+
+
+def _is_parquet(root: Path, layout: Layout) -> bool:
+    """A table of captions or other facts beside the images does not make a folder a Parquet data set."""
+    files = parquet_files(root)
+    if root.is_file():
+        if not files:
+            raise InputError(f"The data path {root} is a file. Give a folder; unpack an archive first.")
+        return True
+    return bool(files) and (not holds_images(root) or (layout == "auto" and any(map(has_images, files))))
 
 
 def _list_digits(split: SplitName) -> Listing:

@@ -4,7 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,7 @@ from PIL import Image
 from torch import Tensor
 
 from distcl.data.decoding import UnreadableImageError, centre_crop, open_rgb, random_resized_crop
+from distcl.data.listing import Listing
 from distcl.errors import DistclError
 
 DECODER_THREADS = min(16, os.cpu_count() or 1)
@@ -93,6 +94,26 @@ class FileImages(Images):
         return upload(_stack_in_parallel(crop, rows), device)
 
 
+class JoinedImages(Images):
+    """Some rows of each of several sets of images, one after another."""
+
+    def __init__(self, *parts: tuple[Images, np.ndarray]) -> None:
+        self.parts = [images for images, _ in parts]
+        self.part_of = np.repeat(np.arange(len(parts)), [len(rows) for _, rows in parts])
+        self.rows = np.concatenate([rows for _, rows in parts])
+        self.size, self.streamed = self.parts[0].size, any(each.streamed for each in self.parts)
+
+    def open(self, row: int) -> Image.Image:
+        return self.parts[self.part_of[row]].open(self.rows[row])
+
+    def read(self, rows: np.ndarray, device: torch.device) -> Tensor:
+        pixels = torch.empty(len(rows), self.size, self.size, 3, dtype=torch.uint8, device=device)
+        for index, images in enumerate(self.parts):
+            if len(chosen := np.flatnonzero(self.part_of[rows] == index)):
+                pixels[upload(chosen, device)] = images.read(self.rows[rows[chosen]], device)
+        return pixels
+
+
 def _stack_in_parallel(decode: Callable[..., np.ndarray], *columns: np.ndarray) -> np.ndarray:
     with ThreadPoolExecutor(DECODER_THREADS) as pool:  # Pillow releases the GIL
         return np.stack(list(pool.map(decode, *columns)))
@@ -110,4 +131,10 @@ class Split:
     """Which rows the source itself set aside for validation."""
     class_names: list[str]
     digest: str
-    notes: list[str] = field(default_factory=list)
+    hashes: np.ndarray
+    """Of each row's pixels. 0 where they are not known."""
+    listing: Listing | None = None
+    """What the rows were read from, in the order of `ids`. Workers do not get it."""
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"listing": None}

@@ -6,10 +6,19 @@ from functools import cached_property
 import numpy as np
 
 from distcl.config.settings import ScenarioSettings
+from distcl.data.class_order import class_order
 from distcl.data.listing import share_of
 from distcl.data.split import Split
 from distcl.errors import InputError
 from distcl.hashing import array_digest, digest, generator
+
+OutputClasses = list[int | None]
+"""The class of each of a network's outputs, or None if it was removed. Classes are numbered as they first occur."""
+
+
+def classes_of(output_classes: OutputClasses, outputs: np.ndarray) -> np.ndarray:
+    """-1 for a removed class."""
+    return np.array([-1 if each is None else each for each in output_classes])[outputs]
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,10 +36,22 @@ class Stream:
     """The test split. In a search, and with `scenario.test_share`, it is the training split again."""
     order: list[int]
     tasks: list[TaskData]
+    reassigned: OutputClasses | None = None
+    """Set once a class has been learnt again, merged or removed. A task's `classes` are then outputs of the network."""
+
+    @property
+    def output_classes(self) -> OutputClasses:
+        return self.reassigned or list(range(len(self.order)))
 
     @property
     def class_names(self) -> list[str]:
-        return [self.train.class_names[label] for label in self.order]
+        names = {
+            each: self.train.class_names[label] for each, label in zip(self.output_classes, self.order, strict=True)
+        }
+        return [name for each, name in names.items() if each is not None]
+
+    def classes_of(self, outputs: np.ndarray) -> np.ndarray:
+        return classes_of(self.output_classes, outputs)
 
     @property
     def scored_counts(self) -> list[int]:
@@ -64,16 +85,16 @@ class Stream:
         return position[labels]
 
 
-def build_stream(scenario: ScenarioSettings, train: Split, test: Split | None) -> Stream:
+def build_stream(scenario: ScenarioSettings, train: Split, test: Split | None, must_score: bool = True) -> Stream:
     """Without a test split, each task is scored on training images that it then never trains on."""
-    order = class_order(scenario, len(train.class_names))
+    order = class_order(scenario, train.class_names)
     tasks: list[TaskData] = []
     for size in task_sizes(scenario, len(order)):
         start = tasks[-1].classes.stop if tasks else 0
         labels = order[start : start + size]
         parts = [_class_rows(scenario, train, test, label) for label in labels]
         train_rows, scored_rows = (np.sort(np.concatenate(rows)) for rows in zip(*parts, strict=True))
-        if len(scored_rows) == 0:
+        if must_score and len(scored_rows) == 0:
             names = ", ".join(train.class_names[label] for label in labels)
             raise InputError(f"Task {len(tasks) + 1} ({names}) has too few images to score it on any.")
         tasks.append(TaskData(range(start, start + size), train_rows, scored_rows))
@@ -100,26 +121,6 @@ def _class_rows(
     # The later folds take turns through the rest, and overlap only once they have used all of it.
     turn = np.roll(rest, -(scenario.fold - 1) * count % len(rest))[:count]
     return np.setdiff1d(rows, turn), turn
-
-
-def class_order(scenario: ScenarioSettings, available: int) -> list[int]:
-    if scenario.order == "labels":
-        order = list(range(available))
-    elif scenario.order == "shuffled":
-        order = np.random.RandomState(scenario.order_seed).permutation(available).tolist()
-    else:
-        order = scenario.order
-        seen = set()
-        for label in order:
-            if not 0 <= label < available:
-                raise InputError(f"scenario.order has {label}, but the labels run from 0 to {available - 1}.")
-            if label in seen:
-                raise InputError(f"scenario.order has {label} twice.")
-            seen.add(label)
-    if (scenario.classes or 1) > len(order):
-        holder = "scenario.order lists" if isinstance(scenario.order, list) else "the data has"
-        raise InputError(f"scenario.classes is {scenario.classes or 1}, but {holder} only {len(order)}.")
-    return order[: scenario.classes]
 
 
 def task_sizes(scenario: ScenarioSettings, classes: int) -> list[int]:

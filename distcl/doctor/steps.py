@@ -7,7 +7,7 @@ import torch
 
 from distcl.config.settings import Preset
 from distcl.distributed.collectives import Group, local_device
-from distcl.errors import FastPathError
+from distcl.errors import FastPathError, InputError
 from distcl.json_types import Values
 from distcl.kernels.graphed_step import WARM_UP_STEPS
 from distcl.scheduling.node_check import gpu_fault
@@ -50,7 +50,10 @@ def _checked_task(method: str, values: Values, preset: Preset) -> TaskContext:
     """Task 2, after enough steps for the loop to have compared every fast path with eager torch."""
     torch.backends.cudnn.benchmark = True
     steps, faults = WARM_UP_STEPS + 3 if values.get("train.cuda_graphs") else 1, list[str]()
-    task = dry_run_task(on_noise(method, values, preset), 2, Group(local_device(device_type() == "cuda")))
+    experiment = on_noise(method, values, preset)
+    if experiment.config.method.closed_form:
+        raise InputError(f"{method} takes no steps to check or time. Each of its runs checks its own fast paths.")
+    task = dry_run_task(experiment, 2, Group(local_device(device_type() == "cuda")))
     phase = task.main_phase()
     fit(task, replace(phase, steps=steps, draws=itertools.islice(phase.draws, steps)), Hooks(note=faults.append))
     if faults:

@@ -10,6 +10,7 @@ from distcl.json_types import Values
 from distcl.kernels.cpu_kernels import has_bf16
 from distcl.methods.registry import BUILT_IN, short_name
 
+STEPPING_METHODS = [name for name in BUILT_IN if name != "ridge"]
 TIMED_METHODS = ("lvt", "dkt", "er")
 GRAPHS: Values = {"train.cuda_graphs": True}
 COMPILE: Values = {"train.compile": True}
@@ -49,7 +50,7 @@ def examine(methods: Sequence[str] | None, seconds: float) -> Iterator[Finding]:
     with CheckRunner(seconds) as runner:
         yield from runner.run_all(MACHINE_CHECKS)
         device = device_type(runner)
-        yield from runner.run_all(method_checks(methods or list(BUILT_IN), device))
+        yield from runner.run_all(method_checks(methods or STEPPING_METHODS, device))
         yield from runner.run_all(timings(methods or TIMED_METHODS, device))
 
 

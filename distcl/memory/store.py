@@ -58,8 +58,12 @@ class Memory:
         keep = np.zeros(len(self), bool)
         for label in np.unique(held):
             keep[np.flatnonzero(held == label)[:quota]] = True
-        mask = torch.from_numpy(keep).to(self.logits.device)
-        return Memory(self.rows[keep], self.logits[mask], self.widths[mask], self.offered)
+        return replace(self.only(keep), scores=np.zeros(0))
+
+    def only(self, keep: np.ndarray) -> "Memory":
+        mask, scores = torch.from_numpy(keep).to(self.logits.device), self.scores
+        scores = scores[keep] if len(scores) == len(keep) else scores
+        return Memory(self.rows[keep], self.logits[mask], self.widths[mask], self.offered, scores)
 
     def extended(self, rows: np.ndarray, logits: Tensor) -> "Memory":
         widths = self.widths.new_full((len(rows),), logits.shape[1])

@@ -1,13 +1,14 @@
 """The class that every method extends. Without overrides it fine-tunes, and fills a memory that it never replays."""
 
 from collections.abc import Iterator
-from typing import Any, ClassVar, Generic
+from typing import Any, ClassVar, Generic, Literal
 
 import numpy as np
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from distcl.config.settings import AnySettings, MethodSettings, MethodT, Preset, Section
+from distcl.data.stream import OutputClasses
 from distcl.errors import InputError
 from distcl.json_types import Values
 from distcl.methods.sampling import for_task, learning_rate, shuffled, steps_per_epoch, with_replay
@@ -35,6 +36,10 @@ class Method(nn.Module, Generic[MethodT]):
     capturable: ClassVar[bool] = True
     """False if a step reads a tensor's value on the host. `train.cuda_graphs` then leaves the method's steps alone."""
     herds_augmented: ClassVar[bool] = False
+    closed_form: ClassVar[bool] = False
+    """True if `consolidate` does all the learning. There are then no steps, and the backbone never changes."""
+    unknown_score: ClassVar[Literal["entropy", "energy"]] = "entropy"
+    """What `predict --unknown` judges by. Energy needs logits whose level, and not only whose gaps, mean something."""
 
     def __init__(self, settings: AnySettings) -> None:
         super().__init__()
@@ -81,6 +86,8 @@ class Method(nn.Module, Generic[MethodT]):
             self.head = grown(self.head, self.backbone.width, added)
 
     def main_phase(self, task: Task) -> Phase:
+        if self.closed_form:
+            return Phase("main", 0, iter(()), self.loss, lambda step: 0)
         rows = self.training_rows(task)
         steps = steps_per_epoch(len(rows), self.settings.train.batch_size)
         train = for_task(self.settings.train, steps)
@@ -115,6 +122,9 @@ class Method(nn.Module, Generic[MethodT]):
 
     def closing_phase(self, task: Task) -> Phase | None:
         return None
+
+    def assign_outputs(self, output_classes: OutputClasses) -> None:
+        """Called when a user removes or merges classes. distcl itself ignores or adds up those outputs."""
 
     def new_class_logits(self, task: Task, features: Tensor) -> Tensor:
         """The logits by which the confidence policy ranks a new class's images."""

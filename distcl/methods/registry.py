@@ -26,7 +26,7 @@ from distcl.shipped import SHIPPED_METHODS
 
 BUILT_IN = (
     *("lvt", "dkt", "er", "derpp", "icarl", "finetune", "joint"),
-    *("er-ace", "wa", "gem", "agem", "fdr", "gss", "hal", "ert", "rm", "dytox", "dynamic-er"),
+    *("er-ace", "wa", "gem", "agem", "fdr", "gss", "hal", "ert", "rm", "dytox", "dynamic-er", "ridge"),
 )
 MethodClass = type[Method[MethodSettings]]
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +17,8 @@ from distcl.json_types import Json, Values
 from distcl.methods.class_names import register
 from distcl.methods.method_code import MethodCode
 from distcl.methods.registry import MethodClass, absolute_name, built_in_bases, load_method, method_code
-from distcl.models.resnet import pretrained_name
+from distcl.models.pretrained_weights import check_weights, described_by_folder, file_hash, weights_file
+from distcl.models.resnet import OWN_NAMES, ResNetSettings, pretrained_name
 from distcl.models.timm_backbone import preprocessing
 
 
@@ -86,8 +88,9 @@ def _with_one_limit(layer: Layer) -> Layer:
 
 def merge_layers(config: Layer, overrides: Layer) -> Layer:
     given = _with_one_limit(config) | _with_one_limit(overrides)
-    if "data" not in overrides and "dataset" in config and given["dataset"].value != config["dataset"].value:
-        given.pop("data", None)  # the config's copy is of another data set
+    if "dataset" in config and given["dataset"].value != config["dataset"].value:
+        for key in {"data", "layout"} - overrides.keys():  # the config's are of another data set
+            given.pop(key, None)
     return given
 
 
@@ -118,12 +121,40 @@ def resolve(config: Layer, overrides: Layer, default_preset: Preset, stored: boo
         defaults["scenario.classes"] = min(len(order), most if isinstance(most, int) else len(order)) or None
     chosen = {"dataset": dataset, "data": data and _absolute(data), "preset": preset, "method.name": name}
     given |= as_layer(chosen, "options")
+    _refuse_backbone_of_own_network(schema, given)
+    described, located = _local_weights(given) if issubclass(method.Network, ResNetSettings) else ({}, {})
+    defaults, given = defaults | described, given | located
     settings = validate(schema, as_layer(defaults, f"preset {preset}") | given)
     if backbone := pretrained_name(settings.model):
-        frozen = settings.model.frozen if "model.frozen" in given else None
-        defaults |= preprocessing(backbone) | pretrained_values(preset, frozen)
+        frozen = settings.model.frozen if "model.frozen" in given else method.closed_form or None
+        defaults |= preprocessing(backbone) | described | pretrained_values(preset, frozen)
         settings = validate(schema, as_layer(defaults, f"preset {preset}") | given)
+        if "model.weights_sha256" in located:
+            check_weights(backbone, settings.model.weights, settings.model.weights_sha256)
     return ResolvedConfig(settings.flat(), code)
+
+
+def _refuse_backbone_of_own_network(schema: type[AnySettings], given: Layer) -> None:
+    keys = [key for key in ("model.backbone", "model.weights") if key in given]
+    if keys and not any(key in fields_by_key(schema) for key in keys):
+        name, is_own = given["method.name"].value, _text(given, "model.backbone") in OWN_NAMES
+        data = ["--data", str(given["data"].value)] if given["data"].value else []
+        words = ["distcl", "train", str(given["dataset"].value), *data, "--method", "er" if is_own else "ridge"]
+        command = shlex.join(words + set_options({key: _text(given, key) for key in keys}))
+        raise InputError(f"{name} has a network of its own, and takes no {keys[0]}. This works: {command}")
+
+
+def _local_weights(given: Layer) -> tuple[Values, Layer]:
+    """The defaults that come with `model.weights`, and the entries that say where the file is and what it holds."""
+    if (place := _text(given, "model.weights")) is None:
+        return {}, {}
+    place, source = _absolute(place), given["model.weights"].source
+    located: Values = {"model.weights": place}
+    if _text(given, "model.weights_sha256") and not os.path.exists(place):  # stored states may make it unnecessary
+        return {}, as_layer(located, source)
+    return described_by_folder(place), as_layer(
+        located | {"model.weights_sha256": file_hash(weights_file(place))}, source
+    )
 
 
 def set_options(values: Mapping[str, Json]) -> list[str]:

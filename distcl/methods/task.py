@@ -92,6 +92,9 @@ class Task(ABC):
     rows_so_far: np.ndarray
     labels: np.ndarray
     """The class of every row in the training split."""
+    output_classes: list[int | None]
+    """`classes` and `labels` count the network's outputs. This gives the user's class for each of them so far.
+    The two differ once `extend` has taught a class again, or a class has been merged or removed (None)."""
     memory: Memory
     capacity: int
     """The most exemplars that the memory may hold by the end of this task."""

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from distcl.config.settings import Added, ListOf, Section
 from distcl.models.layers import Backbone, to_tokens
 from distcl.models.lvt import LvtNetworkSettings
+from distcl.models.pretrained_weights import download_weights, read_weights
 from distcl.models.timm_backbone import TimmBackbone, for_pretrained_weights, from_scratch, timm_name
 from distcl.models.vision_transformers import TRANSFORMERS
 
@@ -31,6 +32,10 @@ class ResNetSettings(Section):
     """Another network: one of timm's, such as timm/resnet18.a1_in1k, or vit, levit, coat, cct or lvt from scratch."""
     frozen: bool = False
     """Train only the head, on the pretrained network's features of unaugmented images."""
+    weights: Annotated[str | None, Added(None)] = None
+    """A local file or folder with the backbone's pretrained weights, in place of the hub's. Only task 1 reads it."""
+    weights_sha256: Annotated[str | None, Added(None)] = None
+    """distcl fills this in. Results depend on it, and not on where the file is."""
 
     @field_validator("backbone")
     @classmethod
@@ -41,6 +46,8 @@ class ResNetSettings(Section):
     def _frozen_is_pretrained(self) -> Self:
         if self.frozen and pretrained_name(self) is None:
             raise ValueError("model.frozen needs a pretrained model.backbone")
+        if self.weights and pretrained_name(self) is None:
+            raise ValueError("model.weights needs model.backbone to name the timm network that they belong to")
         return self
 
     def build(self, image_size: int) -> Backbone:
@@ -48,8 +55,15 @@ class ResNetSettings(Section):
             return ResNet(self, image_size)
         if self.backbone == "lvt":
             return LvtNetworkSettings().build(image_size)
-        builder = for_pretrained_weights if pretrained_name(self) else TRANSFORMERS.get(self.backbone, from_scratch)
-        return TimmBackbone(self.backbone, image_size, builder, self.frozen)
+        if pretrained_name(self):
+            return TimmBackbone(self.backbone, image_size, for_pretrained_weights, self.frozen, self.initial_weights)
+        return TimmBackbone(self.backbone, image_size, TRANSFORMERS.get(self.backbone, from_scratch))
+
+    def initial_weights(self) -> dict[str, Tensor]:
+        assert self.backbone
+        if self.weights or self.weights_sha256:
+            return read_weights(self.backbone, self.weights, self.weights_sha256 or "")
+        return download_weights(self.backbone)
 
 
 def pretrained_name(network: Section) -> str | None:

@@ -1,5 +1,6 @@
 """A timm network as a backbone, pretrained or from scratch."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -9,9 +10,11 @@ from torch import Tensor, nn
 from distcl.errors import InputError, suggestion
 from distcl.json_types import Values
 from distcl.models.layers import Backbone
+from distcl.models.pretrained_weights import input_settings
 
 Builder = Callable[[str, int], nn.Module]
 """Makes the network of a name for an image size."""
+Weights = Callable[[], dict[str, Tensor]]
 
 
 def timm_name(name: str, pretrained: bool = True) -> str:
@@ -19,6 +22,8 @@ def timm_name(name: str, pretrained: bool = True) -> str:
 
     bare, known = name.removeprefix("timm/"), timm.list_pretrained() if pretrained else timm.list_models()
     if bare not in known and not timm.is_model_pretrained(bare) and (pretrained or not timm.is_model(bare)):
+        if os.path.exists(os.path.expanduser(name)):
+            raise ValueError("it names a network. Give a file or folder of weights as model.weights")
         kind = "pretrained network" if pretrained else "network"
         raise ValueError(f"timm has no {kind} of that name. {suggestion(bare, known)[:80]}")
     return bare
@@ -28,24 +33,7 @@ def preprocessing(name: str) -> Values:
     """The input that the network was trained for, as settings."""
     from timm.models import get_pretrained_cfg
 
-    config: Any = get_pretrained_cfg(timm_name(name))
-    return {
-        "images.size": config.input_size[-1],
-        "images.crop_fraction": min(1.0, config.crop_pct),
-        "images.mean": list(config.mean),
-        "images.std": list(config.std),
-    }
-
-
-def download_weights(name: str) -> dict[str, Tensor]:
-    """Only the first call needs a network. Later ones read the hub's cache."""
-    import timm
-
-    try:
-        return timm.create_model(timm_name(name), pretrained=True, num_classes=0).state_dict()
-    except Exception as error:  # the hub's client raises those of its HTTP library too
-        cause = str(error).strip().partition("\n")[0]
-        raise InputError(f"Cannot download the weights of {name}: {cause}") from error
+    return input_settings(vars(get_pretrained_cfg(timm_name(name))))
 
 
 def from_scratch(name: str, image_size: int) -> nn.Module:
@@ -65,9 +53,11 @@ def for_pretrained_weights(name: str, image_size: int) -> nn.Module:
 
 
 class TimmBackbone(Backbone):
-    def __init__(self, name: str, image_size: int, build: Builder, frozen: bool = False) -> None:
+    def __init__(
+        self, name: str, image_size: int, build: Builder, frozen: bool = False, weights: Weights | None = None
+    ) -> None:
         super().__init__()
-        self.name, self.frozen, self.pretrained = name, frozen, build is for_pretrained_weights
+        self.frozen, self.initial_weights = frozen, weights
         try:
             self.network = build(name, image_size)
             with torch.no_grad():
@@ -77,8 +67,8 @@ class TimmBackbone(Backbone):
         self.network.train()  # LeViT would keep that pass's attention biases, even once weights are loaded
 
     def load_initial_weights(self) -> None:
-        if self.pretrained:
-            self.network.load_state_dict(download_weights(self.name))
+        if self.initial_weights:
+            self.network.load_state_dict(self.initial_weights())
 
     def forward(self, images: Tensor) -> Tensor:
         return self.network(images)

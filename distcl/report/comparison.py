@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, TypedDict
 
 from distcl.errors import InputError
 from distcl.json_types import Values
+from distcl.metrics import final_accuracy
 from distcl.store.file_names import RESULT
 from distcl.store.folder import Folder
 from distcl.store.manifest import read_manifest
@@ -105,7 +106,9 @@ def _value(metric: Spread, index: int) -> float | None:
 def summarise(runs: list[RunResult]) -> dict[str, Spread]:
     summary: dict[str, Spread] = {}
     for name in ALL_METRICS:
-        figures = (fmean(run.task_il_matrix[-1]) if name == "task_il_accuracy" else getattr(run, name) for run in runs)
+        figures = (
+            final_accuracy(run.task_il_matrix) if name == "task_il_accuracy" else getattr(run, name) for run in runs
+        )
         values = [value for value in figures if value is not None]
         summary[name] = {
             "mean": fmean(values) if values else None,

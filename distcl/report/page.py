@@ -7,7 +7,7 @@ from statistics import fmean
 import jinja2
 
 from distcl.json_types import Values
-from distcl.metrics import Matrix, final_accuracy, forgetting, mean_curve
+from distcl.metrics import Matrix, final_accuracy, forgetting, mean_curve, row_mean
 from distcl.report import plots
 from distcl.report.comparison import read_comparison
 from distcl.report.comparison_tables import caption, table
@@ -80,7 +80,9 @@ def _run(folder: Folder, manifest: Manifest) -> Sections:
     rows = [["Class", "Task", *(["Before"] if before else []), "Accuracy"]]
     for label, name in enumerate(result.classes):
         earlier = [percent(before[label]) if label < len(before) else "new"] if before else []
-        rows.append([name, str(tasks[label]), *earlier, percent(result.class_accuracy[label])])
+        rows.append(
+            [name, str(tasks[result.output_classes.index(label)]), *earlier, percent(result.class_accuracy[label])]
+        )
     return {
         "scored_on": f"Accuracies are on the test set. {provenance(result.trained_with)}",
         "headline": [
@@ -175,4 +177,4 @@ def _comparison(folder: Folder, manifest: Manifest) -> Sections:
 
 
 def _mean_matrix(matrices: list[Matrix]) -> Matrix:
-    return [[fmean(cells) for cells in zip(*rows, strict=True)] for rows in zip(*matrices, strict=True)]
+    return [[row_mean(cells) for cells in zip(*rows, strict=True)] for rows in zip(*matrices, strict=True)]

@@ -66,11 +66,12 @@ def accuracy_matrix(matrix: Matrix) -> str:
     tasks = len(matrix)
     axes = _axes(5, 3.6)
     edges = np.arange(tasks + 1) + 0.5
-    grid = np.array([row + [np.nan] * (tasks - len(row)) for row in matrix])
+    grid = np.array([row + [None] * (tasks - len(row)) for row in matrix], float)
     axes.pcolormesh(edges, edges, grid, cmap="Blues", vmin=0, vmax=100)
     for after, row in enumerate(matrix if tasks <= MOST_LABELLED_TASKS else [], 1):
         for task, value in enumerate(row, 1):
-            axes.text(task, after, f"{value:.0f}", ha="center", va="center", color="white" if value > 55 else "black")
+            text, colour = "n/a" if value is None else f"{value:.0f}", "white" if (value or 0) > 55 else "black"
+            axes.text(task, after, text, ha="center", va="center", color=colour)
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(MOST_LABELLED_TASKS, integer=True, min_n_ticks=1))
     axes.set(xlabel="Accuracy on task (%)", ylabel="After task", ylim=(tasks + 0.5, 0.5))

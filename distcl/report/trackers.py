@@ -4,12 +4,11 @@ import importlib.util
 import os
 from abc import ABC, abstractmethod
 from pathlib import Path
-from statistics import fmean
 from typing import Any, ClassVar, NamedTuple
 
 from distcl.errors import InputError, suggestion
 from distcl.json_types import Values
-from distcl.metrics import Scores
+from distcl.metrics import Scores, row_mean
 from distcl.search.results import State
 from distcl.store.folder import Folder
 from distcl.store.tensorboard_log import event_file
@@ -155,5 +154,6 @@ def check_tracker(name: str) -> None:
 
 def figures_after(task: int, scores: Scores) -> dict[str, float]:
     """The accuracies, the loss with its terms, and what else the task recorded."""
-    by_task = {f"accuracy_on/task_{number}": each for number, each in enumerate(scores.matrix[task - 1], 1)}
-    return {"accuracy": fmean(scores.matrix[task - 1]), **by_task, **scores.history[task - 1]}
+    row = scores.matrix[task - 1]
+    by_task = {f"accuracy_on/task_{number}": each for number, each in enumerate(row, 1) if each is not None}
+    return {"accuracy": row_mean(row), **by_task, **scores.history[task - 1]}

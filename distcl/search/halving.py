@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from distcl.metrics import Matrix, Objective
+from distcl.metrics import Matrix, Objective, row_mean
 
 RUNG_SHARES = (0.2, 0.3, 0.4, 0.6)
 FEWEST_SURVIVORS = 2
@@ -19,19 +19,19 @@ class Rung(NamedTuple):
     survivors: int
 
 
-def projected_accuracy(row: list[float], tasks: int) -> float:
+def projected_accuracy(row: Sequence[float | None], tasks: int) -> float:
     """A row of the matrix, with the newest task weighted as it would be after `tasks` tasks.
 
     Accuracy so far overrates the newest task, and so the settings that forget most.
     """
-    return (1 - 1 / tasks) * fmean(row[:-1]) + row[-1] / tasks
+    return (1 - 1 / tasks) * row_mean(row[:-1]) + row_mean(row[-1:]) / tasks
 
 
 def projected_objective(matrix: Matrix, tasks: int, objective: Objective) -> float:
     if objective == "final":
         return projected_accuracy(matrix[-1], tasks)
     to_come = (projected_accuracy(matrix[-1], task) for task in range(len(matrix) + 1, tasks + 1))
-    return fmean([*map(fmean, matrix), *to_come])
+    return fmean([*map(row_mean, matrix), *to_come])
 
 
 def plan_rungs(chains: Sequence[Sequence[str]], budget: int) -> list[Rung]:

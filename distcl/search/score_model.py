@@ -15,7 +15,7 @@ from scipy.special import ndtr
 
 from distcl.hashing import generator
 from distcl.json_types import Values
-from distcl.metrics import Matrix, Objective
+from distcl.metrics import Matrix, Objective, row_mean
 from distcl.search.intervals import image_variance
 
 STAGE_SHARES = (0.5, 0.7, 1)
@@ -48,7 +48,7 @@ def stage_accuracies(matrix: Matrix, ends: list[int], objective: Objective) -> l
             if objective == "final":  # the later a task, the more it says about the end
                 start = max(start, end - max(1, round(LATEST_SHARE * ends[-1])))
             weights = [place**2 for place in range(1, end - start + 1)] if objective == "final" else None
-            accuracies.append(fmean([fmean(row) for row in matrix[start:end]], weights))
+            accuracies.append(fmean([row_mean(row) for row in matrix[start:end]], weights))
     return accuracies
 
 

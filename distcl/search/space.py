@@ -27,7 +27,10 @@ from distcl.shipped import find_file, shipped_files
 
 Point = Values
 """One value for each searched setting."""
-NOT_SEARCHABLE = ("dataset", "data", "preset", "method.name", "model.backbone")
+NOT_SEARCHABLE = (
+    *("dataset", "data", "layout", "preset", "method.name"),
+    *("model.backbone", "model.weights", "model.weights_sha256"),
+)
 MOST_STORED_CHOICES = 32
 
 

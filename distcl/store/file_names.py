@@ -12,11 +12,12 @@ VERDICT_MARK = "part-of-a-study"
 """An empty file in VERDICT_RUNS, which has no manifest. It shows a node that it shares the driver's folder."""
 USAGE = "usage.json"
 KEPT_IMAGES = "images.safetensors"
+CALIBRATION = "calibration.json"
 THUMBNAILS = "gallery.json"
 REPORT = "report.html"
 TABLES = ("table.md", "table.tex", "table.csv")
 METHOD_COPY = "method-copy"
 
-FILES = (RESULT, JOURNAL, SUMMARY, LOGGED, USAGE, KEPT_IMAGES, THUMBNAILS, REPORT, *TABLES)
+FILES = (RESULT, JOURNAL, SUMMARY, LOGGED, USAGE, KEPT_IMAGES, CALIBRATION, THUMBNAILS, REPORT, *TABLES)
 """All files but the manifest and the lock. Those that mark work as finished come first."""
 FOLDERS = ("scores", "states", "tensorboard", METHOD_COPY, JOURNAL_PARTS, VERDICT_RUNS)

@@ -4,6 +4,10 @@ Format 2 has these, which format 1 lacks:
 - in scores and results, `trained_with`
 - in states, the names of the frozen parameters
 - in the manifest, `added`, `overrides`, `built_in_code` and `code`, with the copy of a user's method
+
+Format 3 adds these:
+- in results, `output_classes`, and null in a matrix for a task that has no test images
+- in the kept images, the hashes of all images that the run has used
 """
 
 import itertools
@@ -12,7 +16,7 @@ from typing import Any
 from distcl.errors import InputError
 from distcl.metrics import TrainedWith
 
-FORMAT = 2
+FORMAT = 3
 """The version of every run, study, state and config that this release writes."""
 
 Document = dict[str, Any]

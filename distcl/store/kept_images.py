@@ -1,13 +1,14 @@
 """The images that a finished run keeps in its folder, so that it can be extended without its data."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import safetensors.numpy
 import torch
 
+from distcl.data.extension import kept_split, kept_stream
 from distcl.data.split import Split
-from distcl.data.stream import Stream
+from distcl.data.stream import OutputClasses, Stream, classes_of
 from distcl.errors import InputError
 from distcl.hashing import generator
 from distcl.store.file_names import KEPT_IMAGES
@@ -24,9 +25,21 @@ def pixels_of(split: Split, rows: np.ndarray) -> np.ndarray:
     return split.images.read(rows, torch.device("cpu")).numpy()
 
 
+def held_out_rows(stream: Stream) -> np.ndarray:
+    """The sample of each class's test images that a run keeps."""
+    classes = len(stream.class_names)
+    count = int(np.clip(HELD_OUT_BYTES // (classes * 3 * stream.scored.images.size**2), 1, HELD_OUT_PER_CLASS))
+    scored = np.sort(np.concatenate([task.scored_rows for task in stream.tasks]))
+    labels = stream.classes_of(stream.scored_labels[scored])
+    # The purpose string seeds the sample, so it must stay as it is.
+    return np.concatenate(
+        [generator("keepsake").permutation(scored[labels == each])[:count] for each in range(classes)]
+    )
+
+
 @dataclass(frozen=True)
 class KeptImages:
-    """Labels count classes in the order learnt. Exemplars are in the memory's order."""
+    """Labels count the network's outputs. Exemplars are in the memory's order."""
 
     exemplars: np.ndarray
     exemplar_labels: np.ndarray
@@ -35,25 +48,50 @@ class KeptImages:
     held_out_labels: np.ndarray
     next_id: np.ndarray
     """The first sample id that no image of the run has had."""
+    seen_hashes: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))
+    """Of every image that the run or its parents used. Formats 1 and 2 have none."""
+    seen_labels: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    seen_in_training: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))
 
     @classmethod
-    def of(cls, stream: Stream, memory_rows: np.ndarray) -> "KeptImages":
-        classes = len(stream.order)
-        count = int(np.clip(HELD_OUT_BYTES // (classes * 3 * stream.scored.images.size**2), 1, HELD_OUT_PER_CLASS))
-        members = (np.flatnonzero(stream.scored_labels == label) for label in range(classes))
-        # The purpose string seeds the sample, so it must stay as it is.
-        rows = np.concatenate([generator("keepsake").permutation(each)[:count] for each in members])
+    def of(cls, stream: Stream, memory_rows: np.ndarray, parent: "KeptImages | None" = None) -> "KeptImages":
+        rows = held_out_rows(stream)
+        trained = np.concatenate([task.train_rows for task in stream.tasks])
+        scored = np.concatenate([task.scored_rows for task in stream.tasks])
+        seen = [
+            (stream.train.hashes[trained], stream.train_labels[trained], np.ones(len(trained), bool)),
+            (stream.scored.hashes[scored], stream.scored_labels[scored], np.zeros(len(scored), bool)),
+            *([(parent.seen_hashes, parent.seen_labels, parent.seen_in_training)] if parent else []),
+        ]
+        hashes, labels, in_training = map(np.concatenate, zip(*seen, strict=True))
         return cls(
             pixels_of(stream.train, memory_rows),
             stream.train_labels[memory_rows],
             stream.train.ids[memory_rows],
             pixels_of(stream.scored, rows),
             stream.scored_labels[rows],
-            np.array([stream.train.ids.max() + 1]),
+            np.array([max(stream.train.ids.max(initial=-1) + 1, parent.next_id[0] if parent else 0)]),
+            *(each[hashes > 0] for each in (hashes, labels, in_training)),
         )
 
+    def without_removed(self, output_classes: OutputClasses) -> "KeptImages":
+        remaining: dict[str, np.ndarray] = {}
+        for labels, names in (
+            (self.exemplar_labels, ("exemplars", "exemplar_labels", "exemplar_ids")),
+            (self.held_out_labels, ("held_out", "held_out_labels")),
+            (self.seen_labels, ("seen_hashes", "seen_labels", "seen_in_training")),
+        ):
+            remaining |= {name: getattr(self, name)[classes_of(output_classes, labels) >= 0] for name in names}
+        return replace(self, **remaining)
+
+    def as_stream(self, classes: list[str], task_sizes: list[int], output_classes: OutputClasses) -> Stream:
+        names = ["" if each is None else classes[each] for each in output_classes]
+        train = kept_split(self.exemplars, self.exemplar_labels, self.exemplar_ids, names)
+        scored = kept_split(self.held_out, self.held_out_labels, np.arange(len(self.held_out)), names)
+        return kept_stream(train, scored, task_sizes, output_classes)
+
     def write(self, folder: Folder) -> None:
-        folder.write(KEPT_IMAGES, safetensors.numpy.save(asdict(self), {"format": str(FORMAT)}))
+        folder.write(KEPT_IMAGES, safetensors.numpy.save(vars(self), {"format": str(FORMAT)}))
 
     @classmethod
     def read(cls, folder: Folder) -> "KeptImages":

@@ -29,6 +29,7 @@ class RunResult:
     """Names, in the order learnt."""
     class_accuracy: list[float | None]
     task_sizes: list[int]
+    """How many classes each task learnt, counting those that it learnt again and those removed since."""
     exemplars: list[int]
     """Sample ids: positions in the training data."""
     parameters: int
@@ -41,10 +42,13 @@ class RunResult:
     """How many points their mean accuracy fell."""
     trained_with: list[TrainedWith] = field(default_factory=list)
     """For each task: the kind of device, the precision, the number of workers and the method's revision."""
+    output_classes: list[int | None] = field(default_factory=list)
+    """For each of the network's outputs, its place in `classes`, or None if its class was removed."""
     weighted_average_accuracy: float = field(init=False)
     """`average_accuracy` with each task weighted by its classes. The two differ only if tasks differ in size."""
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "output_classes", self.output_classes or list(range(len(self.classes))))
         object.__setattr__(self, "weighted_average_accuracy", weighted_average_accuracy(self.matrix, self.task_sizes))
 
     def write(self, folder: Folder) -> None:

@@ -4,10 +4,9 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
-from distcl.metrics import Progress, Scores
+from distcl.metrics import Progress, Scores, final_accuracy
 from distcl.store.folder import Folder
 
 
@@ -26,7 +25,7 @@ def event_file(folder: Folder, name: str) -> Iterator[Any]:
 def log_task(folder: Folder, scores: Scores, losses: list[Progress]) -> None:
     summary = scores.summary()
     figures = {name: summary[name] for name in ("final_accuracy", "average_accuracy", "forgetting")}
-    figures |= {"task_il_accuracy": fmean(scores.task_il_matrix[-1]), **scores.history[-1]}
+    figures |= {"task_il_accuracy": final_accuracy(scores.task_il_matrix), **scores.history[-1]}
     earlier_steps = int(sum(task["steps"] for task in scores.history[:-1]))
     with event_file(folder, f"tensorboard/events.out.tfevents.{scores.tasks:05d}") as writer:
         for progress in losses:

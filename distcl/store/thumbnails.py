@@ -15,9 +15,9 @@ CLASSES_SHOWN, EXEMPLARS_SHOWN, SIDE = 100, 5, 64
 
 
 def write_thumbnails(folder: Folder, stream: Stream, memory_rows: np.ndarray) -> None:
-    classes = []
+    classes, labels = [], stream.classes_of(stream.train_labels[memory_rows])
     for label, name in enumerate(stream.class_names[:CLASSES_SHOWN]):
-        rows = memory_rows[stream.train_labels[memory_rows] == label]
+        rows = memory_rows[labels == label]
         if len(rows):
             strip = Image.fromarray(np.hstack(list(pixels_of(stream.train, rows[:EXEMPLARS_SHOWN]))))
             strip.thumbnail((SIDE * EXEMPLARS_SHOWN, SIDE))

@@ -86,7 +86,7 @@ def _unit_costs(experiment: Experiment, number: int, group: Group) -> tuple[floa
     per_class = math.ceil(SAMPLE_SECONDS / seconds_per_image(task.rows[:8]) / len(task.classes))
     task.rows = np.concatenate([task.rows[labels[task.rows] == label][:per_class] for label in task.classes])
     per_image = seconds_per_image(task.rows)
-    if task.method.backbone.frozen:  # its steps are next to free, and each image passes through it once
+    if task.method.backbone.frozen or task.method.closed_form:  # each image passes through it once
         return 0, per_image, per_image
     per_step = step_seconds(task, replace(phase, lr=lambda step: 0), SECONDS_TIMED) * settings.train.batch_size / batch
     if settings.memory.policy in ("reservoir", "own"):

@@ -4,42 +4,62 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from distcl.config.settings import MethodSettings
-from distcl.data.stream import Stream
+from distcl.data.stream import OutputClasses, Stream
 from distcl.distributed.collectives import Group
 from distcl.errors import DivergedError, InputError
 from distcl.methods.base import Method
+from distcl.models.outputs import outputs_by_class, pooled
 from distcl.training.forward import embed
 
 
 class Evaluation(NamedTuple):
-    class_il: list[float]
-    task_il: list[float]
+    """None for a task or a class that has no image to be scored on."""
+
+    class_il: list[float | None]
+    task_il: list[float | None]
     by_class: list[float | None]
     overall: float
 
 
-def _percent(correct: np.ndarray) -> float:
-    return 100 * int(correct.sum()) / len(correct)
+def percent_of(correct: np.ndarray) -> float | None:
+    return 100 * int(correct.sum()) / len(correct) if len(correct) else None
 
 
 @torch.no_grad()
-def evaluate(method: Method[MethodSettings], stream: Stream, tasks: int, group: Group) -> Evaluation:
+def class_logits(
+    method: Method[MethodSettings], stream: Stream, rows: np.ndarray, outputs: OutputClasses, group: Group
+) -> Tensor:
+    """Of scored rows, on the CPU. `outputs` are those that the method has so far."""
     method.eval()
-    class_il, task_il, outcomes = [], [], []
-    by_class: list[float | None] = []
-    for task in stream.tasks[:tasks]:
-        features = embed(method.backbone, stream.scored.images, task.scored_rows, method.settings, group)
-        logits, labels = method.classify(features).cpu().numpy(), stream.scored_labels[task.scored_rows]
-        if logits.shape[1] < (classes := stream.tasks[tasks - 1].classes.stop):
-            raise InputError(f"The method's classify gives {logits.shape[1]} logits, and {classes} classes are known.")
-        if not np.isfinite(logits).all():
-            raise DivergedError(f"Training diverged: the outputs are NaN or infinite after task {tasks}.")
-        correct = logits.argmax(1) == labels
-        within_task = logits[:, task.classes.start : task.classes.stop].argmax(1) + task.classes.start
-        class_il.append(_percent(correct))
-        task_il.append(_percent(within_task == labels))
-        by_class += [_percent(correct[labels == label]) if label in labels else None for label in task.classes]
-        outcomes.append(correct)
-    return Evaluation(class_il, task_il, by_class, _percent(np.concatenate(outcomes)))
+    logits = method.classify(embed(method.backbone, stream.scored.images, rows, method.settings, group)).cpu()
+    if logits.shape[1] < len(outputs):
+        raise InputError(f"The method's classify gives {logits.shape[1]} logits, and {len(outputs)} classes are known.")
+    return pooled(logits, outputs)
+
+
+def evaluate(method: Method[MethodSettings], stream: Stream, tasks: int, group: Group) -> Evaluation:
+    """Classes are scored on all their images, also on those that a later task brings."""
+    outputs = stream.output_classes[: stream.tasks[tasks - 1].classes.stop]
+    classes = len(outputs_by_class(outputs))
+    class_il, task_il, outcomes, all_labels = [], [], [], []
+    for number, task in enumerate(stream.tasks, 1):
+        labels = stream.classes_of(stream.scored_labels[task.scored_rows])
+        correct = correct_within_task = np.zeros(0, bool)
+        if (labels < classes).any():
+            logits = class_logits(method, stream, task.scored_rows, outputs, group).numpy()
+            if not np.isfinite(logits).all():
+                raise DivergedError(f"Training diverged: the outputs are NaN or infinite after task {tasks}.")
+            own = np.unique(stream.classes_of(np.array(task.classes)))
+            own = own[(own >= 0) & (own < classes)]
+            correct, correct_within_task = logits.argmax(1) == labels, own[logits[:, own].argmax(1)] == labels
+            outcomes.append(correct[labels < classes])
+            all_labels.append(labels[labels < classes])
+        if number <= tasks:
+            class_il.append(percent_of(correct))
+            task_il.append(percent_of(correct_within_task))
+    correct, labels = np.concatenate(outcomes), np.concatenate(all_labels)
+    by_class = [percent_of(correct[labels == label]) for label in range(classes)]
+    return Evaluation(class_il, task_il, by_class, percent_of(correct) or 0.0)

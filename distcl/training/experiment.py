@@ -5,10 +5,11 @@ from functools import cached_property
 
 from distcl.config.non_result_keys import NON_RESULT_KEYS
 from distcl.config.settings import AnySettings
+from distcl.data.class_order import class_order
 from distcl.data.listing import SplitName
 from distcl.data.sources import load_split
 from distcl.data.split import Split
-from distcl.data.stream import Stream, build_stream, class_order
+from distcl.data.stream import Stream, build_stream
 from distcl.hashing import digest
 from distcl.json_types import Values
 from distcl.methods.resolved_config import ResolvedConfig
@@ -71,7 +72,7 @@ class Experiments:
         return self._experiment(config, test)
 
     def class_count(self, settings: AnySettings) -> int:
-        return len(class_order(settings.scenario, len(self._split(settings, "train").class_names)))
+        return len(class_order(settings.scenario, self._split(settings, "train").class_names))
 
     def _experiment(self, config: ResolvedConfig, test: Split | None) -> Experiment:
         settings = config.settings
@@ -83,7 +84,8 @@ class Experiments:
         return Experiment(config, self._streams[key])
 
     def _split(self, settings: AnySettings, name: SplitName) -> Split:
-        key = digest(name, settings.dataset, settings.data, settings.images.model_dump(), settings.augment.crop)
+        source = settings.dataset, settings.data, settings.layout
+        key = digest(name, source, settings.images.model_dump(), settings.augment.crop)
         if key not in self._splits:
             self._splits[key] = load_split(settings, name)
         return self._splits[key]

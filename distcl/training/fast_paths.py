@@ -57,7 +57,7 @@ def fallback_note(path: str, fault: str) -> str:
 
 def _checks(task: TaskContext) -> Iterator[Check]:
     """Lazily, so that a path that was just switched off is not checked in its other mode."""
-    trains, kernels = not task.method.backbone.frozen, f"{task.group.device.type}_kernels"
+    trains, kernels = _trains_backbone(task), f"{task.group.device.type}_kernels"
     compiles = trains and task.group.size == 1
     wanted = {
         Check(kernels, training=True): trains,
@@ -66,6 +66,10 @@ def _checks(task: TaskContext) -> Iterator[Check]:
         Check("compile", training=False): compiles and task.teacher is not None,
     }
     return (check for check, applies in wanted.items() if applies and getattr(task.settings.train, check.path))
+
+
+def _trains_backbone(task: TaskContext) -> bool:
+    return not (task.method.backbone.frozen or task.method.closed_form)
 
 
 def _key(task: TaskContext, check: Check) -> str:
@@ -77,7 +81,7 @@ def _key(task: TaskContext, check: Check) -> str:
 
 
 def _image_count(task: TaskContext) -> int:
-    if task.method.backbone.frozen:
+    if not _trains_backbone(task):
         return FROZEN_IMAGES
     count = max(2, (task.settings.train.batch_size + task.method.replay_size()) // task.group.size)
     return min(count, MOST_CPU_IMAGES) if task.group.device.type == "cpu" else count

@@ -65,7 +65,9 @@ def learn(
     if task.number > 1 and task.capacity and method.replay_size() and not len(previous.memory):
         hooks.note(_NO_EXEMPLARS)
     main = task.main_phase()
-    losses = fit(task, main, replace(hooks, save=save), unfinished)
+    if method.closed_form:
+        check_fast_paths(task, hooks.note)
+    losses = {} if method.closed_form else fit(task, main, replace(hooks, save=save), unfinished)
     consolidate(task, hooks)
     if closing := method.closing_phase(task):
         # It is short, so it is not worth compiling, and its progress is not stored.

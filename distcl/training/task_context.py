@@ -36,7 +36,7 @@ class TaskContext(MemoryKeeper):
         data = stream.tasks[number - 1]
         self.number, self.classes, self.rows = number, data.classes, data.train_rows
         self.rows_so_far = np.concatenate([task.train_rows for task in stream.tasks[:number]])
-        self.labels = stream.train_labels
+        self.labels, self.output_classes = stream.train_labels, stream.output_classes[: data.classes.stop]
         self.teacher = teacher
         self.diagnostics, self.loss_terms = {}, {}
         self.method, self.settings, self.stream, self.group = method, method.settings, stream, group

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -16,18 +17,20 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import distcl
 from distcl.data.decoding import centre_crop, open_rgb
 from distcl.methods.registry import BUILT_IN
-from helpers import BACKBONE, FIRST_METHODS, cli, needs_backbone, run, write_class_folders
+from helpers import (
+    BACKBONE,
+    FIRST_METHODS,
+    QUICK,
+    ROOT,
+    cli,
+    contents,
+    needs_backbone,
+    run,
+    train_on_photos,
+    write_class_folders,
+)
 
-QUICK = ["--preset", "smoke", "--set", "images.size=16", "--gpus-per-worker", 0]
-
-
-def train(names, *options, out="first"):
-    photos = write_class_folders("mes photos été", dict.fromkeys(names, 10))
-    return cli("train", photos, *QUICK, "--set", "train.min_steps=25", *options, "--out", out, "--json").json
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+MANUAL = ROOT / "docs/own-images.md"
 
 
 def accuracy(predictions):
@@ -51,7 +54,7 @@ def test_predictions_reproduce_the_runs_own_test_accuracy_in_every_format():
 
 
 def test_an_unreadable_image_is_named_and_costs_no_other_prediction():
-    train("ab")
+    train_on_photos("ab")
     Path("broken.jpg").write_bytes(b"not a picture")
     outcome = cli("predict", "first", "broken.jpg", "mes photos été/a", "--json")
     assert (outcome.status, len(json.loads(outcome.out)), "broken.jpg: not an image" in outcome.err) == (2, 10, True)
@@ -67,7 +70,7 @@ def test_an_unreadable_image_is_named_and_costs_no_other_prediction():
     ],
 )
 def test_extend_twice_without_the_old_data_keeps_names_and_the_old_run(method, command):
-    first = train("tuvwxyz", "--method", method, "--set", "memory.size=45", "--set", "train.lr=0.02")
+    first = train_on_photos("tuvwxyz", "--method", method, "--set", "memory.size=45", "--set", "train.lr=0.02")
     shutil.rmtree("mes photos été")
     untouched = contents("first")
     second = command("extend", "first", write_class_folders("may", {"a": 10}), "--out", "second", "--json").json
@@ -85,7 +88,7 @@ def test_extend_twice_without_the_old_data_keeps_names_and_the_old_run(method, c
 
 
 def test_extend_exits_1_when_old_classes_fall_too_far_and_keeps_the_run():
-    train("ab", "--method", "finetune")
+    train_on_photos("ab", "--method", "finetune")
     outcome = cli("extend", "first", write_class_folders("new", {"c": 10, "d": 10}), "--max-drop", 5, "--out", "second")
     assert (outcome.status, "more than --max-drop 5" in outcome.err, "Before" in outcome.out) == (1, True, True)
     assert cli("extend", "first", "new", "--max-drop", 100, "--out", "second").status == 0
@@ -94,7 +97,7 @@ def test_extend_exits_1_when_old_classes_fall_too_far_and_keeps_the_run():
 @pytest.mark.parametrize(
     ("classes", "options", "message"),
     [
-        ("ac", [], "already knows a"),
+        ("Ac", [], "'A' looks like the run's class 'a'"),
         ("c", ["--out", "first"], "must be outside"),
         ("c", ["--set", "model.depth=2"], "cannot change model.depth"),
         ("c", ["--set", "memory.size=5"], "not lower it"),
@@ -102,7 +105,7 @@ def test_extend_exits_1_when_old_classes_fall_too_far_and_keeps_the_run():
     ],
 )
 def test_extend_refuses(classes, options, message):
-    train("ab")
+    train_on_photos("ab")
     outcome = cli("extend", "first", write_class_folders("new", dict.fromkeys(classes, 2)), *options)
     assert (outcome.status, message in outcome.err) == (2, True), outcome.err
 
@@ -116,7 +119,7 @@ def test_extend_refuses(classes, options, message):
     ids=lambda options: options[1],
 )
 def test_onnx_agrees_with_predict_given_only_its_own_metadata(options):
-    train(["é", "b", "c", "d"], *options)
+    train_on_photos(["é", "b", "c", "d"], *options)
     assert cli("export", "first", "-o", "model.onnx").status == 0
     assert os.getcwd().encode() not in Path("model.onnx").read_bytes()
     session = onnxruntime.InferenceSession("model.onnx")
@@ -126,6 +129,30 @@ def test_onnx_agrees_with_predict_given_only_its_own_metadata(options):
     (probabilities,) = session.run(None, {"pixels": np.stack(pixels)})
     assert [metadata["classes"][label] for label in probabilities.argmax(1)] == [each.label for each in predictions]
     assert probabilities.max(1) == pytest.approx([each.confidence for each in predictions], abs=1e-4)
+
+
+def test_the_manuals_recipe_as_written_gives_predicts_answers_on_photos_that_are_not_square(capsys):
+    train_on_photos("abcd", "--method", "ridge", "--set", "images.crop_fraction=0.6")
+    distcl.extend("first", write_class_folders("more", {"b": 5, "e": 5}, seed=1), out="second")
+    distcl.export_onnx(distcl.remove("second", "a", out="third").out, "model.onnx")
+    (recipe,) = [
+        each
+        for each in re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)
+        if "onnx" in each and "Image" in each
+    ]
+    rng, classifier, labels = np.random.default_rng(0), distcl.load("third"), set()
+    for size in [(90, 40), (37, 71), (200, 120), (50, 51)] * 3:
+        # Patches of the classes' colours, so that any other crop gives other answers.
+        patches = 30 + 98 * rng.integers(0, 3, (3, 3, 4))
+        exif = Image.Exif()
+        exif[0x0112] = int(rng.integers(1, 9))
+        picture = Image.fromarray(patches.astype(np.uint8)).resize(size, Image.Resampling.NEAREST)
+        picture.save("photo.jpg", "png", exif=exif)
+        exec(recipe, {})
+        (label, confidence), (expected,) = capsys.readouterr().out.split()[-2:], classifier.predict("photo.jpg")
+        assert (label, float(confidence)) == (expected.label, pytest.approx(expected.confidence, abs=1e-3))
+        labels.add(label)
+    assert len(labels) > 1
 
 
 @needs_backbone
@@ -148,7 +175,7 @@ def test_a_pretrained_backbone_starts_from_its_weights_with_its_own_preprocessin
 
 
 def test_a_run_logs_to_tensorboard():
-    result = train("abcd")
+    result = train_on_photos("abcd")
     log = EventAccumulator("first/tensorboard").Reload()
     accuracies = [(event.step, event.value) for event in log.Scalars("by_task/final_accuracy")]
     assert accuracies == [(1, result["matrix"][0][0]), (2, result["final_accuracy"])]
@@ -158,10 +185,10 @@ def test_a_run_logs_to_tensorboard():
 @pytest.mark.slow
 @pytest.mark.parametrize("method", [name for name in BUILT_IN if name not in FIRST_METHODS])
 def test_every_later_method_extends_predicts_and_exports(method):
-    first = train("wxyz", "--method", method, "--set", "train.lr=0.02")
+    first = train_on_photos("wxyz", "--method", method, "--set", "train.lr=0.02")
     second = cli("extend", "first", write_class_folders("may", {"a": 10, "b": 10}), "--out", "second", "--json").json
     assert (second["classes"], second["matrix"][:-1]) == (list("wxyzab"), first["matrix"])
-    assert 0 < len(second["exemplars"]) <= 20
+    assert (method != "ridge") <= len(second["exemplars"]) <= 20
     assert {each["label"] for each in cli("predict", "second", "may", "--json").json} <= set("wxyzab")
     assert cli("export", "second", "-o", "model.onnx").status == 0
     assert onnxruntime.InferenceSession("model.onnx").get_outputs()[0].shape[1] == 6

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import distcl
+from distcl.methods.finetune import Finetune
 from distcl.methods.registry import BUILT_IN
 from helpers import EXAMPLE_METHOD, SMOKE, cli, needs_isolation, needs_two_cpus, search, train_json, uses_ray
 
@@ -51,3 +52,13 @@ def test_a_full_disk_stops_the_search_with_one_message_and_it_resumes():
         assert (resumed.trials, resumed.tasks_trained) == (search(GRID).trials, 13)
     finally:
         subprocess.run(["umount", "-l", "disk"], check=True)
+
+
+@pytest.mark.slow
+def test_compare_in_python_gives_what_the_command_stores():
+    options = {"preset": "smoke", "seeds": 2, "settings": {"scenario.classes": 4}, "gpus_per_worker": 0}
+    result = distcl.compare("digits", methods=["ridge", Finetune], out="table", **options)
+    assert [(each.method, each.seeds) for each in result.methods] == [("ridge", [0, 1]), ("finetune", [0, 1])]
+    assert result == distcl.read("table")
+    with pytest.raises(distcl.DistclError, match="2 of the runs failed"):
+        distcl.compare("digits", methods="er", **options | {"settings": {"train.lr": 1e30}})

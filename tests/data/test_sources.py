@@ -167,8 +167,11 @@ def test_clutter_is_skipped_and_broken_images_are_named():
         (root / name).write_bytes(b"clutter")
     split = split_of(root)
     assert (split.class_names, len(split.labels)) == (["cat", "dog"], 8)
-    assert "notes.txt" in split.notes[0]
-    assert "empty" in split.notes[0]
+    assert {Path(path).name for path, _ in split.listing.inventory.left_out} == {
+        ".ipynb_checkpoints",
+        "notes.txt",
+        "empty",
+    }
     for path in (root / "dog").iterdir():
         path.write_bytes(path.read_bytes()[:900])
     Image.new("1", (10_000, 9_000)).save(root / "cat/huge.png")

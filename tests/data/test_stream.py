@@ -3,8 +3,9 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from distcl.config.settings import ScenarioSettings
+from distcl.data.class_order import class_order
 from distcl.data.sources import imagenet100_subset
-from distcl.data.stream import class_order, task_sizes
+from distcl.data.stream import task_sizes
 from helpers import experiments, resolved
 
 
@@ -31,8 +32,8 @@ def test_the_task_count_follows_the_data_by_default():
 
 def test_the_imagenet_orders_and_subset_are_dkts():
     shuffled = ScenarioSettings(order="shuffled")
-    assert class_order(shuffled, 1000)[:5] == [54, 7, 894, 512, 126]
-    assert class_order(shuffled, 100)[:6] == [68, 56, 78, 8, 23, 84]
+    assert class_order(shuffled, list(map(str, range(1000))))[:5] == [54, 7, 894, 512, 126]
+    assert class_order(shuffled, list(map(str, range(100))))[:6] == [68, 56, 78, 8, 23, 84]
     subset = imagenet100_subset(list(range(1000)))
     assert (subset[:5], subset[-1], len(subset)) == ([7, 11, 14, 44, 54], 999, 100)
 

@@ -9,8 +9,8 @@ import torch
 from distcl.data.augment import DRAWS, augment
 from distcl.distributed.collectives import Group
 from distcl.doctor.steps import check_method
+from distcl.doctor.suite import STEPPING_METHODS
 from distcl.hashing import generator
-from distcl.methods.registry import BUILT_IN
 from distcl.training.dry_run import dry_run_task
 from distcl.training.feed import feed
 from distcl.training.gpu_use import measure_gpu_use
@@ -20,7 +20,7 @@ from helpers import experiment, learn_tasks, run, update_error
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 GPU = Group(torch.device("cuda", 0))
-METHODS = [*BUILT_IN, "lvt-plus"]
+METHODS = [*STEPPING_METHODS, "lvt-plus"]
 
 
 def exact(method, **values):
@@ -33,7 +33,7 @@ def without_tf32(monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [*METHODS, "ridge"])
 def test_it_learns_in_bf16(method):
     scores = learn_tasks(experiment(method, "digits", "small", scenario__classes=4, train__epochs=6), group=GPU).scores
     assert (scores.trained_with[1]["precision"], scores.task_il_matrix[1][1] > 85) == ("bf16", True)

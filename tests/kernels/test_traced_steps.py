@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from distcl.methods.registry import BUILT_IN, load_method
+from distcl.doctor.suite import STEPPING_METHODS
+from distcl.methods.registry import load_method
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("fake cuda")]
 MOST_LAUNCHES = {"lvt": 555, "dkt": 615, "er": 175}
@@ -33,7 +34,7 @@ FAULTS = {
 
 @pytest.fixture(scope="module")
 def traces(tmp_path_factory):
-    cases = {name: (name, {}) for name in BUILT_IN}
+    cases = {name: (name, {}) for name in STEPPING_METHODS}
     cases |= {f"plain {name}": (name, {"train.cuda_kernels": False}) for name in MOST_LAUNCHES}
     for name, loss in FAULTS.items():
         file = tmp_path_factory.mktemp(name) / f"{name}.py"
@@ -43,7 +44,7 @@ def traces(tmp_path_factory):
     return json.loads(subprocess.check_output([sys.executable, script, json.dumps(cases)]))
 
 
-@pytest.mark.parametrize("method", BUILT_IN)
+@pytest.mark.parametrize("method", STEPPING_METHODS)
 def test_a_step_reads_nothing_back_and_has_one_set_of_shapes(method, traces):
     found = traces[method]
     if load_method(method, None).capturable:

@@ -209,6 +209,7 @@ def test_up_shows_its_limits_asks_and_runs_what_the_dry_run_printed(stand_in, mo
         ("tune digits --set train.rl=1", "Did you mean train.lr"),
         ("tune digits --out here", "must outlive the job"),
         ("tune cifar100 --data copy", "Data does not travel"),
+        ("train cifar100 --method ridge --set model.weights=net.pth", "Weights do not travel"),
         ("tune digits --space absent.yaml", "neither a file"),
         ("tune digits --overwrite", "may restart a job"),
         ("status x", "submit runs tune, train, compare"),

@@ -32,7 +32,7 @@ def smoke_result(settings):
         "revision": case.config.revision,
         "key": case.keys[-1],
         "exemplars": array_digest(state.memory.rows),
-        "losses": [task["loss"] for task in state.scores.history],
+        "losses": [task["loss"] for task in state.scores.history if task["steps"]],
         "logits": logits[0].tolist(),
     }
 

@@ -48,6 +48,7 @@ def test_a_stored_study_opens_resumes_and_exports(stored):
     assert cli("report", "study").status == 0
 
 
+@pytest.mark.parametrize("stored", [ROOT / f"tests/stored/format-{n}" for n in (1, 2)], indirect=True, ids=["1", "2"])
 def test_a_finished_study_of_a_release_without_verdicts_gets_one_when_asked(stored):
     before = cli("status", "study", "--json").json
     request = Request(config="base.yaml", out="study")
@@ -63,3 +64,11 @@ def test_a_stored_run_of_a_users_method_opens_from_its_copy():
     shutil.copytree(run / "method-copy", "lab")
     resumed = cli("train", "--method", "lab/mine.py", "--out", "run", "--json").json
     assert resumed["state"] == json.loads((run / "result.json").read_text())["state"]
+
+
+def test_a_stored_run_with_a_removed_class_and_one_learnt_twice_opens_and_extends():
+    run, photos = ROOT / "tests/stored/format-3/edited", write_class_folders("photos", {"1": 3, "a": 1})
+    result = cli("evaluate", run, photos, "--unknown", "25%", "--json").json
+    assert (result["accuracy"], result["trained_on"]) == (100, 3)
+    extended = cli("extend", run, write_class_folders("new", {"0": 3, "2": 3}, seed=1), "--json").json
+    assert (extended["classes"], extended["output_classes"]) == (list("123a0"), [None, 0, 1, 2, 0, 3, 4, 1])

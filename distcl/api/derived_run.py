@@ -1,0 +1,52 @@
+"""A run that starts from a finished one, its parent, which it leaves untouched."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from distcl.api.finished_run import FinishedRun
+from distcl.api.locating import default_name, locate
+from distcl.api.request import Request
+from distcl.api.training import Training
+from distcl.errors import InputError
+from distcl.scheduling.planner import ScheduledRun
+from distcl.store.claim import check_available
+from distcl.store.folder import Folder
+from distcl.store.kept_images import KeptImages
+from distcl.store.manifest import Manifest
+from distcl.store.state import State
+from distcl.store.state_store import StateStore
+
+
+@dataclass
+class DerivedRun(Training):
+    parent: FinishedRun
+    kept: KeptImages
+    """Those of the parent's that this run takes over."""
+
+    def first_state(self) -> State:
+        return self.parent.state
+
+    def schedule(self, name: str) -> ScheduledRun:
+        """Stores the first state here, with its memory's rows renumbered to those of the kept images."""
+        store = StateStore(self.folder)
+        if self.experiment.keys[-1] not in store.stored_keys():
+            state = self.first_state()
+            moved = replace(state, memory=replace(state.memory, rows=np.arange(len(state.memory))))
+            store.write(self.experiment.inherited[-1], moved.to_bytes(), moved.scores)
+        return super().schedule(name)
+
+    def kept_images(self, state: State) -> KeptImages:
+        return KeptImages.of(self.experiment.stream, state.memory.rows, self.kept)
+
+
+def locate_apart(request: Request, manifest: Manifest, parent: FinishedRun) -> tuple[Folder, Request]:
+    folder, request = locate(request, "run", lambda each: default_name(manifest))
+    inner, outer = (
+        f"{each.location if each.remote else each.path.resolve()}".partition("?")[0].rstrip("/") + "/"
+        for each in (folder, parent.folder)
+    )
+    if inner.startswith(outer) or (request.overwrite and outer.startswith(inner)):
+        raise InputError(f"--out must be outside {parent.folder}, which {manifest.command[0]} leaves untouched.")
+    check_available(folder, manifest, request.overwrite)
+    return folder, request

@@ -1,0 +1,67 @@
+"""A ridge classifier on a frozen network's features. With a projection it is RanPAC's (McDonnell et al., 2023)."""
+
+from typing import Annotated
+
+import numpy as np
+import torch
+from pydantic import Field
+
+from distcl.config.settings import AnySettings, MethodSettings, Preset
+from distcl.data.stream import OutputClasses
+from distcl.errors import InputError
+from distcl.json_types import Values
+from distcl.methods.base import Method
+from distcl.methods.task import Task
+from distcl.models.resnet import pretrained_name
+from distcl.models.ridge import RidgeClassifier
+
+BACKBONE = "resnet18.a1_in1k"
+HELD_OUT_EVERY = 5
+
+
+class RidgeSettings(MethodSettings):
+    strength: Annotated[float, Field(ge=1e-8)] | None = None
+    """λ, as a multiple of the Gram matrix's mean eigenvalue. Null: chosen on a fifth of the training images."""
+    projection: int = Field(0, ge=0, le=10_000)
+    """Project the features at random to this many, followed by a ReLU. 0: use them as they are."""
+
+
+class Ridge(Method[RidgeSettings]):
+    revision = 1
+    Options = RidgeSettings
+    keeps_memory = False
+    closed_form = True
+    unknown_score = "energy"
+    head: RidgeClassifier
+
+    def __init__(self, settings: AnySettings) -> None:
+        super().__init__(settings)
+        self.backbone.requires_grad_(False)
+        self.head = RidgeClassifier(self.backbone.width, self.options.projection)
+
+    @classmethod
+    def preset(cls, preset: Preset, dataset: str) -> Values:
+        # These must run without a download, so they use the features of an untrained network.
+        if preset == "smoke" or dataset == "digits":
+            return super().preset(preset, dataset)
+        return {"model.backbone": BACKBONE}
+
+    @classmethod
+    def check(cls, settings: AnySettings, classes: int) -> None:
+        super().check(settings, classes)
+        if settings.model.outputs or (pretrained_name(settings.model) and not settings.model.frozen):
+            raise InputError("ridge trains no network, so it takes neither model.frozen=false nor model.outputs.")
+
+    def grow(self, new_classes: int) -> None:
+        self.head.grow(new_classes)
+
+    def consolidate(self, task: Task) -> None:
+        features, labels = task.features(task.rows), task.labels[task.rows]
+        held_out = np.zeros(len(labels), bool)
+        for label in task.classes:  # rows are sorted by a hash of their content, so this is a random choice
+            held_out[np.flatnonzero(labels == label)[1::HELD_OUT_EVERY]] = True
+        self.head.add(features, *(torch.from_numpy(each).to(features.device) for each in (labels, held_out)))
+        task.diagnostics["strength"] = self.head.solve(task.output_classes, self.options.strength)
+
+    def assign_outputs(self, output_classes: OutputClasses) -> None:
+        self.head.solve(output_classes, self.options.strength)

@@ -1,0 +1,55 @@
+"""Temperature scaling (Guo et al., ICML 2017) on the test images that a run keeps. It changes no label."""
+
+import math
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy.optimize import minimize_scalar
+from torch import Tensor
+
+from distcl.config.settings import MethodSettings
+from distcl.data.stream import Stream
+from distcl.distributed.collectives import Group
+from distcl.methods.base import Method
+from distcl.store.calibration import Calibration
+from distcl.store.kept_images import held_out_rows
+from distcl.training.evaluation import class_logits
+
+LOG_RANGE = 8
+"""How far the temperature's logarithm may be from that of the logits' own spread."""
+
+
+def calibrate(method: Method[MethodSettings], stream: Stream, state: str, group: Group) -> Calibration:
+    # As `predict` computes them.
+    method.settings = method.settings.with_train(cpu_kernels=False, cuda_kernels=False, precision="fp32")
+    sample = held_out_rows(stream)
+    # Task by task, since a frozen backbone's features are then known already.
+    parts = [rows for task in stream.tasks if len(rows := np.intersect1d(task.scored_rows, sample))]
+    logits = torch.cat([class_logits(method, stream, rows, stream.output_classes, group) for rows in parts])
+    logits = logits[:, : len(stream.class_names)].double()
+    labels = torch.from_numpy(stream.classes_of(stream.scored_labels[np.concatenate(parts)]))
+    temperature = fit_temperature(logits, labels)
+    scores = known_class_scores(logits / temperature, method.unknown_score)
+    return Calibration(state, temperature, method.unknown_score, sorted(scores.tolist()))
+
+
+def known_class_scores(calibrated_logits: Tensor, kind: str) -> Tensor:
+    """Higher for an image that is more likely of a known class. A lone class's entropy is always 0."""
+    if kind == "energy" or calibrated_logits.shape[-1] == 1:
+        return calibrated_logits.logsumexp(-1)
+    return -torch.special.entr(calibrated_logits.softmax(-1)).sum(-1)
+
+
+def fit_temperature(logits: Tensor, labels: Tensor) -> float:
+    """The labels are smoothed by one image's worth, so that a few right answers do not make every confidence 1."""
+    spread = (logits.amax(1) - logits.median(1).values).mean().item()
+    if not spread > 0:
+        return 1.0
+
+    def loss(log_temperature: float) -> float:
+        scaled = logits / math.exp(log_temperature)
+        return F.cross_entropy(scaled, labels, label_smoothing=1 / (len(labels) + 1)).item()
+
+    centre = math.log(spread)
+    return math.exp(minimize_scalar(loss, bounds=(centre - LOG_RANGE, centre + LOG_RANGE), method="bounded").x)

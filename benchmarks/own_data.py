@@ -1,6 +1,8 @@
-"""From CIFAR-100 as class folders: train on 10 classes, delete them, extend by 5 twice, and predict.
+"""From CIFAR-100 as class folders: train on 10 classes, delete them, extend by 5 twice, and evaluate.
 
-python benchmarks/own_data.py CIFAR100 [--images 100]
+    python benchmarks/own_data.py CIFAR100 [--images 100] [--methods ridge,er]
+
+Each method then gets as many images again of the first five classes. ridge is also trained on all 20 at once.
 """
 
 import argparse
@@ -9,7 +11,9 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 
@@ -18,17 +22,23 @@ from distcl.data.split import Split
 from distcl.methods.resolved_config import as_layer, resolve
 
 METHODS = {
+    "ridge": ["--method", "ridge"],
+    "er": ["--method", "er", "--set", "model.backbone=timm/resnet18.a1_in1k"],
     "lvt": ["--method", "lvt"],
     "dkt": ["--method", "dkt"],
-    "pretrained": ["--method", "er", "--set", "model.backbone=timm/resnet18.a1_in1k"],
 }
-TEST_IMAGES = 50
+MONTHS = (range(10), range(10, 15), range(15, 20))
 
 
-def write_folders(split: Split, labels: range, count: int, root: Path) -> Path:
+def cifar100(data: str) -> tuple[Split, Split]:
+    settings = resolve({}, as_layer({"dataset": "cifar100", "data": data}, "benchmark"), "paper").settings
+    return load_split(settings, "train"), load_split(settings, "test")
+
+
+def write_folders(split: Split, labels: range, images: slice, root: Path) -> Path:
     for label in labels:
         (root / split.class_names[label]).mkdir(parents=True)
-        for row in np.flatnonzero(split.labels == label)[:count]:
+        for row in np.flatnonzero(split.labels == label)[images]:
             split.images.open(row).save(root / split.class_names[label] / f"{row}.png")
     return root
 
@@ -38,28 +48,40 @@ def distcl(*arguments: object) -> dict:
     return json.loads(subprocess.check_output(command))
 
 
+def measure(method: str, train: Split, test: Split, images: int, root: Path) -> None:
+    tested = write_folders(test, range(20), slice(None), root / "test")
+
+    def learn(command: list[object], labels: range, chosen: slice, out: str) -> float:
+        photos, started = write_folders(train, labels, chosen, root / "photos"), time.perf_counter()
+        distcl(*command, photos, "--out", root / out)
+        shutil.rmtree(photos)
+        return time.perf_counter() - started
+
+    def report(what: str, run: str) -> None:
+        result = distcl("evaluate", root / run, tested)
+        first_five = fmean(each["accuracy"] for each in result["classes"][:5])
+        print(f"{method}, {what}: {result['accuracy']:.1f}, and {first_five:.1f} on the first five classes", flush=True)
+
+    learn(["train", *METHODS[method]], MONTHS[0], slice(images), "0")
+    seconds = [learn(["extend", root / str(month - 1)], MONTHS[month], slice(images), str(month)) for month in (1, 2)]
+    report(f"after extensions of {seconds[0]:.0f} and {seconds[1]:.0f} s", "2")
+    learn(["extend", root / "2"], range(5), slice(images, 2 * images), "3")
+    report("with more images of known classes", "3")
+    if method == "ridge":
+        learn(["train", *METHODS[method], "--set", "scenario.tasks=1"], range(20), slice(images), "joint")
+        report("all at once", "joint")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
     parser.add_argument("--images", type=int, default=100, help="of each class")
     parser.add_argument("--methods", default=",".join(METHODS))
     arguments = parser.parse_args()
-    settings = resolve({}, as_layer({"dataset": "cifar100", "data": arguments.data}, "benchmark"), "paper").settings
-    train, test = load_split(settings, "train"), load_split(settings, "test")
+    splits = cifar100(arguments.data)
     for method in arguments.methods.split(","):
         with tempfile.TemporaryDirectory() as scratch:
-            root = Path(scratch)
-            for month, labels in enumerate((range(10), range(10, 15), range(15, 20))):
-                photos = write_folders(train, labels, arguments.images, root / "photos")
-                command = ["extend", root / str(month - 1), photos] if month else ["train", photos, *METHODS[method]]
-                result = distcl(*command, "--out", root / str(month))
-                shutil.rmtree(photos)
-            predictions = distcl("predict", root / "2", write_folders(test, range(20), TEST_IMAGES, root / "test"))
-        right = np.mean([each["label"] == Path(each["path"]).parent.name for each in predictions])
-        print(
-            f"{method}: {right:.1%} of {len(predictions)} test images; the run says {result['overall_accuracy']:.1f}",
-            flush=True,
-        )
+            measure(method, *splits, arguments.images, Path(scratch))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ def extend(
     dataset: Annotated[str, Argument(metavar="FOLDER", help="One folder of images for each class, new or known.")],
     new_classes: Annotated[
         list[str] | None,
-        Option("--new-class", metavar="NAME", help="A class that is new, although its name looks like a known one."),
+        Option("--new-class", metavar="NAME", help="A class that is new, although it looks like a known one."),
     ] = None,
     max_drop: Annotated[
         float | None, Option(metavar="POINTS", help="Exit 1 if the old classes' mean accuracy falls by more.")

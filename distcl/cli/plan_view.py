@@ -46,7 +46,8 @@ def describe_plan(
         "scored_images": sum(len(task.scored_rows) for task in stream.tasks),
         "steps": sum(sum(steps_by_task(experiment)) for experiment in experiments) // len(experiments),
     }
-    if not first.inherited and (note := request.preset_note(settings.preset)):
+    preset_matters = not first.inherited and (settings.dataset in NAMED_DATASETS or plan["steps"])
+    if preset_matters and (note := request.preset_note(settings.preset)):
         say(note, style="yellow")
     summary = summary or summarise(*experiments)
     plan["data"] = summary.as_json()

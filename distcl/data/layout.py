@@ -101,7 +101,7 @@ def _holds_splits(folder: Path) -> bool:
 
 
 def _are_splits(root: Path, top: list[Path], labelled: dict[Role, Path]) -> bool:
-    others = [each for each in top if role_of(each.name) is None]
+    others = sorted(set(top) - set(_by_role(top).values()))
     plain = [each for each in labelled.values() if plain_role(each.name)]
     if len(plain) > 1 or (not others and (plain or len(labelled) > 1)):
         return True

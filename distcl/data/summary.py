@@ -53,6 +53,9 @@ class DataSummary:
         if dataset not in NAMED_DATASETS:  # a published benchmark is used as it is
             summary._find_duplicates(stream, trained, scored)
             summary.notes += _notes_on_classes(stream)
+            used = len(trained) + (len(scored) if stream.scored is stream.train else 0)
+            if unused := int((stream.train_labels >= 0).sum()) - used:
+                summary.notes.append(f"Left out (by the scenario settings): {unused:,} of the images.")
         return summary
 
     def _find_duplicates(self, stream: Stream, trained: np.ndarray, scored: np.ndarray) -> None:

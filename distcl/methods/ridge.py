@@ -44,7 +44,7 @@ class Ridge(Method[RidgeSettings]):
         # These must run without a download, so they use the features of an untrained network.
         if preset == "smoke" or dataset == "digits":
             return super().preset(preset, dataset)
-        return {"model.backbone": BACKBONE}
+        return {"model.backbone": BACKBONE, "train.precision": "fp32"}  # so that sums from any device can be added
 
     @classmethod
     def check(cls, settings: AnySettings, classes: int) -> None:

@@ -118,6 +118,14 @@ def test_renaming_changes_the_names_and_nothing_else():
     assert extend("second", {"b": 3}, out="third").json["output_classes"] == [0, 1, 2, 0]
 
 
+def test_a_folder_that_still_has_a_renamed_classes_old_name_is_not_silently_a_new_class():
+    train_on_photos(["cup", "pot"], "--method", "ridge")
+    distcl.rename("first", {"cup": "mug"}, out="second")
+    with pytest.raises(distcl.InputError, match="Most images of 'cup' are those of the run's class 'mug'"):
+        distcl.extend("second", "mes photos été")
+    assert distcl.extend("second", "mes photos été", new_classes="cup").classes == ["mug", "pot", "cup"]
+
+
 @pytest.mark.parametrize("method", ["ridge", "er"])
 def test_merging_needs_its_flag_and_makes_one_class(method):
     train_on_photos("abc", "--method", method, "--set", "train.epochs=100", "--set", "train.lr=0.02")

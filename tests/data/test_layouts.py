@@ -104,6 +104,7 @@ def test_top_folders_that_hold_the_same_names_are_never_silently_classes():
     [
         (["2024/cat", "2025/cat"], True),
         (["2024/cat", "2024/dog", "2025/Cat", "2025/Dog", "unsorted"], True),
+        (["train/may", "train/june", "toy train/july"], True),
         (["cat/images", "dog/images"], False),
         (["cat/2020", "cat/misc", "dog/2021", "dog/misc"], False),
         (["cat/may", "cat/june", "dog", "eel"], False),
@@ -152,6 +153,12 @@ def test_all_that_is_left_out_is_named_with_its_reason():
     printed = plan().err
     assert all(f"photos/{path}" in printed and reason in printed for path, reason in read()[2].items())
     assert "cat 5 + 5, dog 5 + 5" in printed
+
+
+def test_classes_and_images_that_the_scenario_leaves_out_are_counted():
+    write(".", classes=dict.fromkeys("abc", 10))
+    printed = plan("--set", "scenario.classes=2", "--set", "scenario.images_per_class=5").err
+    assert ("scenario settings): c." in printed, "settings): 6 of the images" in printed) == (True, True)
 
 
 def test_a_link_to_a_folder_inside_a_class_is_followed_once():

@@ -12,7 +12,7 @@ from distcl.api.session import Session
 from distcl.api.training import Training
 from distcl.api.tuning import Search, SpaceSource
 from distcl.caller_state import caller_state_restored
-from distcl.cluster.compute import Compute
+from distcl.cluster.compute import make_compute
 from distcl.config.settings import Layout, Preset
 from distcl.config.validation import options_from
 from distcl.methods.class_names import name_of
@@ -44,13 +44,7 @@ def train(
     overwrite: bool = False,
 ) -> RunResult:
     """Train on all training images and report on the test set. `settings` takes the keys of `--set`."""
-    compute = options_from(
-        Compute,
-        workers=workers,
-        address=address,
-        cpus_per_worker=cpus_per_worker,
-        gpus_per_worker=gpus_per_worker,
-    )
+    compute = make_compute(workers, address, cpus_per_worker, gpus_per_worker)
     assignments = as_layer(settings or {}, "settings")
     request = Request(
         dataset, name_of(method), preset, config, assignments, data, seed, out, compute, overwrite, layout=layout
@@ -96,14 +90,7 @@ def tune(
     overwrite: bool = False,
 ) -> StudyResult:
     """Search on held-out training images. `space` is a file, a shipped space's name or a mapping."""
-    compute = options_from(
-        Compute,
-        workers=workers,
-        address=address,
-        cpus_per_worker=cpus_per_worker,
-        gpus_per_worker=gpus_per_worker,
-        concurrency=concurrency,
-    )
+    compute = make_compute(workers, address, cpus_per_worker, gpus_per_worker, concurrency)
     options = options_from(
         SearchOptions,
         sampler=sampler,
@@ -157,14 +144,7 @@ def compare(
     overwrite: bool = False,
 ) -> ComparisonResult:
     """Train several methods over several seeds. `space` is a file for all of them, or maps methods to files."""
-    compute = options_from(
-        Compute,
-        workers=workers,
-        address=address,
-        cpus_per_worker=cpus_per_worker,
-        gpus_per_worker=gpus_per_worker,
-        concurrency=concurrency,
-    )
+    compute = make_compute(workers, address, cpus_per_worker, gpus_per_worker, concurrency)
     if isinstance(space, Mapping):
         spaces = [f"{method}={os.fspath(file)}" for method, file in space.items()]
     else:

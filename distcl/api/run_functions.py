@@ -8,9 +8,8 @@ from distcl.api.extending import Extension, check_drop, check_max_drop
 from distcl.api.request import Location, Request
 from distcl.api.session import Session
 from distcl.caller_state import caller_state_restored
-from distcl.cluster.compute import Compute
+from distcl.cluster.compute import make_compute
 from distcl.config.settings import Layout
-from distcl.config.validation import options_from
 from distcl.methods.resolved_config import as_layer
 from distcl.store.result import RunResult
 
@@ -35,9 +34,7 @@ def extend(
 ) -> RunResult:
     """Learn a folder's images, of new classes or known ones. Past `max_drop` it raises, and keeps the new run."""
     check_max_drop(max_drop)
-    compute = options_from(
-        Compute, workers=workers, address=address, cpus_per_worker=cpus_per_worker, gpus_per_worker=gpus_per_worker
-    )
+    compute = make_compute(workers, address, cpus_per_worker, gpus_per_worker)
     assignments = as_layer(settings or {}, "settings")
     request = Request(folder, None, None, config, assignments, None, seed, out, compute, overwrite, layout=layout)
     with caller_state_restored(), Session(compute) as session:

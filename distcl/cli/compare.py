@@ -46,10 +46,11 @@ def compare(
     from distcl.api.comparing import Comparison, tuning_options
     from distcl.api.request import Request
     from distcl.cli.plan_view import describe_plan, resolved, show_dry_run
+    from distcl.cluster.compute import make_compute
     from distcl.config.yaml_file import parse_assignments
 
     shared.check_dry_run(dry_run, estimate, price)
-    compute = shared.make_compute(workers, address, cpus_per_worker, gpus_per_worker, concurrency)
+    compute = make_compute(workers, address, cpus_per_worker, gpus_per_worker, concurrency)
     given = parse_assignments(assignments or [])
     request = Request(dataset, None, preset, config, given, data, seed, out, compute, overwrite, layout=layout)
     tuning = tuning_options(tune, trials, prune, spaces or [])

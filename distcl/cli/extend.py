@@ -35,11 +35,12 @@ def extend(
     from distcl.api.extending import Extension, check_drop, check_max_drop
     from distcl.api.request import Request
     from distcl.cli.single_run import run_and_show
+    from distcl.cluster.compute import make_compute
     from distcl.config.yaml_file import parse_assignments
 
     check_max_drop(max_drop)
     shared.check_dry_run(dry_run, estimate)
-    compute = shared.make_compute(workers, address, cpus_per_worker, gpus_per_worker)
+    compute = make_compute(workers, address, cpus_per_worker, gpus_per_worker)
     request = Request(
         dataset,
         config=config,

@@ -2,14 +2,11 @@
 
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
 from distcl.errors import InputError
-
-if TYPE_CHECKING:
-    from distcl.cluster.compute import Compute
 
 Dataset = Annotated[
     str | None,
@@ -85,14 +82,3 @@ def parse_rate(text: str | None) -> float | None:
         return float(number.replace(",", ".")) / (100 if "%" in text else 1)
     except ValueError as error:
         raise InputError(f"--unknown takes a rate, such as 5% or 0.05, not {text}.") from error
-
-
-def make_compute(
-    workers: int, address: str | None, cpus: float | None, gpus: float | None, concurrency: int | None = None
-) -> "Compute":
-    from distcl.cluster.compute import Compute
-    from distcl.config.validation import options_from
-
-    return options_from(
-        Compute, workers=workers, address=address, cpus_per_worker=cpus, gpus_per_worker=gpus, concurrency=concurrency
-    )

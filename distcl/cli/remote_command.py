@@ -11,7 +11,7 @@ import typer
 from distcl.api.method_requests import method_requests, spaces_by_method
 from distcl.api.request import Request
 from distcl.api.table_requests import Part, TableRequests
-from distcl.cli.options import make_compute
+from distcl.cluster.compute import make_compute
 from distcl.config.presets import NAMED_DATASETS
 from distcl.config.table_file import TableFile
 from distcl.config.validation import options_from

@@ -44,10 +44,11 @@ def reproduce(
     from distcl.api.request import Request
     from distcl.api.table_requests import Part
     from distcl.cli.plan_view import describe_table, resolved, show_cells, show_estimate
+    from distcl.cluster.compute import make_compute
     from distcl.config.table_file import TableFile
     from distcl.config.yaml_file import parse_assignments
 
-    compute = shared.make_compute(workers, address, cpus_per_worker, gpus_per_worker, concurrency)
+    compute = make_compute(workers, address, cpus_per_worker, gpus_per_worker, concurrency)
     request = Request(
         None, None, preset, None, parse_assignments(assignments or []), data, seed, out, compute, overwrite
     )

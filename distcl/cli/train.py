@@ -26,10 +26,11 @@ def train(
     from distcl.api.request import Request
     from distcl.api.training import Training
     from distcl.cli.single_run import run_and_show
+    from distcl.cluster.compute import make_compute
     from distcl.config.yaml_file import parse_assignments
 
     shared.check_dry_run(dry_run, estimate, price)
-    compute = shared.make_compute(workers, address, cpus_per_worker, gpus_per_worker)
+    compute = make_compute(workers, address, cpus_per_worker, gpus_per_worker)
     given = parse_assignments(assignments or [])
     request = Request(dataset, method, preset, config, given, data, seed, out, compute, overwrite, layout=layout)
     with busy("Checking the settings and the data"):

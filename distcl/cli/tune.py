@@ -76,13 +76,14 @@ def tune(
     from distcl.api.tuning import Search, SearchFailedError
     from distcl.cli.live_view import LiveView
     from distcl.cli.plan_view import describe_plan, describe_search, resolved, show_dry_run
+    from distcl.cluster.compute import make_compute
     from distcl.config.validation import options_from
     from distcl.config.yaml_file import parse_assignments
     from distcl.report.trackers import check_tracker
     from distcl.search.options import SearchOptions
 
     shared.check_dry_run(dry_run, estimate, price)
-    compute = shared.make_compute(workers, address, cpus_per_worker, gpus_per_worker, concurrency)
+    compute = make_compute(workers, address, cpus_per_worker, gpus_per_worker, concurrency)
     given = parse_assignments(assignments or [])
     request = Request(dataset, method, preset, config, given, data, seed, out, compute, overwrite, layout=layout)
     options = options_from(

@@ -20,7 +20,7 @@ def kept_stream(train: Split, scored: Split, task_sizes: list[int], output_class
     for size in task_sizes:
         classes, start = range(start, start + size), start + size
         tasks.append(TaskData(classes, *(np.flatnonzero(np.isin(split.labels, classes)) for split in (train, scored))))
-    return Stream(train, scored, list(range(start)), tasks, _unless_one_each(output_classes))
+    return Stream(train, scored, list(range(start)), tasks, output_classes)
 
 
 def extended_stream(old: Stream, new: Stream, new_classes: list[int], first_id: int) -> Stream:
@@ -30,11 +30,7 @@ def extended_stream(old: Stream, new: Stream, new_classes: list[int], first_id: 
     rows = added.train_rows + len(old.train.labels), added.scored_rows + len(old.scored.labels)
     tasks = [*old.tasks, TaskData(range(start, start + len(new.order)), *rows)]
     order = [*old.order, *(start + label for label in new.order)]
-    return Stream(train, scored, order, tasks, _unless_one_each([*old.output_classes, *new_classes]))
-
-
-def _unless_one_each(output_classes: OutputClasses) -> OutputClasses | None:
-    return None if output_classes == list(range(len(output_classes))) else output_classes
+    return Stream(train, scored, order, tasks, [*old.output_classes, *new_classes])
 
 
 def _joined(kept: Split, new: Split, first_id: int) -> Split:

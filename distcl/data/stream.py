@@ -36,12 +36,8 @@ class Stream:
     """The test split. In a search, and with `scenario.test_share`, it is the training split again."""
     order: list[int]
     tasks: list[TaskData]
-    reassigned: OutputClasses | None = None
-    """Set once a class has been learnt again, merged or removed. A task's `classes` are then outputs of the network."""
-
-    @property
-    def output_classes(self) -> OutputClasses:
-        return self.reassigned or list(range(len(self.order)))
+    output_classes: OutputClasses
+    """A task's `classes` count the network's outputs. Each is a class, until one is learnt again, merged or removed."""
 
     @property
     def class_names(self) -> list[str]:
@@ -52,6 +48,13 @@ class Stream:
 
     def classes_of(self, outputs: np.ndarray) -> np.ndarray:
         return classes_of(self.output_classes, outputs)
+
+    def train_rows(self, tasks: int | None = None) -> np.ndarray:
+        """Of the first `tasks` tasks, or of all."""
+        return np.concatenate([task.train_rows for task in self.tasks[:tasks]])
+
+    def scored_rows(self, tasks: int | None = None) -> np.ndarray:
+        return np.concatenate([task.scored_rows for task in self.tasks[:tasks]])
 
     @property
     def scored_counts(self) -> list[int]:
@@ -98,7 +101,7 @@ def build_stream(scenario: ScenarioSettings, train: Split, test: Split | None, m
             names = ", ".join(train.class_names[label] for label in labels)
             raise InputError(f"Task {len(tasks) + 1} ({names}) has too few images to score it on any.")
         tasks.append(TaskData(range(start, start + size), train_rows, scored_rows))
-    return Stream(train, test or train, order, tasks)
+    return Stream(train, test or train, order, tasks, list(range(len(order))))
 
 
 def _class_rows(

@@ -30,7 +30,7 @@ class DataSummary:
     classes: list[ClassCount]
     left_out: list[LeftOut]
     trained_and_scored: list[list[str]] = field(default_factory=list)
-    """Each group holds the copies of one image. So it is with `in_several_classes`."""
+    """Here and in `in_several_classes`, each inner list names the copies of one image."""
     in_several_classes: list[list[str]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -38,8 +38,7 @@ class DataSummary:
     def of(cls, stream: Stream, dataset: str) -> "DataSummary":
         listings = [each.listing for each in dict.fromkeys([stream.train, stream.scored]) if each.listing]
         inventories = [each.inventory for each in listings] or [Inventory()]
-        trained = np.concatenate([task.train_rows for task in stream.tasks])
-        scored = np.concatenate([task.scored_rows for task in stream.tasks])
+        trained, scored = stream.train_rows(), stream.scored_rows()
         counts = (
             np.bincount(labels, minlength=len(stream.order)).tolist()
             for labels in (stream.train_labels[trained], stream.scored_labels[scored])

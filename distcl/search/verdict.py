@@ -105,7 +105,7 @@ class VerdictPlanner(Planner):
             reason = failed.failure and failed.failure.reason
             return Verdict(number, f"No gain shown: a run failed ({failed.name}). {reason}")
         winner, reference = ([self.search.score(run) for run in side] for side in zip(*self.pairs, strict=True))
-        rows = [_scored_rows(run) for run, _ in self.pairs]
+        rows = [run.experiment.stream.scored_rows(run.tasks) for run, _ in self.pairs]
         distinct = len(np.unique(np.concatenate(rows)))
         images = min(map(self.search.images, self.pairs[0]))
         gain, low, high = gain_interval(winner, reference, images, distinct / sum(map(len, rows)))
@@ -134,7 +134,3 @@ class VerdictPlanner(Planner):
             for other, shared in zip(others, differences[1:], strict=True)
             if np.mean(shared or [(best.score or 0) - (other.score or 0)]) <= margin / math.sqrt(len(shared) or 1)
         ]
-
-
-def _scored_rows(run: ScheduledRun) -> np.ndarray:
-    return np.concatenate([task.scored_rows for task in run.experiment.stream.tasks[: run.tasks]])

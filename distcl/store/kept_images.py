@@ -29,7 +29,7 @@ def held_out_rows(stream: Stream) -> np.ndarray:
     """The sample of each class's test images that a run keeps."""
     classes = len(stream.class_names)
     count = int(np.clip(HELD_OUT_BYTES // (classes * 3 * stream.scored.images.size**2), 1, HELD_OUT_PER_CLASS))
-    scored = np.sort(np.concatenate([task.scored_rows for task in stream.tasks]))
+    scored = np.sort(stream.scored_rows())
     labels = stream.classes_of(stream.scored_labels[scored])
     # The purpose string seeds the sample, so it must stay as it is.
     return np.concatenate(
@@ -56,8 +56,7 @@ class KeptImages:
     @classmethod
     def of(cls, stream: Stream, memory_rows: np.ndarray, parent: "KeptImages | None" = None) -> "KeptImages":
         rows = held_out_rows(stream)
-        trained = np.concatenate([task.train_rows for task in stream.tasks])
-        scored = np.concatenate([task.scored_rows for task in stream.tasks])
+        trained, scored = stream.train_rows(), stream.scored_rows()
         seen = [
             (stream.train.hashes[trained], stream.train_labels[trained], np.ones(len(trained), bool)),
             (stream.scored.hashes[scored], stream.scored_labels[scored], np.zeros(len(scored), bool)),

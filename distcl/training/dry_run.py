@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 import torch
 
 from distcl.config.settings import Preset
@@ -30,8 +29,8 @@ def dummy_memory(experiment: Experiment, tasks: int) -> Memory:
     """A memory of the size that the real one would have after `tasks` tasks."""
     if tasks == 0 or not experiment.config.method.keeps_memory:
         return Memory()
-    seen, settings = experiment.stream.tasks[:tasks], experiment.config.settings.memory
-    rows, classes = np.concatenate([task.train_rows for task in seen]), seen[-1].classes.stop
+    settings = experiment.config.settings.memory
+    rows, classes = experiment.stream.train_rows(tasks), experiment.stream.tasks[tasks - 1].classes.stop
     memory = Memory(rows, torch.zeros(len(rows), classes), torch.full((len(rows),), classes))
     return memory.cut(experiment.stream.train_labels, settings.capacity(classes) // classes)
 

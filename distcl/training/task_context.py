@@ -35,7 +35,7 @@ class TaskContext(MemoryKeeper):
     ) -> None:
         data = stream.tasks[number - 1]
         self.number, self.classes, self.rows = number, data.classes, data.train_rows
-        self.rows_so_far = np.concatenate([task.train_rows for task in stream.tasks[:number]])
+        self.rows_so_far = stream.train_rows(number)
         self.labels, self.output_classes = stream.train_labels, stream.output_classes[: data.classes.stop]
         self.teacher = teacher
         self.diagnostics, self.loss_terms = {}, {}

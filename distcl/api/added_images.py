@@ -36,8 +36,9 @@ def read_added(
     known = {composed(name): label for label, name in enumerate(parent.result.classes)}
     whole = load_split(settings, "train"), load_split(settings, "test", may_be_empty=True)
     confirmed, seen = set(map(composed, new_classes)), set(_seen_images(parent, kept))
+    class_of = dict(seen)
     _check_names(whole[0].class_names, parent, confirmed)
-    _check_not_renamed(whole[0], dict(seen), parent, confirmed | known.keys())
+    _check_not_renamed(whole[0], class_of, parent, confirmed | known.keys())
     is_new = [np.array([each not in seen for each in _images(split, known)], bool) for split in whole]
     assert whole[0].listing
     train, test = only_new(*whole, (is_new[0], is_new[1]), may_move="test" not in whole[0].listing.inventory.splits)
@@ -52,7 +53,7 @@ def read_added(
         for row in np.flatnonzero(~is_used).tolist():
             reason = "its class has no new training image" if marks[row] else "the run has used it already"
             summary.left_out.append(LeftOut(image_name(split, row), reason))
-    summary.notes += _notes(parent, dict(seen), new, known)
+    summary.notes += _notes(parent, class_of, new, known)
     return AddedImages(extended_stream(parent.kept_stream(kept), new, classes, int(kept.next_id[0])), summary)
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from distcl.api.derived_run import DerivedRun, locate_apart
 from distcl.api.finished_run import FinishedRun
 from distcl.api.locating import manifest_of
@@ -20,6 +22,9 @@ from distcl.training.experiment import Experiment
 
 @dataclass
 class Edit(DerivedRun):
+    exemplar_remains: np.ndarray
+    """For each of the parent's exemplars, whether its class is still there."""
+
     @classmethod
     def renaming(
         cls, location: Location, names: Mapping[str, str], merge: bool, request: Request, trust_code: bool
@@ -51,7 +56,8 @@ class Edit(DerivedRun):
         label_of = {name: label for label, name in enumerate(dict.fromkeys(filter(None, names)))}
         new_labels = [label_of.get(name or "") for name in names]
         outputs = [None if each is None else new_labels[each] for each in parent.result.output_classes]
-        kept = KeptImages.read(parent.folder).without_removed(outputs)
+        before = KeptImages.read(parent.folder)
+        kept, exemplar_remains = before.without_removed(outputs), classes_of(outputs, before.exemplar_labels) >= 0
         if len(kept.held_out) == 0:
             raise InputError(f"That would leave {parent.folder} with no class{' to score' if label_of else ''}.")
         stream = kept.as_stream(list(label_of), parent.result.task_sizes, outputs)
@@ -59,7 +65,7 @@ class Edit(DerivedRun):
         experiment = Experiment(parent.config, stream, tuple(digest(edit, task) for task in range(len(stream.tasks))))
         manifest = manifest_of("run", experiment, command, request, {"edit": edit})
         folder, request = locate_apart(request, manifest, parent)
-        return cls(experiment, folder, manifest, request.overwrite, parent, kept)
+        return cls(experiment, folder, manifest, request.overwrite, parent, kept, exemplar_remains)
 
     def first_state(self) -> State:
         """Unless only names change, the last row of each matrix is measured again, on the images that were kept."""
@@ -77,8 +83,9 @@ class Edit(DerivedRun):
             class_accuracy=result.by_class,
             overall_accuracy=result.overall,
         )
-        remain = classes_of(stream.output_classes, KeptImages.read(self.parent.folder).exemplar_labels) >= 0
-        return replace(state, weights=method.state_dict(), memory=state.memory.only(remain), scores=scores)
+        return replace(
+            state, weights=method.state_dict(), memory=state.memory.only(self.exemplar_remains), scores=scores
+        )
 
 
 def _label(run: FinishedRun, name: str) -> int:

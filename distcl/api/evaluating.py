@@ -74,7 +74,7 @@ class EvaluationResult:
 class _Outcome(NamedTuple):
     label: str
     prediction: Prediction
-    content_hash: int
+    content_hash: int | None
 
     @property
     def predicted(self) -> str:
@@ -115,7 +115,7 @@ def evaluate_readable(
     names, known = list(map(composed, listing.class_names)), set(map(composed, run.result.classes))
     _note_on_listing(listing, known)
     outcomes, problems = [], []
-    for index, answer in enumerate(Classifier(run)._answers(listing.images(), 1, unknown)):
+    for index, answer in enumerate(Classifier(run)._answers(listing.images(), 1, unknown, with_hashes=True)):
         if isinstance(answer, Answer):
             outcomes.append(_Outcome(names[listing.labels[index]], *answer))
         else:

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -57,7 +57,7 @@ class Prediction:
 
 class Answer(NamedTuple):
     prediction: Prediction
-    content_hash: int
+    content_hash: int | None
 
 
 class Classifier:
@@ -98,16 +98,16 @@ class Classifier:
         return [each.prediction for each in answers if isinstance(each, Answer)], problems
 
     def _answers(
-        self, pictures: Iterable[Encoded | Image.Image], top: int, unknown: float | None
+        self, pictures: Iterable[Encoded | Image.Image], top: int, unknown: float | None, with_hashes: bool = False
     ) -> Iterator[Answer | str]:
-        """For each picture, its answer or why it cannot be read."""
+        """For each picture, its answer or why it cannot be read. Hashing a large photo is slow, so it is optional."""
         check_options(top, unknown)
         if unknown is not None:
             self._calibration.check_rate(unknown)
         remaining, size = iter(pictures), inference_batch_size(self._images.size, self._device)
         with ThreadPoolExecutor(DECODER_THREADS) as pool:
             while batch := list(itertools.islice(remaining, size)):
-                decoded = list(pool.map(self._decode, batch))
+                decoded = list(pool.map(partial(self._decode, with_hash=with_hashes), batch))
                 logits = self._logits([each[0] for each in decoded if not isinstance(each, str)])
                 for picture, each in zip(batch, decoded, strict=True):
                     path = str(picture) if isinstance(picture, Path) else None
@@ -124,12 +124,13 @@ class Classifier:
             self._method, run.kept_stream(KeptImages.read(run.folder)), run.result.state, Group(self._device)
         )
 
-    def _decode(self, picture: Encoded | Image.Image) -> tuple[np.ndarray, int] | str:
+    def _decode(self, picture: Encoded | Image.Image, with_hash: bool) -> tuple[np.ndarray, int | None] | str:
         try:
             image = open_rgb(picture)
         except UnreadableImageError as error:
             return str(error)
-        return centre_crop(image, self._images.size, self._images.crop_fraction), content_hash(image)
+        pixels = centre_crop(image, self._images.size, self._images.crop_fraction)
+        return pixels, content_hash(image) if with_hash else None
 
     @torch.no_grad()
     def _logits(self, pixels: list[np.ndarray]) -> Iterator[torch.Tensor]:

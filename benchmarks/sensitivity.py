@@ -34,7 +34,7 @@ def final_state(experiment: Experiment, store: Folder) -> State:
         if (content := store.read(key)) is None:
             content = learn(state, experiment.config, experiment.stream, CPU, Hooks()).to_bytes()
             store.write(key, content)
-        state = State.from_bytes(content, key)
+        state = State.from_bytes(content)
     return state
 
 

@@ -2,7 +2,8 @@
 
 import difflib
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 NOTES = logging.getLogger("distcl")
 """For what the user should know although the command goes on."""
@@ -16,16 +17,39 @@ class InputError(DistclError):
     """A setting, file or path is wrong, and nothing was trained. Exit status 2."""
 
 
+class DamagedFileError(InputError):
+    """A stored file is not as distcl wrote it."""
+
+    def __init__(self, fault: str, remedy: str = "") -> None:
+        super().__init__(f"{fault}. {remedy}" if remedy else fault)
+        self.fault = fault
+        """Such as "result.json in baseline is damaged", for a note that goes on to say what is done about it."""
+
+
 class DivergedError(DistclError):
     """Training produced NaN or infinity. The same settings would do so again."""
 
 
 class StorageError(DistclError):
-    """The output folder cannot be written or read, as when its disk is full."""
+    """A folder cannot be written or read, as when its disk is full."""
 
 
 class FastPathError(DistclError):
     """A fast path failed, or disagrees with eager torch. The run can go on without it."""
+
+
+def note_once(text: str) -> None:
+    """For what a command may come across several times. The command line prints it only the first time."""
+    NOTES.warning(text, extra={"once": True})
+
+
+@contextmanager
+def naming_path(path: object) -> Iterator[None]:
+    """The error of a failed write, unlike that of a failed open, does not say which file it was."""
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(f"Cannot use {path}: {error.strerror or error}") from error
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -16,9 +16,11 @@ from distcl.methods.resolved_config import as_layer
 from distcl.metrics import Scores
 from distcl.scheduling.events import Started
 from distcl.search.options import SearchOptions
+from distcl.store.state import State
 from distcl.store.state_store import StateStore
 
 CONDITIONS = {"device": "cpu", "precision": "fp32", "workers": 1, "revision": 1}
+EMPTY_STATE = State().to_bytes()
 TEN_TASKS = {"scenario.classes": 10, "scenario.tasks": 10, "scenario.images_per_class": 140}
 
 
@@ -99,7 +101,7 @@ class SimulatedWorkers:
                 [*scores.matrix, self.row(job.experiment, task)], history=history, trained_with=[CONDITIONS] * task
             )
             if self.stores:
-                StateStore(job.folder).write(job.keys[task - 1], b"", scores)
+                StateStore(job.folder).write(job.keys[task - 1], EMPTY_STATE, scores)
             self.timed(dispatcher.notify, job.name, scores)
             if task < job.until:
                 begin_task(job, scores, ended)  # a worker goes on without waiting for the driver

@@ -9,7 +9,6 @@ from distcl.api.locating import default_name, locate
 from distcl.api.request import Request
 from distcl.api.training import Training
 from distcl.errors import InputError
-from distcl.scheduling.planner import ScheduledRun
 from distcl.store.claim import check_available
 from distcl.store.folder import Folder
 from distcl.store.kept_images import KeptImages
@@ -27,14 +26,11 @@ class DerivedRun(Training):
     def first_state(self) -> State:
         return self.parent.state
 
-    def schedule(self, name: str) -> ScheduledRun:
-        """Stores the first state here, with its memory's rows renumbered to those of the kept images."""
-        store = StateStore(self.folder)
-        if self.experiment.keys[-1] not in store.stored_keys():
-            state = self.first_state()
-            moved = replace(state, memory=replace(state.memory, rows=np.arange(len(state.memory))))
-            store.write(self.experiment.inherited[-1], moved.to_bytes(), moved.scores)
-        return super().schedule(name)
+    def store_first_state(self) -> None:
+        """Its memory's rows are renumbered to those of the kept images."""
+        state = self.first_state()
+        moved = replace(state, memory=replace(state.memory, rows=np.arange(len(state.memory))))
+        StateStore(self.folder).write(self.experiment.inherited[-1], moved.to_bytes(), moved.scores)
 
     def kept_images(self, state: State) -> KeptImages:
         return KeptImages.of(self.experiment.stream, state.memory.rows, self.kept)

@@ -89,6 +89,9 @@ class Entrant:
         return {seed: (each, each.schedule(f"{self.name}, seed {seed}")) for seed, each in trainings.items()}
 
     def write_results(self, scheduled: Scheduled) -> MethodResult:
+        for training, run in scheduled.values():
+            if run.failure:
+                training.record_failure(run.failure)
         results = {seed: training.write_result() for seed, (training, run) in scheduled.items() if run.done}
         return MethodResult(
             self.name,

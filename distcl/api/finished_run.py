@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from distcl.config.settings import MethodSettings
 from distcl.data.stream import Stream
-from distcl.errors import NOTES, InputError
+from distcl.errors import NOTES
 from distcl.methods.base import Method
 from distcl.methods.registry import short_name
 from distcl.methods.resolved_config import ResolvedConfig
@@ -36,10 +36,7 @@ class FinishedRun:
                 f"{folder} was trained by revision {manifest.revision} of {short_name(manifest.method_name)}, "
                 f"and this distcl has revision {config.revision}."
             )
-        content = StateStore(folder).read(result.state)
-        if content is None:
-            raise InputError(f"{folder} lacks its weights, {StateStore.file_name(result.state)}.")
-        return cls(folder, config, result, State.from_bytes(content, str(folder)))
+        return cls(folder, config, result, State.from_bytes(StateStore(folder).require(result.state)))
 
     def method(self) -> Method[MethodSettings]:
         return self.state.restore(self.config).eval()

@@ -2,7 +2,6 @@
 
 import os
 import re
-from contextlib import suppress
 from dataclasses import replace
 
 from distcl.api.comparing import Comparison, seeds_from
@@ -15,7 +14,7 @@ from distcl.api.session import local_allocation
 from distcl.api.table_requests import Part, TableRequests
 from distcl.config.non_result_keys import NON_RESULT_KEYS
 from distcl.config.table_file import Cell, TableFile
-from distcl.errors import NOTES, InputError
+from distcl.errors import NOTES, DamagedFileError, InputError
 from distcl.hashing import digest
 from distcl.json_types import Json
 from distcl.methods.resolved_config import set_options
@@ -86,17 +85,28 @@ class _Cells:
         """With the seeds that need no more training, if there are any."""
         if cell.name not in self.stored:
             return None
-        with suppress(InputError):
+        try:
             entrant = self.plan(cell, count)
-            if entrant.search and entrant.search.preview.planned_trainings():
-                return None
-            runs = {seed: self.folder / run_name(cell.name, seed) for seed in entrant.seeds}
-            entrant.seeds = [seed for seed, run in runs.items() if run.read(RESULT) and StateStore(run).stored_keys()]
-            return entrant if entrant.seeds else None
-        NOTES.warning(
-            f"{self.folder / cell.name} is left out, since it has other settings than the table gives it now."
-        )
-        return None
+        except DamagedFileError:
+            raise
+        except InputError:
+            name = self.folder / cell.name
+            NOTES.warning(f"{name} is left out, since it has other settings than the table gives it now.")
+            return None
+        if entrant.search and entrant.search.preview.planned_trainings():
+            return None
+        tasks = len(entrant.experiment.keys)
+        entrant.seeds = [seed for seed in entrant.seeds if _is_trained(self.folder / run_name(cell.name, seed), tasks)]
+        return entrant if entrant.seeds else None
+
+
+def _is_trained(run: Folder, tasks: int) -> bool:
+    store = StateStore(run)
+    if run.read(RESULT) is None and len(store.scored_keys()) < tasks:
+        return False
+    if not (has_state := bool(store.stored_keys())):
+        NOTES.warning(f"{run} is left out, since its state is missing. Running its cell trains it again.")
+    return has_state
 
 
 def _changes(request: Request, part: Part) -> list[str]:

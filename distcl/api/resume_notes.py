@@ -10,7 +10,7 @@ from distcl.cluster.compute import Compute
 from distcl.config.abbreviation import short_value
 from distcl.config.non_result_keys import NON_RESULT_KEYS
 from distcl.distributed.collectives import local_device
-from distcl.errors import NOTES, DistclError
+from distcl.errors import NOTES, DamagedFileError, DistclError, listed
 from distcl.json_types import Values
 from distcl.methods.registry import built_in_fingerprint, short_name
 from distcl.methods.resolved_config import ResolvedConfig
@@ -48,10 +48,9 @@ def note_remembered_settings(name: object, values: Values, defaults: Values | No
     changed = [key for key in values if key not in ignored and values[key] != defaults.get(key, values[key])]
     if changed:
         shown = [f"{key} {short_value(values[key])} (not {short_value(defaults[key])})" for key in changed]
-        more = [f"and {len(shown) - SETTINGS_SHOWN} more"] if len(shown) > SETTINGS_SHOWN else []
         NOTES.warning(
             f"{name} keeps the settings that it began with, which differ from the {defaults['preset']} preset's "
-            f"today: {', '.join(shown[:SETTINGS_SHOWN] + more)}. For the preset's, choose another --out."
+            f"today: {listed(shown, SETTINGS_SHOWN)}. For the preset's, choose another --out."
         )
 
 
@@ -99,10 +98,11 @@ def note_conditions(
 
 def _conditions_in(folder: Folder) -> Iterator[TrainedWith]:
     store = StateStore(folder)
-    with suppress(DistclError):  # a damaged file is reported when it is needed
-        yield from (scores.trained_with[-1] for scores in store.all_scores())
-        for key in store.unfinished_keys():
-            yield from State.from_bytes(store.read(key, progress=True) or b"", key).scores.trained_with
+    yield from (scores.trained_with[-1] for scores in store.all_scores().values() if scores)
+    for key in store.unfinished_keys():
+        with suppress(DamagedFileError):  # the launch reports it
+            if content := store.read(key, progress=True):
+                yield from State.from_bytes(content).scores.trained_with
 
 
 def _note_origin(request: Request, config: ResolvedConfig) -> None:

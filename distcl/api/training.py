@@ -1,5 +1,6 @@
 """Training one model on all training images, and testing it."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from distcl.api.data_notes import summarise
@@ -10,15 +11,18 @@ from distcl.api.resume_notes import note_on_resuming
 from distcl.api.session import Session, check_batch, local_allocation
 from distcl.data.summary import DataSummary
 from distcl.distributed.collectives import Group, local_device
-from distcl.errors import DistclError
+from distcl.errors import DamagedFileError, DistclError
 from distcl.methods.resolved_config import command_arguments
+from distcl.scheduling.events import Failure
 from distcl.scheduling.planner import Planner, ScheduledRun
 from distcl.store.calibration import Calibration
 from distcl.store.claim import check_available, claim
+from distcl.store.file_names import CALIBRATION, FAILURE
 from distcl.store.folder import Folder
 from distcl.store.kept_images import KeptImages
 from distcl.store.manifest import Manifest
 from distcl.store.result import RunResult
+from distcl.store.run_failure import RunFailure
 from distcl.store.state import State, place
 from distcl.store.state_store import StateStore
 from distcl.store.thumbnails import write_thumbnails
@@ -56,27 +60,48 @@ class Training:
         return cls(experiment, folder, _manifest(experiment, request or Request()), overwrite=False)
 
     def schedule(self, name: str) -> ScheduledRun:
-        tasks = len(self.experiment.keys)
+        """For the folder's driver."""
+        store, tasks = StateStore(self.folder), len(self.experiment.keys)
+        store.repair()
+        self.folder.delete(FAILURE)
+        if self.experiment.keys[-1] not in store.stored_keys():
+            self.folder.delete(CALIBRATION)  # of lost weights, which another device would not repeat
+            self.store_first_state()
         return ScheduledRun(name, self.experiment, self.folder, tasks, until=tasks)
+
+    def store_first_state(self) -> None:
+        """For a run that does not start from nothing."""
+
+    def record_failure(self, failure: Failure) -> None:
+        store, keys = StateStore(self.folder), self.experiment.keys
+        stored = store.stored_keys()
+        learnt = max((task for task, key in enumerate(keys, 1) if key in stored), default=0)
+        files = [store.file_name(key, progress=True) for key in store.unfinished_keys() & set(keys[learnt:][:1])]
+        files += [store.file_name(key) for key in keys[:learnt][-1:]]
+        RunFailure(failure.kind, failure.reason, learnt + 1, next(iter(files), None)).write(self.folder)
 
     def run(self, session: Session, name: str = "run") -> RunResult:
         with claim(self.folder, self.manifest, self.overwrite):
             run = self.schedule(name)
             session.run(Planner([run]), single_job=True)
             if run.failure:
+                self.record_failure(run.failure)
                 raise DistclError(run.failure.reason)
             return self.write_result(Group(local_device(session.compute.gpus_per_worker != 0)))
 
     def write_result(self, calibrate_on: Group | None = None) -> RunResult:
         """Writes the files of a finished run, from its last state. A comparison's many runs are not calibrated."""
-        experiment = self.experiment
-        content = StateStore(self.folder).read(key := experiment.keys[-1])
-        state = State.from_bytes(content or b"", f"The last state in {self.folder}")
+        experiment, key = self.experiment, self.experiment.keys[-1]
+        state, calibration = State.from_bytes(StateStore(self.folder).require(key)), None
         self.kept_images(state).write(self.folder)
         write_thumbnails(self.folder, experiment.stream, state.memory.rows)
-        if calibrate_on and not Calibration.read(self.folder, key):
+        with suppress(DamagedFileError):  # it is replaced, as the other files are
+            calibration = Calibration.read(self.folder, key)
+        if calibrate_on and not calibration:
             method = place(state.restore(experiment.config), calibrate_on.device)
-            calibrate(method, experiment.stream, key, calibrate_on).write(self.folder)
+            calibration = calibrate(method, experiment.stream, key, calibrate_on)
+        if calibration:
+            calibration.write(self.folder)
         result = self.result(state)
         result.write(self.folder)  # last: it marks the run finished
         return result

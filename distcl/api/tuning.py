@@ -16,6 +16,7 @@ from distcl.errors import NOTES, DistclError, InputError
 from distcl.json_types import Values
 from distcl.methods.resolved_config import ResolvedConfig, as_layer, command_arguments
 from distcl.report.trial_log import TrialLog
+from distcl.scheduling.retraining import Retraining
 from distcl.search.budget import verdict_trainings
 from distcl.search.options import SearchOptions
 from distcl.search.planner import SearchPlanner
@@ -28,12 +29,13 @@ from distcl.search.space import Space, load_space, parse_space
 from distcl.search.study import Study
 from distcl.search.verdict import VerdictPlanner
 from distcl.store.claim import check_available, claim
+from distcl.store.file_names import VERDICT_RUNS
 from distcl.store.folder import Folder
 from distcl.store.manifest import Manifest
 from distcl.store.state import State
 from distcl.store.state_store import StateStore
 from distcl.store.thumbnails import write_thumbnails
-from distcl.training.experiment import Experiments
+from distcl.training.experiment import Experiment, Experiments
 
 SpaceSource = Location | Mapping[str, object] | None
 STORED_SPACE = "the stored space"
@@ -82,6 +84,8 @@ class Search:
 
     def run(self, session: Session, test_winner: bool = False, log: Sequence[str] = ()) -> StudyResult:
         with claim(self.folder, self.manifest, self.overwrite):
+            damaged = StateStore(self.folder).repair()
+            StateStore(self.folder / VERDICT_RUNS).repair()
             planner = planner_for(self.options)(self.base, self.space, self.options, self.experiments, self.folder)
             wants_verdict = planner.wants_verdict  # which depends on the study as it was found
             planner.start()
@@ -91,7 +95,11 @@ class Search:
                     planner.finish()
                     planner.commit()
                 if ranking := rank(planner.study.summary().trials):
-                    self._write_thumbnails(planner, ranking[0])
+                    experiment, tasks = planner.experiment_of(ranking[0].params), ranking[0].tasks
+                    if experiment.keys[tasks - 1] in damaged:
+                        name = f"trial {ranking[0].number}"
+                        session.run(Retraining(name, experiment, self.folder, tasks, planner.usage))
+                    self._write_thumbnails(experiment, tasks)
                     if wants_verdict:
                         verdict = VerdictPlanner(planner, ranking)
                         session.run(verdict)
@@ -137,10 +145,9 @@ class Search:
         later_tasks = max(0, planned - first_tasks) + self.preview.rerun_trainings() + self.verdict_trainings()
         return [Load(runs[len(runs) // 2].experiment, first_tasks, later_tasks)]
 
-    def _write_thumbnails(self, planner: SearchPlanner, best: TrialResult) -> None:
-        experiment = planner.experiment_of(best.params)
-        if content := StateStore(self.folder).read(experiment.keys[best.tasks - 1]):
-            write_thumbnails(self.folder, experiment.stream, State.from_bytes(content, str(self.folder)).memory.rows)
+    def _write_thumbnails(self, experiment: Experiment, tasks: int) -> None:
+        if content := StateStore(self.folder).read(experiment.keys[tasks - 1]):
+            write_thumbnails(self.folder, experiment.stream, State.from_bytes(content).memory.rows)
 
     def _test_winner(self, session: Session, study: Study, best: TrialResult) -> None:
         winner = Training.inside(self.folder / f"winner-{best.number}", self.experiments.for_test(self.config_of(best)))

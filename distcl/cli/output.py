@@ -34,8 +34,15 @@ def say(text: str, style: str = "") -> None:
 
 
 class _NoteHandler(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._said: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
-        say(record.getMessage(), "yellow")
+        if (text := record.getMessage()) not in self._said:
+            say(text, "yellow")
+        if getattr(record, "once", False):
+            self._said.add(text)
 
 
 def show_notes() -> None:

@@ -1,11 +1,15 @@
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
 
 from distcl.cli import options as shared
-from distcl.cli.output import show, show_json
+from distcl.cli.output import say, show, show_json
 from distcl.cli.result_view import show_comparison, show_run, show_study
+from distcl.store.file_names import RESULT
 from distcl.store.folder import Folder
+
+if TYPE_CHECKING:
+    from distcl.store.manifest import Manifest
 
 
 def status(
@@ -14,11 +18,8 @@ def status(
 ) -> None:
     """Show a study, run or comparison, finished or not. It needs no Ray."""
     from distcl.report.comparison import read_comparison
-    from distcl.store.driver_lock import is_live
-    from distcl.store.file_names import RESULT
     from distcl.store.manifest import read_manifest
     from distcl.store.result import read_result
-    from distcl.store.state_store import StateStore
 
     folder = Folder(source)
     manifest = read_manifest(folder, "study", "run", "comparison")
@@ -32,10 +33,28 @@ def status(
         if kind == "run":
             return (show_json if as_json else show_run)(read_result(folder))
         return (show_json if as_json else show_comparison)(read_comparison(folder))
-    runs = [folder] if kind == "run" else [folder / name for name in manifest.runs]
+    _show_unfinished(folder, manifest, as_json)
+
+
+def _show_unfinished(folder: Folder, manifest: "Manifest", as_json: bool) -> None:
+    from distcl.store.driver_lock import is_live
+    from distcl.store.run_failure import RunFailure
+    from distcl.store.state_store import StateStore
+
+    runs = [folder] if manifest.kind == "run" else [folder / name for name in manifest.runs]
     done = sum(len(StateStore(run).scored_keys()) for run in runs)
     tasks = manifest.counts.get("task trainings") or len(runs) * manifest.counts["scenario.tasks"]
-    live = is_live(folder)
+    live, failure = is_live(folder), RunFailure.read(folder)
+    if done >= tasks and not live:
+        say(f"{RESULT} in {folder} is missing, although every task is learnt.", style="yellow")
     if as_json:
-        return show_json({"out": folder.location, "tasks_trained": done, "tasks": tasks, "live": live})
-    show(f"The {kind} has learnt {done} of {tasks} tasks. " + ("It is running." if live else "Its command resumes it."))
+        progress = {"out": folder.location, "tasks_trained": done, "tasks": tasks, "live": live}
+        return show_json(progress | ({"failure": failure} if failure else {}))
+    learnt = f"The {manifest.kind} has learnt {done} of {tasks} tasks"
+    if failure is None:
+        return show(f"{learnt}. " + ("It is running." if live else "Its command resumes it."))
+    diverged = failure.kind == "diverged"
+    show(f"{learnt}, and {'diverged' if diverged else 'failed'} in task {failure.task}. {failure.reason}", style="red")
+    if failure.last_state:
+        show(f"Its last good state is {folder / failure.last_state}")
+    show("The same settings would diverge again." if diverged else "Its command tries again.")

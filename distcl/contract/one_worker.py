@@ -72,4 +72,4 @@ def keeps_its_budget(subject: Subject) -> None:
 
 
 def _stored(state: State) -> State:
-    return State.from_bytes(state.to_bytes(), "the check's state")
+    return State.from_bytes(state.to_bytes())

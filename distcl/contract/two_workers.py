@@ -42,7 +42,7 @@ def agrees_on_two_workers(subject: Subject) -> None:
         finally:
             for process in workers.processes:
                 process.kill()
-        first, second = (State.from_bytes(Path(folder, str(rank)).read_bytes(), folder) for rank in range(WORKERS))
+        first, second = (State.from_bytes(Path(folder, str(rank)).read_bytes()) for rank in range(WORKERS))
     advice = "Take gradients from adjust_gradient or task.gradient, and a step's random numbers from task.uniform."
     require(not (found := difference(first, second)), f"The two workers differ in {found}. {advice}")
     require(not (found := difference(first, alone, TOLERANCE)), f"Two workers differ from one in {found}. {advice}")

@@ -9,6 +9,7 @@ from distcl.json_types import Values
 from distcl.metrics import final_accuracy
 from distcl.store.file_names import RESULT
 from distcl.store.folder import Folder
+from distcl.store.formats import Document
 from distcl.store.manifest import read_manifest
 from distcl.store.result import RunResult
 
@@ -120,8 +121,11 @@ def summarise(runs: list[RunResult]) -> dict[str, Spread]:
 
 def read_comparison(folder: Folder) -> ComparisonResult:
     read_manifest(folder, "comparison")
-    document = folder.read_json(RESULT)
-    if document is None:
-        raise InputError(f"The comparison in {folder} has not finished. Rerun its command to resume it.")
-    methods = [MethodResult(**method) for method in document["methods"]]
-    return ComparisonResult(folder.location, methods, document.get("layout"))
+
+    def parse(document: Document) -> ComparisonResult:
+        methods = [MethodResult(**method) for method in document["methods"]]
+        return ComparisonResult(folder.location, methods, document.get("layout"))
+
+    if result := folder.read_as(RESULT, parse):
+        return result
+    raise InputError(f"The comparison in {folder} has not finished: it has no {RESULT}. Its command resumes it.")

@@ -6,6 +6,7 @@ from statistics import fmean
 
 import jinja2
 
+from distcl.errors import DamagedFileError, note_once
 from distcl.json_types import Values
 from distcl.metrics import Matrix, final_accuracy, forgetting, mean_curve, row_mean
 from distcl.report import plots
@@ -66,7 +67,13 @@ def _curves(named: dict[str, list[Matrix]], faint: list[Matrix]) -> list[tuple[s
 
 
 def _thumbnails(folder: Folder) -> list[Values]:
-    return (folder.read_json(THUMBNAILS) or {"classes": []})["classes"]
+    try:
+        if (classes := folder.read_as(THUMBNAILS, lambda stored: list(stored["classes"]))) is not None:
+            return classes
+        raise folder.damaged(THUMBNAILS, "missing")
+    except DamagedFileError as error:
+        note_once(f"{error.fault}, so the report shows no exemplars. A rerun to the end writes it.")
+        return []
 
 
 def _seconds(result: RunResult) -> float:
@@ -119,7 +126,7 @@ def _study(folder: Folder, manifest: Manifest) -> Sections:
         "findings": [(effect.key, FINDINGS[effect.finding]) for effect in found if not effect.importance],
         "effects": [(effect.key, plots.effect_of(effect)) for effect in found],
         "failures": [f"Trial {trial.number}: {trial.reason}" for trial in study.trials if trial.reason],
-        "thumbnails": _thumbnails(folder),
+        "thumbnails": _thumbnails(folder) if study.best and not study.live else [],
         "compute": _study_compute(folder, study, manifest),
         "space": to_yaml(manifest.space),
     }
@@ -145,18 +152,22 @@ def _pairs(verdict: Verdict) -> list[list[str]]:
 
 
 def _study_compute(folder: Folder, study: StudyResult, manifest: Manifest) -> list[tuple[str, object]]:
-    seconds = [scores.history[-1]["seconds"] for scores in StateStore(folder).all_scores()]
+    store = StateStore(folder)
+    trainings = store.all_scores()
+    seconds = [scores.history[-1]["seconds"] for scores in trainings.values() if scores]
+    if lost := [name for name, scores in trainings.items() if scores is None]:
+        note_once(f"{store.fault_of(lost)}, so the training time is unknown. A rerun repairs the study.")
     tasks = manifest.first_tasks or manifest.counts["scenario.tasks"]
     learnt = sum(trial.tasks + tasks * max(0, len(trial.seed_scores) - 1) for trial in study.trials)
     shared = max(0, learnt - study.tasks_trained)
     pruned = sum(tasks - trial.tasks for trial in study.trials if trial.state == "pruned")
     return [
-        ("Training time, over all trials", duration(sum(seconds))),
+        ("Training time, over all trials", "unknown" if lost else duration(sum(seconds))),
         ("Task trainings carried out", study.tasks_trained),
         *([("More for the verdict", study.verdict.tasks_trained)] if study.verdict else []),
         ("Saved by sharing", shared),
         ("Saved by pruning", pruned),
-        ("Time saved, about", duration((shared + pruned) * fmean(seconds or [0]))),
+        ("Time saved, about", "unknown" if lost else duration((shared + pruned) * fmean(seconds or [0]))),
     ]
 
 

@@ -4,10 +4,9 @@ import queue
 import threading
 import uuid
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import NamedTuple, Self
 
-from distcl.errors import NOTES, DistclError
+from distcl.errors import NOTES, DamagedFileError
 from distcl.json_types import Values
 from distcl.report.trackers import TRACKERS, TrackedTrial, figures_after
 from distcl.search.planner import SearchPlanner, Trial
@@ -71,8 +70,10 @@ class TrialLog:
         if not self.names:
             return self
         folder, stored = self.planner.folder, None
-        with suppress(DistclError):  # without it, all is logged again
+        try:
             stored = folder.read_json(LOGGED)
+        except DamagedFileError as error:
+            NOTES.warning(f"{error.fault}, so every trial is logged again.")
         self._stored: Document = {"study": uuid.uuid4().hex[:12]} | (stored or {})
         folder.write_json(LOGGED, self._stored)
         self._senders = [_Sender(name, folder, dict(self._stored.get(name, {}))) for name in self.names]

@@ -49,7 +49,8 @@ class Dispatcher:
 
     def start(self, run: ScheduledRun, devices: float = 1) -> Job:
         """`devices` is how many GPUs the job will hold, or without any how many cores."""
-        run.job = Job(run.name, run.experiment, run.folder, run.target, run.keeps_result, run.start_by)
+        run.job = Job(run.name, run.experiment, run.folder, run.target, run.logs, run.start_by)
+        self._note_retraining(run)
         self.running[run.name], self._devices[run.name] = run, devices
         self._queue.place(run, self._untrained_keys(run))
         return run.job
@@ -85,6 +86,14 @@ class Dispatcher:
         self._counted_until.pop(name, None)
         self._update([run])
 
+    def _note_retraining(self, run: ScheduledRun) -> None:
+        index = self._index(run)
+        if lost := [key for key in self._untrained_keys(run) if key in index.scored_before]:
+            NOTES.warning(
+                f"{index.store.file_name(lost[-1])} is not in {run.folder}, "
+                f"so {run.name} trains again up to task {run.experiment.keys.index(lost[-1]) + 1}."
+            )
+
     def _count_usage(self, run: ScheduledRun, event: Event) -> None:
         """A job counts from its first event, so the time that it waited for a worker is free."""
         now, usage = time.monotonic(), self.planner.usage
@@ -112,7 +121,8 @@ class Dispatcher:
         if not (run.failure is failure and failure.kind == "diverged" and (ahead := self._untrained_keys(run))):
             return None
         self._diverged[ahead[0]] = failure
-        self._index(run).store.drop(ahead[0], progress=True)
+        if not run.keeps_result:
+            self._index(run).store.drop(ahead[0], progress=True)
         return ahead[0]
 
     def _index(self, run: ScheduledRun) -> StateIndex:
@@ -161,7 +171,7 @@ class Dispatcher:
     def _needed_states(self, run: ScheduledRun) -> set[str]:
         needed = self.planner.pinned_states(run)
         diverged = run.failure is not None and run.failure.kind == "diverged"
-        if run.job or not (diverged or (run.done and not run.keeps_result)):
+        if run.job or run.keeps_result or not (diverged or run.done):
             keys = run.job.keys if run.job else run.experiment.keys[: run.tasks]
             depth = self._index(run).depth(keys)
             needed.update(keys[depth - 1 : depth] if depth else [])

@@ -4,7 +4,7 @@ import os
 import traceback
 from typing import Literal, NamedTuple
 
-from distcl.errors import DistclError, DivergedError, InputError, StorageError
+from distcl.errors import DamagedFileError, DistclError, DivergedError, InputError, StorageError
 from distcl.metrics import Progress, Scores
 
 
@@ -29,10 +29,10 @@ class Failure(NamedTuple):
     def of(cls, error: Exception) -> "Failure":
         if isinstance(error, DivergedError):
             return cls("diverged", str(error))
+        if isinstance(error, StorageError | DamagedFileError):
+            return cls("storage", str(error))
         if isinstance(error, InputError):
             return cls("input", str(error))
-        if isinstance(error, StorageError):
-            return cls("storage", str(error))
         if isinstance(error, DistclError):
             return cls("error", str(error))
         if os.environ.get("DISTCL_DEBUG"):

@@ -46,7 +46,7 @@ def run_job(job: Job, group: Group, emit: Callable[[Event], None]) -> None:
         return
     emit(Started(group.device.type, group.collect(socket.gethostname())))
     key, content = group.from_rank_zero(lambda: _latest(store, keys))
-    state = State.from_bytes(content, f"{store.file_name(key)} in {job.folder}") if content else State()
+    state = State.from_bytes(content) if content else State()
     if content:
         # A kill may have come between writing the state and writing its scores.
         group.from_rank_zero(lambda: store.write_scores(key, state.scores))
@@ -61,7 +61,7 @@ def _learn_and_store(
 ) -> State:
     key = job.keys[previous.scores.tasks]
     content = group.from_rank_zero(lambda: store.read(key, progress=True))
-    unfinished = State.from_bytes(content, f"{store.file_name(key, True)} in {job.folder}") if content else None
+    unfinished = State.from_bytes(content) if content else None
     losses: list[Progress] = []
 
     def report(progress: Progress) -> None:

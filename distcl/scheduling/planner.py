@@ -28,6 +28,8 @@ class ScheduledRun:
     """How many tasks it may learn for now. Pruning keeps this below `tasks`."""
     keeps_result: bool = True
     """Whether its last state must stay stored. A trial needs only its scores."""
+    logs: bool = True
+    """Whether it writes a TensorBoard log, which only a run with a folder of its own may."""
     limit: float = math.inf
     """How many tasks a budget pays for. A job ends at the lower of this and `until`."""
     start_by: float = math.inf

@@ -15,6 +15,8 @@ class StateIndex:
         self.store = StateStore(folder)
         self.store.drop_stale_progress()
         self.stored, self.scored = self.store.stored_keys(), self.store.scored_keys()
+        self.scored_before = frozenset(self.scored)
+        """By earlier launches."""
         self._needs: dict[Hashable, set[str]] = {}
         self._needed: Counter[str] = Counter()
         self._to_check = set(self.stored)

@@ -6,18 +6,17 @@ from contextlib import contextmanager
 
 from optuna.storages.journal import BaseJournalBackend
 
-from distcl.errors import InputError
+from distcl.store.checked_journal import CheckedJournal
 from distcl.store.file_names import JOURNAL
 from distcl.store.folder import Folder
 from distcl.store.formats import Document
-from distcl.store.journal_file import JournalFile
 
 
 class Journal(BaseJournalBackend):
     """Writes the format of Optuna's JournalFileBackend, but only on `commit`, and with no lock file of its own."""
 
     def __init__(self, folder: Folder, empty: bool = False) -> None:
-        self.file = JournalFile(folder, empty)
+        self.file = CheckedJournal(folder, empty)
         self.lines = bytes(self.file.content).splitlines()
         self._content = bytearray(self.file.content)
 
@@ -40,4 +39,4 @@ def explaining_damage(folder: Folder) -> Iterator[None]:
     try:
         yield
     except (ValueError, LookupError, TypeError, AssertionError) as error:
-        raise InputError(f"{JOURNAL} in {folder} is damaged. Delete it and rerun the search to rebuild it.") from error
+        raise folder.damaged(JOURNAL) from error

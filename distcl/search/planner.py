@@ -96,6 +96,8 @@ class SearchPlanner(Planner):
 
     def start(self) -> None:
         self._next_commit = 0
+        if self.usage.hours:
+            self.usage.write(self.folder)  # it may have been read from its backup
         if self.options.minutes:
             self._deadline = time.time() + 60 * self.options.minutes
 
@@ -133,7 +135,7 @@ class SearchPlanner(Planner):
 
     def run_of(self, name: str, point: Point, experiment: Experiment, folder: Folder) -> ScheduledRun:
         tasks = min(len(experiment.keys), self.options.first_tasks or len(experiment.keys))
-        return ScheduledRun(name, experiment, folder, tasks, until=0, keeps_result=False, params=point)
+        return ScheduledRun(name, experiment, folder, tasks, until=0, keeps_result=False, logs=False, params=point)
 
     def score(self, run: ScheduledRun) -> float:
         return OBJECTIVES[self.objective](run.scores.matrix)

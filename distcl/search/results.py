@@ -1,6 +1,5 @@
 """What a study has found. Reading a finished one needs neither Ray, torch nor Optuna."""
 
-import hashlib
 from contextlib import suppress
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -9,11 +8,11 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from distcl.errors import InputError
 from distcl.json_types import Values
 from distcl.metrics import Matrix
+from distcl.store.checked_journal import CheckedJournal
 from distcl.store.driver_lock import is_live
 from distcl.store.file_names import SUMMARY
 from distcl.store.folder import Folder
 from distcl.store.formats import Document
-from distcl.store.journal_file import JournalFile
 from distcl.store.manifest import read_manifest
 from distcl.store.state_store import StateStore
 from distcl.store.usage import Usage
@@ -147,22 +146,18 @@ class Summary(NamedTuple):
     waiting: int
     notes: Document
 
-    def write(self, journal: JournalFile) -> None:
+    def write(self, journal: CheckedJournal) -> None:
         trials = [vars(trial) for trial in self.trials]
-        journal.folder.write_json(SUMMARY, self._asdict() | {"trials": trials, "journal": _checksum(journal)})
+        journal.folder.write_json(SUMMARY, self._asdict() | {"trials": trials, "journal": journal.checksum})
 
     @classmethod
     def read(cls, folder: Folder) -> "Summary":
         with suppress(InputError, KeyError, TypeError):  # the journal has it all
-            if (stored := folder.read_json(SUMMARY)) and stored["journal"] == _checksum(JournalFile(folder)):
+            if (stored := folder.read_json(SUMMARY)) and stored["journal"] == CheckedJournal(folder).checksum:
                 return cls([TrialResult(**trial) for trial in stored["trials"]], stored["waiting"], stored["notes"])
         from distcl.search.study import Study
 
         return Study(folder).summary()
-
-
-def _checksum(journal: JournalFile) -> str:
-    return hashlib.sha256(journal.content).hexdigest()
 
 
 def rank(trials: list[TrialResult]) -> list[TrialResult]:

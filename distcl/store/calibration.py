@@ -34,5 +34,5 @@ class Calibration:
 
     @classmethod
     def read(cls, folder: Folder, state: str) -> "Calibration | None":
-        document = folder.read_json(CALIBRATION)
-        return cls(**document) if document and document.get("state") == state else None
+        stored = folder.read_as(CALIBRATION, lambda document: cls(**document))
+        return stored if stored and stored.state == state else None

@@ -7,10 +7,11 @@ from dataclasses import replace
 
 from distcl.errors import InputError, StorageError
 from distcl.store.driver_lock import driver_lock
-from distcl.store.file_names import FILES, FOLDERS, LOCK, MANIFEST, METHOD_COPY, RESULT
+from distcl.store.file_names import BACKUP, FILES, FOLDERS, LOCK, MANIFEST, METHOD_COPY, RESULT
 from distcl.store.folder import Folder
 from distcl.store.journal_file import JournalFile
 from distcl.store.manifest import Manifest, find_manifest
+from distcl.store.run_failure import RunFailure
 from distcl.store.state_store import StateStore
 
 _RESTART = "Choose another --out, or add --overwrite to delete its results and start anew."
@@ -27,7 +28,10 @@ def check_available(folder: Folder, manifest: Manifest, overwrite: bool = False)
     stored = _existing_manifest(folder)
     if stored is None:
         if taken := sorted({"states", "scores"} & set(folder.names())):
-            raise InputError(f"{folder} has a {taken[0]} folder that is not distcl's. Choose another --out.")
+            raise InputError(
+                f"{folder} has a {taken[0]} folder that is not distcl's, or it has lost its {MANIFEST}. "
+                "Choose another --out. If the file is lost, that folder's can be copied here."
+            )
         return False
     conflict = _conflict(stored, manifest)
     if conflict and not overwrite and _holds_results(folder, stored):
@@ -73,7 +77,7 @@ def _existing_manifest(folder: Folder) -> Manifest | None:
     if not folder.remote and folder.path.is_file():
         raise InputError(f"--out {folder} is a file, and must be a folder.")
     try:
-        return find_manifest(folder) if MANIFEST in folder.names() else None
+        return find_manifest(folder) if {MANIFEST, BACKUP} & set(folder.names()) else None
     except StorageError as error:
         raise InputError(str(error)) from error
 
@@ -83,7 +87,10 @@ def _holds_results(folder: Folder, manifest: Manifest) -> bool:
         return any(_holds_results(*each) for each in subfolders(folder, manifest))
     store = StateStore(folder)
     inherited = 1 if "extends" in manifest.fixed else 0  # an extension begins by copying its parent's last state
-    if len(store.scored_keys() | store.stored_keys() | store.unfinished_keys()) > inherited:
+    # What is left of a first task that diverged must not block a rerun with other settings.
+    failure = RunFailure.read(folder)
+    unfinished = set() if failure and failure.kind == "diverged" else store.unfinished_keys()
+    if len(store.scored_keys() | store.stored_keys() | unfinished) > inherited:
         return True
     # The user may have deleted the states and scores to save space.
     return folder.read(RESULT) is not None or b'"intermediate_value"' in JournalFile(folder).content

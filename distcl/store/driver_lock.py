@@ -1,6 +1,7 @@
 """Lets only one driver write to a folder at a time. The lock is released however that process ends."""
 
 import math
+import re
 import threading
 import time
 import uuid
@@ -27,8 +28,8 @@ def driver_lock(folder: Folder) -> AbstractContextManager[None]:
 
 def is_live(folder: Folder) -> bool:
     if folder.remote:
-        beat = folder.read(LOCK)
-        return beat is not None and time.time() - float(beat.split()[0]) < HEARTBEAT_SECONDS * VALID_BEATS
+        beat = re.match(rb"\d+(\.\d+)?", folder.read(LOCK) or b"")
+        return beat is not None and time.time() - float(beat[0]) < HEARTBEAT_SECONDS * VALID_BEATS
     try:
         with FileLock(folder.path / LOCK, timeout=0):
             return False

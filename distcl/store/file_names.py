@@ -17,7 +17,13 @@ THUMBNAILS = "gallery.json"
 REPORT = "report.html"
 TABLES = ("table.md", "table.tex", "table.csv")
 METHOD_COPY = "method-copy"
+FAILURE = "failure.json"
+BACKUP = "distcl-backup"
+"""A folder with a second copy of the journal and of BACKED_UP: small files that are costly or impossible to rebuild."""
+BACKED_UP = (MANIFEST, USAGE, CALIBRATION, "scores")
+JOURNAL_CHECKSUM = "journal-checksum.json"
+"""In BACKUP."""
 
-FILES = (RESULT, JOURNAL, SUMMARY, LOGGED, USAGE, KEPT_IMAGES, CALIBRATION, THUMBNAILS, REPORT, *TABLES)
+FILES = (RESULT, JOURNAL, SUMMARY, LOGGED, USAGE, FAILURE, KEPT_IMAGES, CALIBRATION, THUMBNAILS, REPORT, *TABLES)
 """All files but the manifest and the lock. Those that mark work as finished come first."""
-FOLDERS = ("scores", "states", "tensorboard", METHOD_COPY, JOURNAL_PARTS, VERDICT_RUNS)
+FOLDERS = (BACKUP, "scores", "states", "tensorboard", METHOD_COPY, JOURNAL_PARTS, VERDICT_RUNS)

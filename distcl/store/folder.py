@@ -1,21 +1,30 @@
 """A folder of results, on a local disk or in an object store. A file is written whole or not at all."""
 
-import json
 import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import urlsplit
 
-from distcl.errors import InputError, StorageError
+from distcl.errors import DamagedFileError, InputError, naming_path, note_once
 from distcl.files import PARTIAL, replace_file
-from distcl.store.formats import FORMAT, Document, check_format
+from distcl.store.checksums import MALFORMED, check_tensors, decode_json, encode_json, with_checksum
+from distcl.store.file_names import BACKED_UP, BACKUP, JOURNAL, MANIFEST, USAGE
+from distcl.store.formats import Document
 
 if TYPE_CHECKING:
     from pyarrow.fs import FileSystem
+
+T = TypeVar("T")
+_RERUN = "Rerun the command that made it, which rebuilds the file and keeps all else."
+_REMEDIES = {
+    MANIFEST: "If distcl wrote it, start the same command with another --out, and copy that folder's file here.",
+    JOURNAL: "Delete that one file and rerun the search, which rebuilds it from the stored scores.",
+    USAGE: "Delete that one file, and the hours spent count from 0.",
+}
 
 
 class Folder:
@@ -64,15 +73,8 @@ class Folder:
             self.fence()
         return bucket
 
-    @contextmanager
-    def _explaining(self, name: str) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise StorageError(f"Cannot use {self / name}: {error.strerror or error}") from error
-
     def read(self, name: str) -> bytes | None:
-        with self._explaining(name), suppress(FileNotFoundError, NotADirectoryError):
+        with naming_path(self / name), suppress(FileNotFoundError, NotADirectoryError):
             if not self.remote:
                 return (self.path / name).read_bytes()
             filesystem, root = self._bucket
@@ -81,7 +83,7 @@ class Folder:
         return None
 
     def write(self, name: str, content: bytes) -> None:
-        with self._explaining(name):
+        with naming_path(self / name):
             if not self.remote:
                 return replace_file(self.path / name, content)
             filesystem, root = self._bucket_to_change()
@@ -90,7 +92,7 @@ class Folder:
 
     def write_from(self, name: str, offset: int, content: bytes) -> None:
         """Replaces the end of a local file. Unlike the other writes, a kill or a full disk can cut it short."""
-        with self._explaining(name), (self.path / name).open("r+b") as stream:
+        with naming_path(self / name), (self.path / name).open("r+b") as stream:
             stream.truncate(offset)
             stream.seek(offset)
             stream.write(content)
@@ -98,14 +100,16 @@ class Folder:
             os.fsync(stream.fileno())
 
     def delete(self, name: str) -> None:
-        with self._explaining(name), suppress(FileNotFoundError):
+        if _is_backed_up(name):
+            self.delete(f"{BACKUP}/{name}")
+        with naming_path(self / name), suppress(FileNotFoundError):
             if not self.remote:
                 return (self.path / name).unlink()
             filesystem, root = self._bucket_to_change()
             filesystem.delete_file(f"{root}/{name}")
 
     def delete_folder(self, name: str = "") -> None:
-        with self._explaining(name), suppress(FileNotFoundError):
+        with naming_path(self / name), suppress(FileNotFoundError):
             if self.remote:
                 from pyarrow.fs import FileType
 
@@ -119,7 +123,7 @@ class Folder:
                 shutil.rmtree(self.path / name)
 
     def names(self, subfolder: str = "") -> list[str]:
-        with self._explaining(subfolder), suppress(FileNotFoundError, NotADirectoryError):
+        with naming_path(self / subfolder), suppress(FileNotFoundError, NotADirectoryError):
             if not self.remote:
                 return sorted(name for name in os.listdir(self.path / subfolder) if not name.endswith(PARTIAL))
             from pyarrow.fs import FileSelector
@@ -135,17 +139,60 @@ class Folder:
             for path in self.path.rglob(f"*{PARTIAL}"):
                 path.unlink(missing_ok=True)
 
-    def read_json(self, name: str) -> Document | None:
-        content = self.read(name)
-        if content is None:
-            return None
+    def damaged(self, name: str, fault: str = "damaged") -> DamagedFileError:
+        return DamagedFileError(f"{name} in {self} is {fault}", _REMEDIES.get(name, _RERUN))
+
+    @contextmanager
+    def parsing(self, name: str) -> Iterator[None]:
         try:
-            document = json.loads(content)
-            version = document.pop("format")
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise InputError(f"{name} in {self} is damaged, or distcl did not write it.") from error
-        check_format(version, f"{name} in {self}")
-        return document
+            yield
+        except MALFORMED as error:
+            raise self.damaged(name) from error
+
+    def read_json(self, name: str) -> Document | None:
+        return self.read_as(name, dict)
+
+    def read_as(self, name: str, parse: Callable[[Document], T]) -> T | None:
+        """What `parse` makes of a JSON file, or of its backup if the file is damaged or missing."""
+        error = None
+        try:
+            if (found := self.read_without_backup(name, parse)) is not None:
+                return found
+        except DamagedFileError as damage:
+            error = damage
+        with suppress(DamagedFileError):
+            if _is_backed_up(name) and (found := (self / BACKUP).read_without_backup(name, parse)) is not None:
+                note_backup((error or self.damaged(name, "missing")).fault)
+                return found
+        if error:
+            raise error
+        return None
+
+    def read_without_backup(self, name: str, parse: Callable[[Document], T]) -> T | None:
+        if (content := self.read(name)) is None:
+            return None
+        with self.parsing(name):
+            return parse(decode_json(name, content, f"{name} in {self}"))
 
     def write_json(self, name: str, document: Mapping[str, object]) -> None:
-        self.write(name, json.dumps({"format": FORMAT, **document}, allow_nan=False).encode())
+        self.write(name, content := encode_json(name, document))
+        if _is_backed_up(name):
+            self.write(f"{BACKUP}/{name}", content)
+
+    def read_tensors(self, name: str) -> bytes | None:
+        """The content of a safetensors file, once it has passed its check."""
+        if (content := self.read(name)) is not None:
+            with self.parsing(name):
+                check_tensors(name, content, f"{name} in {self}")
+        return content
+
+    def write_tensors(self, name: str, content: bytes) -> None:
+        self.write(name, with_checksum(name, content))
+
+
+def _is_backed_up(name: str) -> bool:
+    return name.partition("/")[0] in BACKED_UP
+
+
+def note_backup(fault: str) -> None:
+    note_once(f"{fault}, so the copy in {BACKUP} is used. A rerun restores it.")

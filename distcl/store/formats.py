@@ -8,6 +8,8 @@ Format 2 has these, which format 1 lacks:
 Format 3 adds these:
 - in results, `output_classes`, and null in a matrix for a task that has no test images
 - in the kept images, the hashes of all images that the run has used
+
+Format 4 adds a checksum to each JSON and safetensors file, and the folder of backups.
 """
 
 import itertools
@@ -16,7 +18,7 @@ from typing import Any
 from distcl.errors import InputError
 from distcl.metrics import TrainedWith
 
-FORMAT = 3
+FORMAT = 4
 """The version of every run, study, state and config that this release writes."""
 
 Document = dict[str, Any]

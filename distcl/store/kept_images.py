@@ -9,11 +9,10 @@ import torch
 from distcl.data.extension import kept_split, kept_stream
 from distcl.data.split import Split
 from distcl.data.stream import OutputClasses, Stream, classes_of
-from distcl.errors import InputError
 from distcl.hashing import generator
+from distcl.store.checksums import tensor_metadata
 from distcl.store.file_names import KEPT_IMAGES
 from distcl.store.folder import Folder
-from distcl.store.formats import FORMAT
 
 HELD_OUT_PER_CLASS = 50
 HELD_OUT_BYTES = 2**28
@@ -90,13 +89,11 @@ class KeptImages:
         return kept_stream(train, scored, task_sizes, output_classes)
 
     def write(self, folder: Folder) -> None:
-        folder.write(KEPT_IMAGES, safetensors.numpy.save(vars(self), {"format": str(FORMAT)}))
+        folder.write_tensors(KEPT_IMAGES, safetensors.numpy.save(vars(self), tensor_metadata({})))
 
     @classmethod
     def read(cls, folder: Folder) -> "KeptImages":
-        try:
-            return cls(**safetensors.numpy.load(folder.read(KEPT_IMAGES) or b""))
-        except safetensors.SafetensorError as error:
-            raise InputError(
-                f"{KEPT_IMAGES} in {folder} is missing or damaged. Rerun its command to restore it."
-            ) from error
+        if (content := folder.read_tensors(KEPT_IMAGES)) is None:
+            raise folder.damaged(KEPT_IMAGES, "missing")
+        with folder.parsing(KEPT_IMAGES):
+            return cls(**safetensors.numpy.load(content))

@@ -9,7 +9,7 @@ from distcl.json_types import Values
 from distcl.methods.method_code import MethodCode, SourceFiles
 from distcl.store.file_names import MANIFEST, METHOD_COPY
 from distcl.store.folder import Folder
-from distcl.store.formats import upgrade_manifest
+from distcl.store.formats import Document, upgrade_manifest
 
 Kind = Literal["run", "study", "comparison"]
 
@@ -67,15 +67,13 @@ class Manifest:
 
 
 def find_manifest(folder: Folder) -> Manifest | None:
-    document = folder.read_json(MANIFEST)
-    if document is None:
-        return None
-    try:
-        if code := document.get("code"):
-            document["code"] = MethodCode(**code | {"files": SourceFiles(**code["files"])})
-        return Manifest(**upgrade_manifest(document))
-    except (KeyError, TypeError) as error:
-        raise InputError(f"{MANIFEST} in {folder} is damaged, or distcl did not write it.") from error
+    return folder.read_as(MANIFEST, _parse)
+
+
+def _parse(document: Document) -> Manifest:
+    if code := document.get("code"):
+        document["code"] = MethodCode(**code | {"files": SourceFiles(**code["files"])})
+    return Manifest(**upgrade_manifest(document))
 
 
 def read_manifest(folder: Folder, *kinds: Kind) -> Manifest:

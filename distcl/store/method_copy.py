@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from distcl.errors import NOTES, InputError
+from distcl.errors import NOTES, InputError, listed
 from distcl.hashing import digest
 from distcl.methods.method_code import MethodCode, SourceFiles
 from distcl.methods.registry import BUILT_IN, method_code, read_files, split_name
@@ -49,7 +49,8 @@ def code_of_run(folder: Folder, manifest: Manifest, trust_code: bool) -> MethodC
     }
     copy = replace(stored.files, sources=sources)
     if copy.fingerprint != stored.fingerprint:
-        raise InputError(f"{folder / METHOD_COPY} is no longer the code that trained the run. Restore it.")
+        names = listed(f"{METHOD_COPY}/{each}" for each in stored.files.paths)
+        raise InputError(f"The copy in {folder} is no longer the code that trained the run. Restore {names}.")
     return replace(stored, files=copy)
 
 

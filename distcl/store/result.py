@@ -6,8 +6,9 @@ from distcl.errors import InputError
 from distcl.metrics import Matrix, TrainedWith, weighted_average_accuracy
 from distcl.store.file_names import RESULT
 from distcl.store.folder import Folder
-from distcl.store.formats import upgrade_scores
+from distcl.store.formats import Document, upgrade_scores
 from distcl.store.manifest import read_manifest
+from distcl.store.run_failure import RunFailure
 
 
 @dataclass(frozen=True)
@@ -59,8 +60,13 @@ class RunResult:
 
 def read_result(folder: Folder) -> RunResult:
     read_manifest(folder, "run")
-    document = folder.read_json(RESULT)
-    if document is None:
-        raise InputError(f"The run in {folder} has not finished. Rerun its command to resume it.")
-    document.pop("weighted_average_accuracy", None)  # it follows from the rest
-    return RunResult(folder.location, **upgrade_scores(document))
+
+    def parse(document: Document) -> RunResult:
+        document.pop("weighted_average_accuracy", None)  # it follows from the rest
+        return RunResult(folder.location, **upgrade_scores(document))
+
+    if result := folder.read_as(RESULT, parse):
+        return result
+    failure = RunFailure.read(folder)
+    advice = failure.reason if failure else "Rerun its command to resume it."
+    raise InputError(f"The run in {folder} has not finished: it has no {RESULT}. {advice}")

@@ -1,6 +1,5 @@
 """A state is everything that a run carries from one task to the next. It is stored as one safetensors file."""
 
-import json
 from dataclasses import asdict, dataclass, field
 
 import safetensors.torch
@@ -8,14 +7,14 @@ import torch
 from torch import Tensor
 
 from distcl.config.settings import MethodSettings
-from distcl.errors import StorageError
 from distcl.memory.store import Memory
 from distcl.methods.base import Method
 from distcl.methods.freezing import freeze_exactly
 from distcl.methods.growing import add_classes
 from distcl.methods.resolved_config import ResolvedConfig
 from distcl.metrics import Scores
-from distcl.store.formats import FORMAT, check_format, upgrade_scores
+from distcl.store.checksums import tensor_facts, tensor_metadata
+from distcl.store.formats import upgrade_scores
 
 
 @dataclass(frozen=True)
@@ -37,18 +36,13 @@ class State:
             for group, members in groups.items()
             for name, tensor in members.items()
         }
-        facts = {"format": FORMAT, "scores": asdict(self.scores), "step": self.step, "frozen": self.frozen}
-        return safetensors.torch.save(tensors, {"distcl": json.dumps(facts)})
+        facts = {"scores": asdict(self.scores), "step": self.step, "frozen": self.frozen}
+        return safetensors.torch.save(tensors, tensor_metadata(facts))
 
     @classmethod
-    def from_bytes(cls, content: bytes, source: str) -> "State":
-        try:
-            tensors = safetensors.torch.load(content)
-        except safetensors.SafetensorError as error:
-            raise StorageError(f"{source} is damaged ({error}). Delete it to train it again.") from error
-        header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-        facts = json.loads(header["__metadata__"]["distcl"])
-        check_format(facts["format"], source)
+    def from_bytes(cls, content: bytes) -> "State":
+        """`StateStore.read` checks a stored file for damage. This does not."""
+        tensors, facts = safetensors.torch.load(content), tensor_facts(content)
 
         def group(prefix: str) -> dict[str, Tensor]:
             return {name.removeprefix(prefix): each for name, each in tensors.items() if name.startswith(prefix)}

@@ -2,7 +2,6 @@
 
 from dataclasses import asdict, dataclass
 
-from distcl.errors import InputError
 from distcl.store.file_names import USAGE
 from distcl.store.folder import Folder
 
@@ -16,11 +15,7 @@ class Usage:
 
     @classmethod
     def read(cls, folder: Folder) -> "Usage":
-        try:
-            document = folder.read_json(USAGE)
-            return cls() if document is None else cls(float(document["hours"]), int(document["tasks"]))
-        except (InputError, KeyError, TypeError, ValueError) as error:
-            raise InputError(f"{USAGE} in {folder} is damaged. Delete it, and the hours spent count from 0.") from error
+        return folder.read_as(USAGE, lambda stored: cls(float(stored["hours"]), int(stored["tasks"]))) or cls()
 
     def write(self, folder: Folder) -> None:
         folder.write_json(USAGE, asdict(self))

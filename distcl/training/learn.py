@@ -149,12 +149,9 @@ def fit(task: TaskContext, phase: Phase, hooks: Hooks, unfinished: State | None 
         if done % STEPS_PER_LOSS_READ and done < phase.steps:
             continue
         mean_loss = torch.stack(losses).mean().item()
-        losses.clear()
         if not math.isfinite(mean_loss):
-            raise DivergedError(
-                f"Training diverged: the loss is {'NaN' if math.isnan(mean_loss) else 'infinite'} "
-                f"by step {done} of task {task.number}. Try a lower train.lr."
-            )
+            raise _divergence(torch.stack(losses).flatten().tolist(), done, task.number, phase)
+        losses.clear()
         hooks.report(Progress(task.number, done, phase.steps, mean_loss))
         if done < phase.steps and time.monotonic() - saved >= settings.train.save_seconds:
             weights, frozen = task.method.state_dict(), frozen_names(task.method)
@@ -164,6 +161,16 @@ def fit(task: TaskContext, phase: Phase, hooks: Hooks, unfinished: State | None 
     return {"loss": mean_loss} | {
         f"loss/{name}": total.mean().item() / len(last_steps) for name, total in terms.items()
     }
+
+
+def _divergence(losses: list[float], last_step: int, task: int, phase: Phase) -> DivergedError:
+    steps = enumerate(losses, last_step - len(losses) + 1)
+    # The mean of finite losses can overflow too.
+    step, loss = next(((step, loss) for step, loss in steps if not math.isfinite(loss)), (last_step, math.inf))
+    where = f"step {step} of task {task}" + ("" if phase.name == "main" else f", in its {phase.name} phase")
+    return DivergedError(
+        f"Training diverged: the loss is {'NaN' if math.isnan(loss) else 'infinite'} by {where}. Try a lower train.lr."
+    )
 
 
 def _batches(task: TaskContext, phase: Phase, first_step: int, latest_draw: deque[BatchIndices]) -> Iterator[Inputs]:

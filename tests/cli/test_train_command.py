@@ -18,7 +18,7 @@ LONG = [*SMOKE, "--set", "train.epochs=30", "--set", "train.save_seconds=0", "--
 
 def final_state(out):
     (path,) = Path(out, "states").iterdir()
-    return State.from_bytes(path.read_bytes(), out)
+    return State.from_bytes(path.read_bytes())
 
 
 def test_help_is_quick():

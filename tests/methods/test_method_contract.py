@@ -24,7 +24,7 @@ CHOICES = {
 
 
 def stored(state):
-    return State.from_bytes(state.to_bytes(), "a test")
+    return State.from_bytes(state.to_bytes())
 
 
 def test_it_learns_and_replay_remembers(method):
@@ -47,7 +47,7 @@ def test_it_resumes_exactly_between_tasks_and_within_one(method):
     first, saved = learn_tasks(case, 1), []
     hooks = Hooks(save=lambda state: saved.append(state.to_bytes()))
     unbroken = learn(first, case.config, case.stream, CPU, hooks)
-    unfinished = State.from_bytes(saved[0], "a test")
+    unfinished = State.from_bytes(saved[0])
     assert unfinished.step == 25
     assert same_state(learn(stored(first), case.config, case.stream, CPU, Hooks(), unfinished), unbroken)
 

@@ -126,7 +126,7 @@ def test_a_timm_network_needs_no_weights_and_its_shared_layers_are_stored():
     values = {"model__backbone": "coat_lite_tiny", "model__pretrained": False, "images__size": 32}
     case = experiment("finetune", scenario__images_per_class=2, train__batch_size=4, **values)
     state = State(begin_task(State(), case.config, case.stream, CPU).method.state_dict())
-    assert same_state(State.from_bytes(state.to_bytes(), "a test"), state)
+    assert same_state(State.from_bytes(state.to_bytes()), state)
 
 
 def test_flops_are_the_multiply_adds_of_one_image():

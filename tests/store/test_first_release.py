@@ -82,7 +82,7 @@ def there(written, own_directory, monkeypatch):
 
 def last_state(folder):
     (path,) = Path(folder, "states").iterdir()
-    return path.name, State.from_bytes(path.read_bytes(), folder)
+    return path.name, State.from_bytes(path.read_bytes())
 
 
 def assert_same_end(folder, expected):

@@ -68,7 +68,7 @@ def test_a_frozen_layer_does_not_move_in_later_tasks(name, moves):
     states = [State()]
     for task in (1, 2, 3):
         learnt = learn_tasks(case(name), task, state=states[-1])
-        states.append(State.from_bytes(learnt.to_bytes(), "a test"))
+        states.append(State.from_bytes(learnt.to_bytes()))
 
     def moved(layer):
         return [not torch.equal(states[task].weights[layer], states[task + 1].weights[layer]) for task in (1, 2)]
@@ -81,6 +81,6 @@ def test_a_task_resumes_with_what_was_frozen_when_it_stopped():
     unbroken = learn(
         State(), within.config, within.stream, CPU, Hooks(save=lambda state: saved.append(state.to_bytes()))
     )
-    unfinished = State.from_bytes(saved[0], "a test")
+    unfinished = State.from_bytes(saved[0])
     assert torch.equal(unfinished.weights[STEM], unbroken.weights[STEM])
     assert same_state(learn(State(), within.config, within.stream, CPU, Hooks(), unfinished), unbroken)

@@ -1,0 +1,66 @@
+"""The format version and the checksum that each stored file carries.
+
+A checksum also covers the file's name, so that one file cannot pass for another. Files from before format 4 have none.
+The functions that read raise one of MALFORMED for a damaged file.
+"""
+
+import hashlib
+import json
+from collections.abc import Mapping
+
+import safetensors
+
+from distcl.hashing import digest
+from distcl.store.formats import FORMAT, Document, check_format
+
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError, safetensors.SafetensorError)
+"""What parsing raises for content that distcl did not write."""
+FIRST_CHECKED_FORMAT = 4
+_BLANK = "0" * 64
+
+
+def encode_json(name: str, document: Mapping[str, object]) -> bytes:
+    """The checksum is of the values, so it survives a change of layout or line ends."""
+    as_read = json.loads(json.dumps(document, allow_nan=False))
+    return json.dumps({"format": FORMAT, **as_read, "checksum": digest(name, as_read)}).encode()
+
+
+def decode_json(name: str, content: bytes, source: str) -> Document:
+    document = json.loads(content)
+    if (checksum := _take_checksum(document, source)) not in (None, digest(name, document)):
+        raise ValueError(f"the checksum is not {checksum}")
+    return document
+
+
+def tensor_metadata(facts: Mapping[str, object]) -> dict[str, str]:
+    """For a safetensors file. `with_checksum` fills in the blank."""
+    return {"distcl": json.dumps({"format": FORMAT, "checksum": _BLANK, **facts})}
+
+
+def tensor_facts(content: bytes) -> Document:
+    metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]
+    return json.loads(metadata["distcl"]) if "distcl" in metadata else metadata  # as kept images had it until format 3
+
+
+def with_checksum(name: str, content: bytes) -> bytes:
+    return content.replace(_BLANK.encode(), _tensor_checksum(name, content, _BLANK).encode(), 1)
+
+
+def check_tensors(name: str, content: bytes, source: str) -> None:
+    if (checksum := _take_checksum(tensor_facts(content), source)) is None:
+        safetensors.deserialize(content)
+    elif checksum != _tensor_checksum(name, content, checksum):
+        raise ValueError(f"the checksum is not {checksum}")
+
+
+def _tensor_checksum(name: str, content: bytes, stated: str) -> str:
+    """Of all but the checksum that the file states."""
+    start, view, total = content.index(stated.encode()), memoryview(content), hashlib.sha256(name.encode())
+    total.update(view[:start])
+    total.update(view[start + len(stated) :])
+    return total.hexdigest()
+
+
+def _take_checksum(document: Document, source: str) -> str | None:
+    check_format(version := int(document.pop("format")), source)
+    return str(document.pop("checksum")) if version >= FIRST_CHECKED_FORMAT or "checksum" in document else None

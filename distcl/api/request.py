@@ -12,6 +12,7 @@ from distcl.config.yaml_file import Entry, Layer
 from distcl.errors import InputError
 from distcl.methods.registry import BUILT_IN, absolute_name, method_code
 from distcl.methods.resolved_config import ResolvedConfig, as_layer, merge_layers, resolve
+from distcl.models.size_limit import check_size
 from distcl.store.config_file import ConfigFile, find_config, read_config
 from distcl.store.manifest import Manifest
 from distcl.store.method_copy import with_stored_key
@@ -89,6 +90,7 @@ class Request:
     def resolve_for(self, experiments: Experiments) -> ResolvedConfig:
         """Also reads the data, and raises a preset's memory to one exemplar a class if it is less than that."""
         config = self.resolve()
+        check_size(config.settings)  # before the data, which may take long
         if config.settings.memory.size is None or "memory.size" in self.given() | self.remembered():
             return config
         size = max(config.settings.memory.size, experiments.class_count(config.settings))

@@ -5,7 +5,7 @@ from typer import Argument, Option
 from distcl.cli import options as shared
 from distcl.cli.output import make_table, out, show_json
 from distcl.errors import InputError
-from distcl.report.escaping import printable, to_csv
+from distcl.report.escaping import to_csv
 
 if TYPE_CHECKING:
     from distcl.api.predicting import Prediction
@@ -44,8 +44,7 @@ def _show_rows(predictions: list["Prediction"], keys: list[str], ranks: int, as_
         for each in predictions
     ]
     if as_csv:
-        cells = [[printable(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
-        return print(to_csv([heading, *cells]), end="")
+        return print(to_csv([heading, *rows]), end="")
     cells = [[f"{cell:.3f}" if isinstance(cell, float) else cell or "(unknown)" for cell in row] for row in rows]
     out.print(
         make_table(heading, cells, [index for index, key in enumerate(heading) if key.startswith(("path", "label"))])

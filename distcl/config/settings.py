@@ -22,6 +22,12 @@ T = TypeVar("T")
 ListOf = Annotated[list[T], BeforeValidator(lambda v: v if isinstance(v, list | tuple) else [v])]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
+# Limits far above real use, so that a slip of the keyboard is refused before anything is built.
+Width = Annotated[int, Field(ge=1, le=16_384)]
+Blocks = Annotated[int, Field(ge=1, le=200)]
+Depth = Annotated[int, Field(ge=0, le=200)]
+MlpRatio = Annotated[float, Field(gt=0, le=64)]
+Repeats = Annotated[int, Field(ge=1, le=1000)]
 Preset = Literal["paper", "medium", "small", "smoke"]
 Layout = Literal["auto", "classes", "splits", "batches"]
 
@@ -51,6 +57,13 @@ class Added:
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+    @model_validator(mode="after")
+    def _fits_64_bits(self) -> Self:
+        for name, value in vars(self).items():
+            if type(value) is int and value.bit_length() > 64:
+                raise ValueError(f"{name} is too large: the limit for a whole number is 64 bits")
+        return self
 
 
 class ScenarioSettings(Section):
@@ -168,6 +181,8 @@ class TrainSettings(Section):
     """On one GPU, replay each step as a CUDA graph."""
     save_seconds: NonNegativeFloat = 120
     """How often an unfinished task stores its progress."""
+    stall_minutes: Annotated[NonNegativeFloat, Added(10.0)] = 10
+    """A job whose step takes longer is stopped. Compilation and a task's end get five times as long. 0: never."""
 
 
 class MethodSettings(Section):

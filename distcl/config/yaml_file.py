@@ -5,6 +5,7 @@ what they look like, which YAML 1.1's own typing would not ensure.
 """
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +17,8 @@ from distcl.errors import InputError
 from distcl.json_types import Json
 
 MAX_BYTES = 256_000
-MAX_VALUES = 100_000  # aliases can expand a small file without bound
+MAX_VALUES, MAX_CHARACTERS = 100_000, 10_000_000  # aliases can expand a small file without bound
+MAX_DEPTH = 8
 
 
 class Entry(NamedTuple):
@@ -48,12 +50,11 @@ def read_layer(path: Path) -> Layer:
     if not isinstance(root, yaml.MappingNode):
         raise InputError(f"{_where(path, root)}: expected `key: value`, with a space after the colon.")
     layer: Layer = {}
-    counter = itertools.count()
     for key, key_node, node in _dotted_items(root):
         source = _where(path, key_node)
         if key in layer:
             raise InputError(f"{source}: {key} is repeated; it is also at {layer[key].source}.")
-        layer[key] = Entry(_plain(node, source, counter), source)
+        layer[key] = Entry(_plain(node, source), source)
     return layer
 
 
@@ -69,13 +70,14 @@ def parse_assignments(assignments: list[str]) -> Layer:
         node = compose(text, f"--set {key}")
         if node is None:
             raise InputError(f"--set gives {key} no value.")
-        layer[key] = Entry(_plain(node, f"--set {key}", itertools.count()), "--set")
+        layer[key] = Entry(_plain(node, f"--set {key}"), "--set")
     return layer
 
 
 def compose(content: str | bytes, source: str) -> yaml.Node | None:
+    """Within the limits, so that nothing which walks the result can run away."""
     try:
-        return yaml.compose(content, yaml.SafeLoader)
+        root = yaml.compose(content, yaml.SafeLoader)
     except yaml.reader.ReaderError as error:
         line = len(content[: error.position + 1].splitlines())
         raise InputError(f"{source}, line {line}: this is not UTF-8 text. Save it as UTF-8.") from error
@@ -86,6 +88,30 @@ def compose(content: str | bytes, source: str) -> yaml.Node | None:
         raise InputError(f"{source}, line {mark.line + 1 if mark else 1}: {cause}. {advice}") from error
     except RecursionError as error:
         raise InputError(f"{source} is nested too deeply.") from error
+    if root is not None:
+        _check_size(root, source)
+    return root
+
+
+def _check_size(root: yaml.Node, source: str) -> None:
+    """Counts an alias each time that it is used."""
+    waiting, values, characters = [root], 0, 0
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, yaml.MappingNode):
+            for key, value in node.value:
+                if not isinstance(key, yaml.ScalarNode):
+                    line = key.start_mark.line + 1
+                    raise InputError(f"{source}, line {line}: a key must be a name, and not a list or a mapping.")
+                waiting.append(value)
+                characters += len(key.value)
+        elif isinstance(node, yaml.SequenceNode):
+            waiting += node.value
+        else:
+            characters += len(node.value)
+        if (values := values + 1) + len(waiting) > MAX_VALUES or characters > MAX_CHARACTERS:
+            limits = f"{MAX_VALUES:,} values and {MAX_CHARACTERS:,} characters"
+            raise InputError(f"{source}: too many values. The limit is {limits}, once aliases are expanded.")
 
 
 def _where(path: Path, node: yaml.Node) -> str:
@@ -105,17 +131,17 @@ def _dotted_items(root: yaml.MappingNode) -> Iterator[tuple[str, yaml.Node, yaml
             yield "method.name" if key == "method" else key, key_node, node
 
 
-def _plain(node: yaml.Node, source: str, counter: Iterator[int], depth: int = 0) -> Json:
-    if next(counter) > MAX_VALUES or depth > 8:
-        raise InputError(f"{source}: too many values, or nested too deeply.")
+def _plain(node: yaml.Node, source: str, depth: int = 0) -> Json:
+    if depth > MAX_DEPTH:
+        raise InputError(f"{source}: nested too deeply. The limit is {MAX_DEPTH} levels.")
     if isinstance(node, yaml.SequenceNode):
         _refuse_decimal_commas(node, source)
-        return [_plain(item, source, counter, depth + 1) for item in node.value]
+        return [_plain(item, source, depth + 1) for item in node.value]
     if isinstance(node, yaml.MappingNode):
         keys = [str(key.value) for key, _ in node.value]
         if len(set(keys)) < len(keys):
-            raise InputError(f"{source}: {max(keys, key=keys.count)} is repeated.")
-        return {str(key.value): _plain(item, source, counter, depth + 1) for key, item in node.value}
+            raise InputError(f"{source}: {Counter(keys).most_common(1)[0][0]} is repeated.")
+        return {str(key.value): _plain(item, source, depth + 1) for key, item in node.value}
     return None if _is_null(node) else node.value
 
 
@@ -125,5 +151,5 @@ def _refuse_decimal_commas(node: yaml.SequenceNode, source: str) -> None:
     tight = [(a.value, b.value) for a, b in pairs if b.start_mark.index - a.end_mark.index == 1]
     if len(tight) < len(pairs):
         for whole, part in tight:
-            if f"{whole}{part}".isdigit():
+            if isinstance(whole, str) and isinstance(part, str) and (whole + part).isdigit():
                 raise InputError(f"{source}: {whole},{part} is ambiguous. Write {whole}.{part}, or {whole}, {part}.")

@@ -9,10 +9,10 @@ from typing import Literal
 import numpy as np
 import torch
 import torch.nn.functional as F
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch import Tensor, nn
 
-from distcl.config.settings import AnySettings, MethodSettings, Preset
+from distcl.config.settings import AnySettings, MethodSettings, Preset, Repeats
 from distcl.json_types import Values
 from distcl.methods.base import Method
 from distcl.methods.dkt_presets import dkt_preset
@@ -32,7 +32,7 @@ class DktSettings(MethodSettings):
     """L_cs is divided by B², as in the authors' code, or by B, as in the paper."""
     bce_weight: PositiveFloat = 2
     """Multiplies (1 − α)·L_bce: 2 in the authors' code, 1 in the paper."""
-    repeats: PositiveInt = 3
+    repeats: Repeats = 3
     """Views of each image under repeated augmentation."""
     duplex: bool = True
     """False is an ablation: one head, all of it trainable."""

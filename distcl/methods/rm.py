@@ -3,10 +3,10 @@
 import numpy as np
 import torch
 import torch.nn.functional as F
-from pydantic import Field, PositiveInt
+from pydantic import Field
 from torch import Tensor
 
-from distcl.config.settings import AnySettings, Preset
+from distcl.config.settings import AnySettings, Preset, Repeats
 from distcl.errors import InputError
 from distcl.json_types import Values
 from distcl.methods.base import check_quota
@@ -15,7 +15,7 @@ from distcl.methods.task import Batch, Task
 
 
 class RmSettings(ErSettings):
-    views: PositiveInt = 12
+    views: Repeats = 12
     """Augmented views of an image, whose votes measure how unsure the network is of it."""
     cutmix: float = Field(0.5, ge=0, le=1)
     """The share of steps in which each image gets a patch of another."""

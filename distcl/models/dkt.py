@@ -4,23 +4,23 @@ from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import PositiveInt, model_validator
 from torch import Tensor, nn
 
-from distcl.config.settings import Fraction, Section
+from distcl.config.settings import Depth, Fraction, MlpRatio, Section, Width
 from distcl.models.layers import TaskTokenBackbone, merge_heads, split_heads, to_grid, to_tokens
 
 
 class DktNetworkSettings(Section):
-    width: PositiveInt = 384
+    width: Width = 384
     """Channels of a token."""
     heads: PositiveInt = 12
     """Attention heads."""
-    depth: NonNegativeInt = 4
+    depth: Depth = 4
     """Self-attention blocks before GKAB and SKAB."""
-    mlp_ratio: PositiveFloat = 4
+    mlp_ratio: MlpRatio = 4
     """Hidden width of the MLPs, in token widths."""
-    stem_width: PositiveInt = 32
+    stem_width: Width = 32
     """Channels of the first convolution."""
     drop_path: Fraction = 0.08
     """Stochastic depth of GKAB. It rises linearly from 0 over the blocks before."""

@@ -5,22 +5,23 @@ from typing import Self
 
 import torch
 import torch.nn.functional as F
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import PositiveInt, model_validator
 from torch import Tensor, nn
 
+from distcl.config.settings import Depth, MlpRatio, Width
 from distcl.models.layers import NetworkSettings, TaskTokenBackbone, merge_heads, split_heads, to_tokens
 
 PAPER_WIDTH = 384
 
 
 class DytoxNetworkSettings(NetworkSettings):
-    width: PositiveInt = PAPER_WIDTH
+    width: Width = PAPER_WIDTH
     """Channels of a token."""
     heads: PositiveInt = 12
     """Attention heads."""
-    depth: NonNegativeInt = 5
+    depth: Depth = 5
     """Self-attention blocks before the task-attention block."""
-    mlp_ratio: PositiveFloat = 4
+    mlp_ratio: MlpRatio = 4
     """Hidden width of the MLPs, in token widths."""
 
     @model_validator(mode="after")

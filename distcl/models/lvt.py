@@ -3,22 +3,22 @@
 from typing import Annotated, Literal, Self
 
 import torch
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, PositiveFloat, model_validator
 from torch import Tensor, nn
 
-from distcl.config.settings import Added, Fraction, ListOf, Section
+from distcl.config.settings import Added, Blocks, Fraction, ListOf, MlpRatio, Section, Width
 from distcl.models.external_attention import external_attention
 from distcl.models.layers import Backbone, TokenBatchNorm, merge_heads, split_heads, to_grid, to_tokens
 
 
 class LvtNetworkSettings(Section):
-    widths: ListOf[PositiveInt] = Field([128, 256, 512], min_length=1)
+    widths: ListOf[Width] = Field([128, 256, 512], min_length=1, max_length=10)
     """Channels of each stage. The grid is halved between stages."""
-    depth: PositiveInt = 2
+    depth: Blocks = 2
     """Blocks in each stage."""
-    head_width: PositiveInt = 64
+    head_width: Width = 64
     """Channels of each attention head."""
-    mlp_ratio: PositiveFloat = 3.5
+    mlp_ratio: MlpRatio = 3.5
     """Hidden width of the MLPs, in stage widths."""
     dropout: Fraction = 0.1
     """In the MLPs."""
@@ -32,7 +32,7 @@ class LvtNetworkSettings(Section):
     """B is its parameter times this. It learns that many times faster, or under SGD by the square."""
     downsample: Annotated[Literal["stride", "pool"], Added("stride")] = "stride"
     """How the stem halves the image: by a convolution's stride before GELU, or by max pooling before ReLU."""
-    feature_width: Annotated[PositiveInt | None, Added(None)] = None
+    feature_width: Annotated[Width | None, Added(None)] = None
     """Channels of a last layer that widens each token before pooling. Null: no such layer."""
 
     @model_validator(mode="after")
@@ -58,7 +58,7 @@ class InterTaskAttention(nn.Module):
         self.output = nn.Linear(width, width, bias=False)
         self.score_norm = nn.BatchNorm2d(self.heads)
         if self.external:
-            self.key = nn.Parameter(0.02 * torch.randn(self.heads, tokens, settings.head_width))
+            self.key = nn.Parameter(torch.randn(self.heads, tokens, settings.head_width).mul_(0.02))
             self.bias = nn.Parameter(torch.zeros(self.heads, tokens, tokens))
         else:
             self.input_key = nn.Linear(width, width, bias=False)

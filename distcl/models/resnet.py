@@ -2,10 +2,10 @@
 
 from typing import Annotated, Self
 
-from pydantic import Field, PositiveInt, ValidationInfo, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 from torch import Tensor, nn
 
-from distcl.config.settings import Added, ListOf, Section
+from distcl.config.settings import Added, Blocks, ListOf, Section, Width
 from distcl.models.layers import Backbone, to_tokens
 from distcl.models.lvt import LvtNetworkSettings
 from distcl.models.pretrained_weights import download_weights, read_weights
@@ -17,13 +17,13 @@ OWN_NAMES = (*TRANSFORMERS, "lvt")
 
 
 class ResNetSettings(Section):
-    width: PositiveInt = 64
+    width: Width = 64
     """Channels of the first stage. Each later stage has twice as many."""
-    blocks: ListOf[PositiveInt] = Field([2, 2, 2, 2], min_length=1, max_length=6)
+    blocks: ListOf[Blocks] = Field([2, 2, 2, 2], min_length=1, max_length=6)
     """Residual blocks in each stage."""
-    stem_stride: PositiveInt = 1
+    stem_stride: int = Field(1, ge=1, le=1024)
     """Stride of the first convolution. From 128 pixels up, ImageNet's stem is used instead."""
-    outputs: Annotated[PositiveInt | None, Added(None)] = None
+    outputs: Annotated[Annotated[int, Field(ge=1, le=100_000)] | None, Added(None)] = None
     """The head has this many outputs from the start, those of unseen classes too. Null: it grows with each task."""
 
     pretrained: Annotated[bool, Added(True)] = True

@@ -34,10 +34,12 @@ def markdown_text(text: str) -> str:
 
 
 def to_csv(rows: Iterable[Iterable[object]]) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe. Control characters are spelt out."""
 
     def cell(value: object) -> object:
-        return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
+        if not isinstance(value, str):
+            return value
+        return ("'" if value.startswith(tuple("=+-@\t\r")) else "") + printable(value)
 
     buffer = io.StringIO()
     csv.writer(buffer).writerows(map(cell, row) for row in rows)

@@ -13,6 +13,7 @@ from distcl.data.stream import Stream, build_stream
 from distcl.hashing import digest
 from distcl.json_types import Values
 from distcl.methods.resolved_config import ResolvedConfig
+from distcl.models.size_limit import check_size
 
 KEY_SCHEME = 1
 """Changing this, or anything else about how keys are made, would orphan every stored state."""
@@ -76,6 +77,7 @@ class Experiments:
 
     def _experiment(self, config: ResolvedConfig, test: Split | None) -> Experiment:
         settings = config.settings
+        check_size(settings)
         train = self._split(settings, "train")
         key = digest(id(train), id(test), settings.scenario.model_dump())
         if key not in self._streams:

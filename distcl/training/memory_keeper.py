@@ -32,9 +32,10 @@ class MemoryKeeper(Task):
         self.memory = memory.widened(outputs, self.group.device)
         self._reservoir = None
         if self.settings.memory.policy == "reservoir" and self.method.keeps_memory:
-            self._reservoir = Reservoir(self.capacity, memory.rows, memory.offered)
+            slots = min(self.capacity, len(self.labels))  # a memory larger than the data holds all of it
+            self._reservoir = Reservoir(slots, memory.rows, memory.offered)
             # One spare slot takes the logits that are not kept, so every step writes the same shape.
-            self.memory = self.memory.with_slots(self.capacity + 1)
+            self.memory = self.memory.with_slots(slots + 1)
         self._rows_at_start = memory.rows.copy()
         self._filled = self._chosen = self._loop_offers = False
 
@@ -50,7 +51,7 @@ class MemoryKeeper(Task):
         if self._reservoir is None:
             return np.zeros(0, np.int64)
         # Some methods mix exemplars in with the new images, and those have had their chance.
-        writes, is_new = np.full(len(rows), self.capacity), self.labels[rows] >= self.classes.start
+        writes, is_new = np.full(len(rows), self._reservoir.size), self.labels[rows] >= self.classes.start
         writes[is_new] = self._reservoir.offer(rows[is_new], rng)
         self.memory.rows, self.memory.offered, self._filled = self._reservoir.rows, self._reservoir.offered, True
         return writes

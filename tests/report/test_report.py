@@ -98,3 +98,13 @@ def test_chromium_opens_the_page_without_a_console_message():
     done = subprocess.run(["chromium", *options, "--dump-dom", address], capture_output=True, text=True, timeout=120)
     assert "Leaderboard" in done.stdout
     assert "CONSOLE" not in done.stderr
+
+
+def test_control_characters_in_a_parameter_do_not_reach_a_csv():
+    Path("mine.py").write_text(
+        "import distcl\nclass Options(distcl.MethodSettings):\n  tag: str = ''\n"
+        "class Mine(distcl.Method):\n  Options = Options"
+    )
+    search({"method.tag": ["\x1b[2Jgone", "=1\x07"]}, method="mine.py", first_tasks=1)
+    rows = list(csv.DictReader(io.StringIO(cli("export", "study", "--csv").out)))
+    assert sorted(row["method.tag"] for row in rows) == [r"'=1\x07", r"\x1b[2Jgone"]

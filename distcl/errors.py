@@ -2,8 +2,11 @@
 
 import difflib
 import logging
+import sys
+import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from types import FrameType
 
 NOTES = logging.getLogger("distcl")
 """For what the user should know although the command goes on."""
@@ -63,6 +66,25 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 def first_line(error: BaseException) -> str:
     text = str(error).strip().partition("\n")[0]
     return f"{type(error).__name__}: {text}".rstrip(".: ")
+
+
+def innermost_place(frames: Iterable[tuple[FrameType, int]]) -> str:
+    """The file and line of the last of these calls that is outside Python's own library."""
+    outside = [each for each in frames if package_of(each[0]) not in sys.stdlib_module_names]
+    return f"{outside[-1][0].f_code.co_filename}, line {outside[-1][1]}"
+
+
+def package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def exiting_package(ending: SystemExit) -> str:
+    return package_of(list(traceback.walk_tb(ending.__traceback__))[-1][0])
+
+
+def exit_message(ending: SystemExit) -> str:
+    place = innermost_place(traceback.walk_tb(ending.__traceback__))
+    return f"The method's code called sys.exit({'' if ending.code is None else repr(ending.code)}) ({place})."
 
 
 def listed(names: Iterable[object], most: int = 6) -> str:

@@ -185,6 +185,16 @@ def write_class_folders(root, counts, size=20, suffix="png", seed=0):
     return Path(root)
 
 
+def write_method(loss="pass", consolidate="pass", base="Finetune"):
+    """A user's method with a line of its own in two hooks. That of `loss` is line 7."""
+    Path("mine.py").write_text(
+        f"import os, signal, sys, time\nfrom distcl.methods.{base.lower()} import {base}\n\n\nclass Mine({base}):\n"
+        f"    def loss(self, task, batch):\n        {loss}\n        return super().loss(task, batch)\n"
+        f"    def consolidate(self, task):\n        {consolidate}\n        super().consolidate(task)\n"
+    )
+    return "mine.py"
+
+
 def train_on_photos(names, *options, out="first"):
     photos = write_class_folders("mes photos été", dict.fromkeys(names, 10))
     return cli("train", photos, *QUICK, "--set", "train.min_steps=25", *options, "--out", out, "--json").json

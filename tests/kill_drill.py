@@ -1,10 +1,10 @@
 """Kills a search's driver or one of its workers at random moments, and checks that nothing is lost (Linux).
 
-tests/isolated python tests/cluster/faults.py --kills 20
+A test runs it with two kills, and benchmarks/faults.py with many.
 """
 
-import argparse
 import ctypes
+import itertools
 import json
 import random
 import signal
@@ -27,10 +27,13 @@ SEARCHES = [
     "--prune --prune-budget 0.5 --no-verdict",
     "--budget 30 --verdict-seeds 2",
     "--method dkt --trials 5 --no-verdict",
+    "--trials 8 --prune --prune-budget 0.6 --workers 2 --no-verdict",
     "--method derpp --sampler random --trials 4 --no-verdict",
 ]
 WORKER_TITLES = ("ray::ImplicitFunc", "ray::RayTrainWorker")
 PATIENCE_SECONDS = 600
+KILLS_A_SEARCH = 4
+"""Two are of workers. A third at the same point would rightly fail the trial."""
 
 
 def launch(search: str, out: Path) -> subprocess.Popen[str]:
@@ -78,9 +81,8 @@ def wait_for(trainings: int, driver: subprocess.Popen[str], out: Path) -> None:
         time.sleep(0.02)
 
 
-def check_search(search: str, kills: int, rng: random.Random, folder: Path) -> None:
-    expected = outcome(launch(search, folder / "unbroken"), folder / "unbroken")
-    out, total = folder / "broken", int(str(expected["tasks_trained"]))
+def check_search(search: str, expected: dict[str, object], kills: int, rng: random.Random, out: Path) -> None:
+    total = int(str(expected["tasks_trained"]))
     driver = launch(search, out)
     victims = ["worker", "driver"] * kills
     moments = sorted(rng.sample(range(0, total - 5, 2), kills))
@@ -99,22 +101,22 @@ def check_search(search: str, kills: int, rng: random.Random, folder: Path) -> N
             driver = launch(search, out)
         print(f"  killed a {victim} after {moment} of {total} trainings", flush=True)
     assert outcome(driver, out) == expected, "the scores or the number of trainings differ"
+    log = out.with_suffix(".log").read_text()
+    assert not any(word in log for word in ("\x1b", "raylet", "Traceback", "damaged")), log
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=20)
-    parser.add_argument("--searches", type=int, default=len(SEARCHES), choices=range(1, len(SEARCHES) + 1))
-    parser.add_argument("--seed", type=int, default=0)
-    arguments = parser.parse_args()
+def drill(kills: int, seed: int = 0) -> None:
+    """Takes the searches in turn, each from an empty folder."""
     ctypes.CDLL(None).prctl(36, 1)  # PR_SET_CHILD_SUBREAPER: a killed driver's processes become ours to see
-    rng = random.Random(arguments.seed)
-    for index, search in enumerate(SEARCHES[: arguments.searches]):
+    rng, unbroken = random.Random(seed), {}
+    for done, search in zip(range(0, kills, KILLS_A_SEARCH), itertools.cycle(SEARCHES)):
         print(search, flush=True)
         with tempfile.TemporaryDirectory() as folder:
-            check_search(search, len(range(index, arguments.kills, arguments.searches)), rng, Path(folder))
-    print(f"{arguments.kills} kills: every search ended with its unbroken scores, and left no process.")
+            if search not in unbroken:
+                unbroken[search] = outcome(launch(search, Path(folder, "unbroken")), Path(folder, "unbroken"))
+            check_search(search, unbroken[search], min(KILLS_A_SEARCH, kills - done), rng, Path(folder, "broken"))
+    print(f"{kills} kills: every search ended with its unbroken scores, and left no process.")
 
 
 if __name__ == "__main__":
-    main()
+    drill(kills=2)

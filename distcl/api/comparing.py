@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 
+from distcl.api.disk_space import Storage
 from distcl.api.entrant import Entrant, run_name
 from distcl.api.estimating import Load
 from distcl.api.locating import default_name, locate, manifest_of
@@ -55,7 +56,8 @@ class Comparison:
 
         def name_of(request: Request) -> str:
             _, configs, manifest = draft(request)
-            given = digest(_given_values(request, configs))
+            # So that a comparison that stalled can be resumed with more time.
+            given = digest({k: v for k, v in _given_values(request, configs).items() if k != "train.stall_minutes"})
             return default_name(replace(manifest, fixed=manifest.fixed | {"given": given}))
 
         folder, request = locate(request, "comparison", name_of)
@@ -94,6 +96,9 @@ class Comparison:
 
     def loads(self) -> list[Load]:
         return [load for entrant in self.entrants for load in entrant.loads()]
+
+    def storage(self) -> list[Storage]:
+        return [each for entrant in self.entrants for each in entrant.storage()]
 
 
 def tuning_options(tune: bool, trials: int | None, prune: bool, spaces: Sequence[str]) -> SearchOptions | None:

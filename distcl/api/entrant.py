@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from distcl.api.disk_space import Storage
 from distcl.api.estimating import Load
 from distcl.api.request import Request
 from distcl.api.resume_notes import note_code, note_conditions
@@ -16,6 +17,7 @@ from distcl.report.comparison import MethodResult, TableCell, summarise
 from distcl.scheduling.planner import ScheduledRun
 from distcl.search.options import SearchOptions
 from distcl.search.published import published_result
+from distcl.search.results import rank
 from distcl.store.claim import check_available, claim_subfolder
 from distcl.store.folder import Folder
 from distcl.training.experiment import Experiment, Experiments
@@ -74,8 +76,21 @@ class Entrant:
         }
 
     def loads(self) -> list[Load]:
-        runs = Load(self.experiment, len(self.seeds), len(self.seeds) * (len(self.experiment.keys) - 1))
-        return [runs, *(self.search.loads() if self.search else [])]
+        """Until a search has its winner, the runs after it count in full."""
+        first_tasks, later_tasks = len(self.seeds), len(self.seeds) * (len(self.experiment.keys) - 1)
+        if self.search and (self.search.preview.planned_trainings() or self.request.overwrite):
+            return [Load(self.experiment, first_tasks, later_tasks), *self.search.loads()]
+        entrant = self
+        if self.search and (ranking := rank(self.search.preview.study.summary().trials)):
+            entrant = replace(self, config=self.search.config_of(ranking[0]))
+        if not self.request.overwrite and (self.root / self.name).names():
+            left = [load for training in entrant.trainings().values() for load in training.loads()]
+            first_tasks, later_tasks = sum(each.first_tasks for each in left), sum(each.later_tasks for each in left)
+        return [Load(self.experiment, first_tasks, later_tasks)]
+
+    def storage(self) -> list[Storage]:
+        runs = Storage(self.experiment, len(self.seeds), len(self.seeds))
+        return [runs, *(self.search.storage() if self.search else [])]
 
     def tune(self, session: Session) -> None:
         if self.search:

@@ -41,7 +41,7 @@ def estimate(loads: list[Load], compute: Compute, concurrency: int, single_job: 
     work = wall = 0.0
     with caller_state_restored():
         torch.set_num_threads(threads)
-        for experiment, first_tasks, later_tasks in loads:
+        for experiment, first_tasks, later_tasks in (load for load in loads if load.first_tasks + load.later_tasks):
             first, *later = task_seconds(experiment, Group(device))[len(experiment.inherited) :]
             first_work, later_work = first * first_tasks, fmean(later or [0]) * later_tasks
             work += first_work + later_work

@@ -98,7 +98,7 @@ def note_conditions(
 
 def _conditions_in(folder: Folder) -> Iterator[TrainedWith]:
     store = StateStore(folder)
-    yield from (scores.trained_with[-1] for scores in store.all_scores().values() if scores)
+    yield from (scores.trained_with[-1] for scores in store.all_scores())
     for key in store.unfinished_keys():
         with suppress(DamagedFileError):  # the launch reports it
             if content := store.read(key, progress=True):

@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from distcl.api.data_notes import summarise
+from distcl.api.disk_space import Storage
 from distcl.api.estimating import Load
 from distcl.api.locating import default_name, locate, manifest_of
 from distcl.api.request import Request
@@ -15,6 +16,7 @@ from distcl.errors import DamagedFileError, DistclError
 from distcl.methods.resolved_config import command_arguments
 from distcl.scheduling.events import Failure
 from distcl.scheduling.planner import Planner, ScheduledRun
+from distcl.scheduling.state_index import StateIndex
 from distcl.store.calibration import Calibration
 from distcl.store.claim import check_available, claim
 from distcl.store.file_names import CALIBRATION, FAILURE
@@ -73,9 +75,7 @@ class Training:
         """For a run that does not start from nothing."""
 
     def record_failure(self, failure: Failure) -> None:
-        store, keys = StateStore(self.folder), self.experiment.keys
-        stored = store.stored_keys()
-        learnt = max((task for task, key in enumerate(keys, 1) if key in stored), default=0)
+        store, keys, learnt = StateStore(self.folder), self.experiment.keys, self._tasks_stored()
         files = [store.file_name(key, progress=True) for key in store.unfinished_keys() & set(keys[learnt:][:1])]
         files += [store.file_name(key) for key in keys[:learnt][-1:]]
         RunFailure(failure.kind, failure.reason, learnt + 1, next(iter(files), None)).write(self.folder)
@@ -125,7 +125,16 @@ class Training:
         )
 
     def loads(self) -> list[Load]:
-        return [Load(self.experiment, 1, len(self.experiment.keys) - len(self.experiment.inherited) - 1)]
+        experiment = self.experiment
+        learnt = max(0 if self.overwrite else self._tasks_stored(), len(experiment.inherited))
+        first_tasks = int(learnt == len(experiment.inherited) < len(experiment.keys))
+        return [Load(experiment, first_tasks, len(experiment.keys) - learnt - first_tasks)]
+
+    def storage(self) -> list[Storage]:
+        return [Storage(self.experiment, 1, 1)]
+
+    def _tasks_stored(self) -> int:
+        return StateIndex(self.folder, read_only=True).depth(self.experiment.keys)
 
 
 def _manifest(experiment: Experiment, request: Request) -> Manifest:

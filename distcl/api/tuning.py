@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from distcl.api.disk_space import Storage
 from distcl.api.estimating import Load
 from distcl.api.locating import default_name, locate, manifest_of
 from distcl.api.request import Location, Request
@@ -16,6 +17,7 @@ from distcl.errors import NOTES, DistclError, InputError
 from distcl.json_types import Values
 from distcl.methods.resolved_config import ResolvedConfig, as_layer, command_arguments
 from distcl.report.trial_log import TrialLog
+from distcl.scheduling.dispatcher import Dispatcher
 from distcl.scheduling.retraining import Retraining
 from distcl.search.budget import verdict_trainings
 from distcl.search.options import SearchOptions
@@ -60,6 +62,7 @@ class Search:
     preview: SearchPlanner
     """The search as it stands before this launch."""
     overwrite: bool
+    wants_verdict: bool
 
     @classmethod
     def plan(
@@ -80,7 +83,10 @@ class Search:
         note_on_resuming(folder, request, base, experiments)
         if space.origin == STORED_SPACE:
             _note_remembered_space(folder, space, base, request)
-        return cls(base, space, options, experiments, folder, manifest, preview, request.overwrite)
+        wants_verdict = preview.wants_verdict
+        if not starts_anew and StateStore(folder).scored_keys():  # the journal has only the trials that have ended
+            Dispatcher(preview, read_only=True)
+        return cls(base, space, options, experiments, folder, manifest, preview, request.overwrite, wants_verdict)
 
     def run(self, session: Session, test_winner: bool = False, log: Sequence[str] = ()) -> StudyResult:
         with claim(self.folder, self.manifest, self.overwrite):
@@ -102,6 +108,7 @@ class Search:
                     self._write_thumbnails(experiment, tasks)
                     if wants_verdict:
                         verdict = VerdictPlanner(planner, ranking)
+                        verdict.start()
                         session.run(verdict)
                         verdict.record()
                     if test_winner:
@@ -128,10 +135,16 @@ class Search:
         return "The time budget ended before one could start."
 
     def verdict_trainings(self) -> int:
-        """The most that the verdict adds. It needs fewer if its runs share tasks, or are stored already."""
-        tasks = self.preview.trials[0].run.tasks
-        is_due = self.preview.planned_trainings() or not self.preview.study.notes.get("verdict")
-        return verdict_trainings(self.options.verdict_seeds, tasks) if is_due and self.preview.wants_verdict else 0
+        """The most that the verdict adds. The count is exact once the winner is known."""
+        preview = self.preview
+        planned = preview.planned_trainings()
+        if not self.wants_verdict or (preview.study.notes.get("verdict") and not planned):
+            return 0
+        if planned or not (ranking := rank(preview.study.summary().trials)):
+            return verdict_trainings(self.options.verdict_seeds, preview.trials[0].run.tasks)
+        verdict = VerdictPlanner(preview, ranking)
+        Dispatcher(verdict, read_only=True)
+        return verdict.planned_trainings()
 
     def config_of(self, best: TrialResult) -> ResolvedConfig:
         return self.base.changed(as_layer(best.params, "the best trial"))
@@ -144,6 +157,16 @@ class Search:
             first_tasks = min(first_tasks, planned // stage_ends(runs[0].tasks)[0])
         later_tasks = max(0, planned - first_tasks) + self.preview.rerun_trainings() + self.verdict_trainings()
         return [Load(runs[len(runs) // 2].experiment, first_tasks, later_tasks)]
+
+    def storage(self) -> list[Storage]:
+        """A trial that is paused or pruned keeps its state, so that a later launch can take it further."""
+        preview, runs = self.preview, [trial.run for trial in self.preview.trials]
+        pinned = {key for run in runs for key in preview.pinned_states(run) if key == run.experiment.keys[0]}
+        paused = preview.trial_count if self.options.prune else 0
+        if self.options.budget:
+            started = sum(run.scores.tasks > 0 for run in runs)
+            paused = min(len(runs), started + preview.planned_trainings() // stage_ends(runs[0].tasks)[0])
+        return [Storage(runs[len(runs) // 2].experiment, len(pinned) + max(paused, self.options.confirm or 1), 0)]
 
     def _write_thumbnails(self, experiment: Experiment, tasks: int) -> None:
         if content := StateStore(self.folder).read(experiment.keys[tasks - 1]):

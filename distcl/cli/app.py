@@ -29,7 +29,7 @@ from distcl.cli import (
     tune,
 )
 from distcl.cli.output import say, show_notes
-from distcl.errors import DistclError, InputError
+from distcl.errors import DistclError, InputError, exit_message, exiting_package
 from distcl.kernels.allocator import keep_freed_memory
 
 app = typer.Typer(
@@ -96,6 +96,9 @@ def main() -> None:
         say(f"Error: {error}", style="red")
         sys.exit(2 if isinstance(error, InputError) else 1)
     except SystemExit as ending:
+        if not ending.code and exiting_package(ending) not in ("typer", "click"):  # which would pass for success
+            say(f"Error: {exit_message(ending)}", style="red")
+            sys.exit(1)
         if ending.code == 130 and sys.argv[1] in ("tune", "train", "compare", "reproduce", "extend"):
             without = ", without --overwrite," if "--overwrite" in sys.argv else ""
             say(f"Interrupted. The same command{without} resumes.")

@@ -45,7 +45,7 @@ def compare(
     """Train several methods over several seeds, and tabulate their test results."""
     from distcl.api.comparing import Comparison, tuning_options
     from distcl.api.request import Request
-    from distcl.cli.plan_view import describe_plan, resolved, show_dry_run
+    from distcl.cli.plan_view import describe_disk, describe_plan, resolved, show_dry_run
     from distcl.cluster.compute import make_compute
     from distcl.config.yaml_file import parse_assignments
 
@@ -64,6 +64,7 @@ def compare(
         f"  work       {len(names)} methods × {seeds} seeds"
         + (f", after {tuning.trials} trials each" if tuning else "")
     )
+    plan |= describe_disk(plan, comparison.storage(), comparison.folder)
     if dry_run:
         return show_dry_run(
             request,

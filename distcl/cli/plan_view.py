@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from distcl.api.data_notes import note_on_data, summarise
+from distcl.api.disk_space import Storage, bytes_available, bytes_needed
 from distcl.api.estimating import Load, estimate
 from distcl.api.request import Request
 from distcl.api.session import local_allocation
@@ -13,7 +14,7 @@ from distcl.data.summary import IN_FULL, DataSummary
 from distcl.errors import listed
 from distcl.json_types import Values
 from distcl.methods.registry import short_name
-from distcl.report.wording import counted, duration, machine_time
+from distcl.report.wording import counted, disk_size, duration, machine_time
 from distcl.store.config_file import nested, to_yaml
 from distcl.store.folder import Folder
 from distcl.training.dry_run import steps_by_task
@@ -90,6 +91,15 @@ def _describe_resources(request: Request, folder: Folder, jobs: int, single_job:
     return plan
 
 
+def describe_disk(plan: dict[str, Any], storage: list[Storage], folder: Folder) -> dict[str, Any]:
+    needed, available = bytes_needed(storage, plan.get("concurrency", 1)), bytes_available(folder)
+    say(f"  disk       about {disk_size(needed)}")
+    if available is not None and available < needed:
+        advice = "Free some space, or choose another --out."
+        say(f"  warning    The disk of {folder} has room for only {disk_size(available)}. {advice}", style="yellow")
+    return {"disk_bytes": needed}
+
+
 def describe_table(request: Request, comparison: "Comparison", chosen: list["Entrant"]) -> dict[str, Any]:
     assert comparison.layout
     runs, earlier = sum(len(each.seeds) for each in chosen), len(comparison.entrants) - len(chosen)
@@ -103,7 +113,8 @@ def describe_table(request: Request, comparison: "Comparison", chosen: list["Ent
     if earlier:
         say(f"  finished   {earlier} more from earlier launches")
     plan = {"cells": len(chosen), "runs": runs, "trials": trials}
-    return plan | _describe_resources(request, comparison.folder, runs, single_job=False)
+    plan |= _describe_resources(request, comparison.folder, runs, single_job=False)
+    return plan | describe_disk(plan, [each for entrant in chosen for each in entrant.storage()], comparison.folder)
 
 
 def show_cells(entrants: list["Entrant"]) -> None:

@@ -5,7 +5,7 @@ from distcl.api.session import Session
 from distcl.api.training import Training
 from distcl.cli.live_view import LiveView
 from distcl.cli.output import show_json
-from distcl.cli.plan_view import describe_plan, resolved, show_dry_run
+from distcl.cli.plan_view import describe_disk, describe_plan, resolved, show_dry_run
 from distcl.cli.result_view import show_run
 from distcl.store.result import RunResult
 
@@ -17,6 +17,7 @@ def run_and_show(
     plan = describe_plan(
         request, [training.experiment], training.folder, 1, single_job=True, summary=training.data_summary()
     )
+    plan |= describe_disk(plan, training.storage(), training.folder)
     if dry_run:
         loads = training.loads() if estimate else None
         show_dry_run(request, plan, loads, resolved(training.experiment), as_json, price)

@@ -75,7 +75,7 @@ def tune(
     from distcl.api.session import Session
     from distcl.api.tuning import Search, SearchFailedError
     from distcl.cli.live_view import LiveView
-    from distcl.cli.plan_view import describe_plan, describe_search, resolved, show_dry_run
+    from distcl.cli.plan_view import describe_disk, describe_plan, describe_search, resolved, show_dry_run
     from distcl.cluster.compute import make_compute
     from distcl.config.validation import options_from
     from distcl.config.yaml_file import parse_assignments
@@ -109,6 +109,7 @@ def tune(
     experiment = search.experiments.for_search(search.base)
     plan = describe_plan(request, [experiment], search.folder, jobs=search.preview.trial_count)
     plan |= describe_search(search)
+    plan |= describe_disk(plan, search.storage(), search.folder)
     if dry_run:
         return show_dry_run(request, plan, search.loads() if estimate else None, resolved(experiment), as_json, price)
     try:

@@ -7,6 +7,7 @@ import uuid
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,7 +21,7 @@ from distcl.cluster.capacity import autoscaler_nodes, live_nodes
 from distcl.cluster.compute import Allocation, Compute, Node, allocate
 from distcl.cluster.node_wait import NodeWait
 from distcl.cluster.packing import packed
-from distcl.cluster.ray_internals import keep_idle_actors
+from distcl.cluster.ray_internals import keep_idle_actors, kill_trial
 from distcl.cluster.serialized_job import JobSerializer
 from distcl.cluster.trials import QueueHandle, TrialConfig, train_here, train_on_worker_group
 from distcl.cluster.worker_group import WorkerGroup
@@ -126,6 +127,15 @@ class _JobSearcher(Searcher):
         if wait := self.wait:
             self._guarded(lambda: wait.look(training=any(trial.started for trial in self.running.values())))
 
+    def stop_stalled(self, trials: list[Any]) -> None:
+        """Tune then reports each killed trial as ended."""
+        stalled = {run.name: failure for run, failure in self.dispatcher.stalls.look().items()}
+        for trial in trials if stalled else ():
+            if (running := self.running.get(trial.trial_id)) and running.name in stalled:
+                running.failure = stalled[running.name]
+                self._guarded(partial(self.dispatcher.notify, running.name, running.failure))
+                kill_trial(trial)
+
     def _guarded(self, action: Callable[[], T]) -> T:
         """Tune wraps what a searcher raises, so the original is kept for the caller."""
         try:
@@ -136,13 +146,18 @@ class _JobSearcher(Searcher):
 
 
 @dataclass
-class _NodeWatcher(tune.Callback):
-    """Tune does not call its searcher while every trial waits for a node, but it still calls this."""
+class _Watcher(tune.Callback):
+    """Tune does not call its searcher while every trial waits for a node or hangs, but it still calls this."""
 
     searcher: _JobSearcher
 
     def on_step_begin(self, iteration: int, trials: list[Any], **info: Any) -> None:
         self.searcher.watch_nodes()
+        self.searcher.stop_stalled(trials)
+
+    def on_trial_start(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        dispatcher = self.searcher.dispatcher
+        dispatcher.stalls.heard(dispatcher.running[self.searcher.running[trial.trial_id].name])
 
 
 class _ActorKeeper(FIFOScheduler):
@@ -206,7 +221,7 @@ class RayExecutor:
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
             run_config=tune.RunConfig(
-                name=uuid.uuid4().hex, storage_path=str(self.scratch), verbose=0, callbacks=[_NodeWatcher(searcher)]
+                name=uuid.uuid4().hex, storage_path=str(self.scratch), verbose=0, callbacks=[_Watcher(searcher)]
             ),
         )
         try:

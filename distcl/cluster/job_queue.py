@@ -2,6 +2,8 @@
 
 import asyncio
 
+from ray.actor import ActorHandle
+
 from distcl.cluster.serialized_job import SerializedJob
 from distcl.scheduling.events import Event
 
@@ -12,18 +14,24 @@ class JobQueue:
     def __init__(self, workers: int) -> None:
         self.jobs: list[asyncio.Queue[SerializedJob | None]] = [asyncio.Queue() for _ in range(workers)]
         self.events: asyncio.Queue[Event | None] = asyncio.Queue()
+        self.workers: list[ActorHandle] = []
         self.ready = asyncio.Event()
 
     async def submit(self, job: SerializedJob | None) -> None:
         for queue in self.jobs:
             queue.put_nowait(job)
 
+    async def join(self, worker: ActorHandle) -> None:
+        self.workers.append(worker)
+        if len(self.workers) == len(self.jobs):
+            self.ready.set()
+
     async def take(self, rank: int) -> SerializedJob | None:
-        self.ready.set()
         return await self.jobs[rank].get()
 
-    async def wait_for_workers(self) -> None:
+    async def wait_for_workers(self) -> list[ActorHandle]:
         await self.ready.wait()
+        return self.workers
 
     async def post(self, *events: Event | None) -> None:
         for event in events:

@@ -8,7 +8,8 @@ import json
 import re
 import time
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib.metadata import distribution
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -50,6 +51,25 @@ def kill_train_controllers() -> None:
 def keep_idle_actors(controller: Any, trial: Any, count: int) -> None:
     """Has Tune keep that many more actors for reuse. It otherwise keeps one, beyond those that queued trials need."""
     controller._tune_controller._actor_cache.increase_max(trial.placement_group_factory, by=count)
+
+
+def kill_trial(trial: Any) -> None:
+    """Tune's own way to stop a trial waits for its function to report, and would reuse its actor."""
+    import ray
+
+    ray.kill(trial.temporary_state.ray_actor)
+
+
+@contextmanager
+def raylet_messages_hidden() -> Iterator[None]:
+    """Ray prints them, in colour, even with `log_to_driver` off. distcl reports a lost worker itself."""
+    from ray._private import worker
+
+    before, worker._worker_logs_enabled = worker._worker_logs_enabled, False
+    try:
+        yield
+    finally:
+        worker._worker_logs_enabled = before
 
 
 def free_tcp_address() -> str:

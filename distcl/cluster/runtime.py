@@ -6,6 +6,7 @@ Ray reads some of these variables on import, so it is imported only once they ar
 import logging
 import os
 import secrets
+import shutil
 import signal
 import socket
 import subprocess
@@ -13,7 +14,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -21,10 +22,13 @@ from urllib.parse import urlsplit
 from distcl.caller_state import RAY_LOGGERS
 from distcl.cluster import reaper
 from distcl.cluster.compute import this_machine
-from distcl.cluster.ray_internals import bootstrap_config, reread_environment
-from distcl.errors import DistclError, InputError
+from distcl.cluster.ray_internals import bootstrap_config, raylet_messages_hidden, reread_environment
+from distcl.errors import DistclError, InputError, StorageError
 
 REAL_HOME = "DISTCL_REAL_HOME"
+LONGEST_TEMP = 22
+"""Ray's sockets go in the temporary folder, and their paths are limited to 107 bytes."""
+LEAST_TEMP_MB = 50
 
 _ALWAYS = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -60,17 +64,29 @@ def _environment(values: dict[str, str]) -> Iterator[None]:
 @contextmanager
 def ray_session(address: str | None) -> Iterator[Path]:
     """Gives a scratch folder that lasts as long as the session."""
+    parent = _scratch_parent()
     if "ray" in sys.modules and sys.modules["ray"] and sys.modules["ray"].is_initialized():
         raise InputError("Ray is already running in this process. Shut it down, and pass its address instead.")
-    # A short path, because Ray's sockets go in it and their paths are limited to 107 bytes.
-    parent = "/tmp" if os.access("/tmp", os.W_OK) else None
     with (
         tempfile.TemporaryDirectory(prefix="distcl-", dir=parent, ignore_cleanup_errors=True) as scratch,
         _environment(_ALWAYS),
         redirect_stdout(sys.stderr),
         _joined(address) if address else _embedded(Path(scratch)),
+        nullcontext() if os.environ.get("DISTCL_DEBUG") else raylet_messages_hidden(),
     ):
         yield Path(scratch)
+
+
+def _scratch_parent() -> str:
+    named = os.path.abspath(os.environ.get("TMPDIR") or "/tmp")
+    usable = (each for each in (named, "/tmp") if len(os.fsencode(each)) <= LONGEST_TEMP and os.access(each, os.W_OK))
+    parent = next(usable, None) or tempfile.gettempdir()
+    if (free := shutil.disk_usage(parent).free) < LEAST_TEMP_MB * 10**6:
+        raise StorageError(
+            f"The temporary folder {parent} has {free // 1000:,} kB free, and Ray needs {LEAST_TEMP_MB} MB there. "
+            f"Free some space, or set TMPDIR to another folder whose path has at most {LONGEST_TEMP} characters."
+        )
+    return parent
 
 
 def _import_ray() -> None:

@@ -13,6 +13,7 @@ from ray import cloudpickle
 
 from distcl.cluster.compute import Allocation
 from distcl.cluster.runtime import REAL_HOME
+from distcl.errors import exiting_package
 from distcl.kernels.allocator import keep_freed_memory
 from distcl.metrics import Progress
 from distcl.scheduling.events import Event, Failure
@@ -67,7 +68,9 @@ class SerializedJob:
             if self.allocation.gpus:
                 check_gpu()
             run_job(_with_splits(pickle.loads(self.pickled), *map(_fetch, self.splits)), group, emit_throttled)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
+            if isinstance(error, SystemExit) and exiting_package(error) == "ray":  # as Tune ends a trial
+                raise
             return Failure.of(error)
         return None
 

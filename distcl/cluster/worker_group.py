@@ -72,10 +72,18 @@ class WorkerGroup:
         """Asks the workers to exit once they have finished their current job."""
         self.queue.submit.remote(None)
 
+    def kill(self) -> None:
+        """For a group that has started. A worker that hangs would otherwise keep its CPUs and GPU."""
+        with suppress(ray.exceptions.RayError):
+            for worker in ray.get(self._ready):
+                ray.kill(worker)
+        ray.kill(self.queue)
+
 
 def _serve(queue: ActorHandle, use_gpu: bool) -> None:
     """What each worker runs."""
     group = Group(local_device(use_gpu), distributed=True)
+    ray.get(queue.join.remote(ray.get_runtime_context().current_actor))
     while job := cast("SerializedJob | None", ray.get(queue.take.remote(group.rank))):
         failure = job.run(group, lambda event: ray.get(queue.post.remote(event)))
         if failure is not None and failure.kind != "diverged":

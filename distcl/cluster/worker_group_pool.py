@@ -3,8 +3,6 @@
 import time
 from pathlib import Path
 
-import ray
-
 from distcl.cluster.compute import Allocation
 from distcl.cluster.ray_internals import kill_train_controllers
 from distcl.cluster.worker_group import WorkerGroup
@@ -36,7 +34,7 @@ class WorkerGroupPool:
     def release(self, group: WorkerGroup, healthy: bool) -> None:
         group.idle_since = time.monotonic()
         if not healthy:
-            ray.kill(group.queue)  # workers that still run fail at their next event
+            group.kill()
             self._retire(group)
 
     def remove_idle(self, jobs_wait: bool) -> None:

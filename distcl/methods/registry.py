@@ -133,7 +133,7 @@ def _shares_module(place: str, files: SourceFiles) -> bool:
 def _explaining(place: str, paths: list[str]) -> Iterator[None]:
     try:
         yield
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in paths]
         where = f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else place
         raise InputError(f"Cannot load the method in {where}: {type(error).__name__}: {error}") from error

@@ -153,7 +153,7 @@ def _pairs(verdict: Verdict) -> list[list[str]]:
 
 def _study_compute(folder: Folder, study: StudyResult, manifest: Manifest) -> list[tuple[str, object]]:
     store = StateStore(folder)
-    trainings = store.all_scores()
+    trainings = store.scores_by_training()
     seconds = [scores.history[-1]["seconds"] for scores in trainings.values() if scores]
     if lost := [name for name, scores in trainings.items() if scores is None]:
         note_once(f"{store.fault_of(lost)}, so the training time is unknown. A rerun repairs the study.")

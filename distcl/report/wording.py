@@ -13,6 +13,10 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
+def disk_size(count: int) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:.{0 if count >= 1e7 else 1}f} MB"
+
+
 def machine_time(hours: float, price: float | None) -> str:
     """`price` is that of one machine-hour, in whatever currency the user pays."""
     amount = f"{hours:,.0f}" if hours >= 100 else f"{hours:.3g}"

@@ -11,22 +11,27 @@ from collections.abc import Callable, Iterable
 
 from distcl.errors import NOTES, InputError, StorageError
 from distcl.metrics import Progress, Scores
-from distcl.scheduling.events import Event, Failure, Note, Started
+from distcl.scheduling.events import Event, Failure, Heartbeat, Note, Started
 from distcl.scheduling.job import Job
 from distcl.scheduling.planner import Planner, ScheduledRun
 from distcl.scheduling.run_queue import RunQueue
+from distcl.scheduling.stall_watch import StallWatch
 from distcl.scheduling.state_index import StateIndex
 
 MAX_WORKERS_LOST = 3
 """A run fails after losing this many workers without getting further, since it is probably what kills them."""
+MAX_STALLS = 2
+"""In one task. The first may have been the machine's fault, but each holds a device for the whole time limit."""
 
 
 class Dispatcher:
-    def __init__(self, planner: Planner, watch: Callable[[], None] = lambda: None) -> None:
-        self.planner, self.watch = planner, watch
+    def __init__(self, planner: Planner, watch: Callable[[], None] = lambda: None, read_only: bool = False) -> None:
+        """It first gives the planner's runs all that is stored. A plan needs only that, and is `read_only`."""
+        self.planner, self.watch, self.read_only = planner, watch, read_only
         self.running: dict[str, ScheduledRun] = {}
+        self.stalls = StallWatch()
         self._indexes: dict[str, StateIndex] = {}
-        self._diverged: dict[str, Failure] = {}
+        self._untrainable: dict[str, Failure] = {}
         self._devices: dict[str, float] = {}
         self._counted_until: dict[str, float] = {}
         self._notes: set[Note] = set()
@@ -57,6 +62,12 @@ class Dispatcher:
 
     def notify(self, name: str, event: Event) -> None:
         run = self.running[name]
+        if isinstance(event, Failure):
+            self.stalls.forget(run)
+        else:
+            self.stalls.heard(run, event.stepping if isinstance(event, Heartbeat) else None)
+        if isinstance(event, Heartbeat):
+            return None
         if isinstance(event, Note):
             if event not in self._notes:
                 NOTES.warning(event.text)
@@ -74,15 +85,18 @@ class Dispatcher:
         elif isinstance(event, Scores):
             if self._index(run).add(run.experiment.keys[event.tasks - 1], event):
                 key = run.experiment.keys[event.tasks - 1]
+            if event.tasks > run.scores.tasks:
+                run.workers_lost = run.stalls = 0
             run.scores, run.progress = max(run.scores, event, key=lambda scores: scores.tasks), None
         else:
             self._fail(run, event)
-            key = self._note_divergence(run, event)
+            key = self._note_untrainable(run)
         self._update([run, *(self._runs_with_key[key] if key else ())])
 
     def end(self, name: str) -> None:
         run = self.running.pop(name)
         run.job = run.progress = None
+        self.stalls.forget(run)
         self._counted_until.pop(name, None)
         self._update([run])
 
@@ -113,21 +127,29 @@ class Dispatcher:
             if run.workers_lost >= MAX_WORKERS_LOST:
                 reason = f"It lost its worker {MAX_WORKERS_LOST} times at one point; it may need more memory."
                 run.failure = Failure("lost", f"{reason} {failure.reason}")
-            return
-        run.failure = failure
+        elif failure.kind == "stalled":
+            run.stalls += 1
+            if run.stalls >= MAX_STALLS:
+                advice = "If it is only slow, raise train.stall_minutes."
+                run.failure = Failure("stalled", f"It hung {MAX_STALLS} times. {failure.reason} {advice}")
+            else:
+                NOTES.warning(f"{run.name} is stopped, and resumes from its last stored state. {failure.reason}")
+        else:
+            run.failure = failure
 
-    def _note_divergence(self, run: ScheduledRun, failure: Failure) -> str | None:
+    def _note_untrainable(self, run: ScheduledRun) -> str | None:
         """Returns the key of the state that cannot be trained, if that is what the failure shows."""
-        if not (run.failure is failure and failure.kind == "diverged" and (ahead := self._untrained_keys(run))):
+        failure = run.failure
+        if not (failure and failure.kind in ("diverged", "stalled") and (ahead := self._untrained_keys(run))):
             return None
-        self._diverged[ahead[0]] = failure
-        if not run.keeps_result:
+        self._untrainable[ahead[0]] = failure
+        if failure.kind == "diverged" and not run.keeps_result:
             self._index(run).store.drop(ahead[0], progress=True)
         return ahead[0]
 
     def _index(self, run: ScheduledRun) -> StateIndex:
         if run.folder.location not in self._indexes:
-            self._indexes[run.folder.location] = StateIndex(run.folder)
+            self._indexes[run.folder.location] = StateIndex(run.folder, self.read_only)
         return self._indexes[run.folder.location]
 
     def _untrained_keys(self, run: ScheduledRun) -> list[str]:
@@ -166,7 +188,7 @@ class Dispatcher:
                 run.scores = index.scores(key) or run.scores
                 break
         if not run.done:
-            run.failure = self._diverged.get(keys[run.scores.tasks])
+            run.failure = self._untrainable.get(keys[run.scores.tasks])
 
     def _needed_states(self, run: ScheduledRun) -> set[str]:
         needed = self.planner.pinned_states(run)

@@ -4,7 +4,7 @@ import os
 import traceback
 from typing import Literal, NamedTuple
 
-from distcl.errors import DamagedFileError, DistclError, DivergedError, InputError, StorageError
+from distcl.errors import DamagedFileError, DistclError, DivergedError, InputError, StorageError, exit_message
 from distcl.metrics import Progress, Scores
 
 
@@ -20,13 +20,22 @@ class Note(NamedTuple):
     text: str
 
 
+class Heartbeat(NamedTuple):
+    """The job is getting on."""
+
+    stepping: bool
+    """Whether it is taking ordinary steps. Its other work may be silent for longer."""
+
+
 class Failure(NamedTuple):
-    kind: Literal["diverged", "memory", "error", "lost", "input", "storage"]
+    kind: Literal["diverged", "stalled", "memory", "error", "lost", "input", "storage"]
     """`lost` means that a process or machine went away. `input` and `storage` stop the whole command."""
     reason: str
 
     @classmethod
-    def of(cls, error: Exception) -> "Failure":
+    def of(cls, error: Exception | SystemExit) -> "Failure":
+        if isinstance(error, SystemExit):
+            return cls("error", exit_message(error))
         if isinstance(error, DivergedError):
             return cls("diverged", str(error))
         if isinstance(error, StorageError | DamagedFileError):
@@ -60,5 +69,5 @@ def _is_lost_connection(error: Exception) -> bool:
     return from_gloo or isinstance(error, torch.distributed.DistError)
 
 
-Event = Started | Progress | Scores | Note | Failure
+Event = Started | Progress | Scores | Note | Heartbeat | Failure
 """A job reports Scores after each task, once that task's state is stored."""

@@ -9,6 +9,7 @@ import torch
 from distcl.distributed.collectives import Group, local_device
 from distcl.scheduling.dispatcher import Dispatcher
 from distcl.scheduling.events import Failure
+from distcl.scheduling.interruption import Stalled, interrupted_if_stalled
 from distcl.scheduling.job import run_job
 from distcl.scheduling.node_check import check_gpu
 
@@ -35,7 +36,10 @@ class InProcessExecutor:
         devices = 1 if self.use_gpu else torch.get_num_threads()
         while run := dispatcher.next_run():
             try:
-                run_job(dispatcher.start(run, devices), group, partial(dispatcher.notify, run.name))
-            except Exception as error:
+                with interrupted_if_stalled(dispatcher.stalls):
+                    run_job(dispatcher.start(run, devices), group, partial(dispatcher.notify, run.name))
+            except Stalled as stalled:
+                dispatcher.notify(run.name, stalled.failure)
+            except (Exception, SystemExit) as error:
                 dispatcher.notify(run.name, Failure.of(error))
             dispatcher.end(run.name)

@@ -10,13 +10,16 @@ import torch
 
 from distcl.distributed.collectives import Group
 from distcl.metrics import Progress
-from distcl.scheduling.events import Event, Note, Started
+from distcl.scheduling.events import Event, Heartbeat, Note, Started
 from distcl.store.folder import Folder
 from distcl.store.state import State
 from distcl.store.state_store import StateStore
 from distcl.store.tensorboard_log import log_task
 from distcl.training.experiment import Experiment
+from distcl.training.heartbeat import listening
 from distcl.training.learn import Hooks, learn
+
+HEARTBEATS_PER_LIMIT = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,9 +54,24 @@ def run_job(job: Job, group: Group, emit: Callable[[Event], None]) -> None:
         # A kill may have come between writing the state and writing its scores.
         group.from_rank_zero(lambda: store.write_scores(key, state.scores))
         emit(state.scores)
-    for _ in range(state.scores.tasks, job.until):
-        state = _learn_and_store(job, state, store, group, emit)
-        emit(state.scores)
+    with listening(_Heartbeats(emit, job.experiment.config.settings.train.stall_minutes)):
+        for _ in range(state.scores.tasks, job.until):
+            state = _learn_and_store(job, state, store, group, emit)
+            emit(state.scores)
+
+
+class _Heartbeats:
+    """Passes on a change between steps and other work at once, and of the other beats only a few."""
+
+    def __init__(self, emit: Callable[[Event], None], stall_minutes: float) -> None:
+        self.emit, self.seconds = emit, 60 * stall_minutes / HEARTBEATS_PER_LIMIT
+        self.stepping, self.sent = False, time.monotonic()
+
+    def __call__(self, stepping: bool | None) -> None:
+        stepping = self.stepping if stepping is None else stepping
+        if self.seconds and (stepping != self.stepping or time.monotonic() - self.sent > self.seconds):
+            self.stepping, self.sent = stepping, time.monotonic()
+            self.emit(Heartbeat(stepping))
 
 
 def _learn_and_store(

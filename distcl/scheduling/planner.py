@@ -48,7 +48,9 @@ class ScheduledRun:
     furthest: tuple[int, int] = (0, 0)
     """The latest (task, step) that any of its jobs has reached."""
     workers_lost: int = 0
-    """How often it has lost a worker since `furthest` last advanced."""
+    """How often it has lost a worker since `furthest` last advanced, or it last finished a task."""
+    stalls: int = 0
+    """How often it has hung in its present task."""
 
     @property
     def done(self) -> bool:

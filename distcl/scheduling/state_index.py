@@ -2,7 +2,9 @@
 
 from collections import Counter
 from collections.abc import Hashable
+from contextlib import suppress
 
+from distcl.errors import DamagedFileError
 from distcl.metrics import Scores
 from distcl.store.folder import Folder
 from distcl.store.state_store import StateStore
@@ -11,9 +13,10 @@ from distcl.store.state_store import StateStore
 class StateIndex:
     """Which keys have a state and scores, and which of the states are still needed."""
 
-    def __init__(self, folder: Folder) -> None:
-        self.store = StateStore(folder)
-        self.store.drop_stale_progress()
+    def __init__(self, folder: Folder, read_only: bool = False) -> None:
+        self.store, self.read_only = StateStore(folder), read_only
+        if not read_only:
+            self.store.drop_stale_progress()
         self.stored, self.scored = self.store.stored_keys(), self.store.scored_keys()
         self.scored_before = frozenset(self.scored)
         """By earlier launches."""
@@ -37,7 +40,9 @@ class StateIndex:
 
     def scores(self, key: str) -> Scores | None:
         if self._latest[0] != key:  # thousands of runs may ask in turn for the task that they share
-            self._latest = key, self.store.scores(key)
+            self._latest = key, None
+            with suppress(DamagedFileError):  # a plan may meet one, before the launch has repaired the folder
+                self._latest = key, self.store.scores(key)
         return self._latest[1]
 
     def set_needs(self, run: Hashable, keys: set[str]) -> None:
@@ -47,7 +52,7 @@ class StateIndex:
         self._to_check |= before - keys
 
     def drop_unneeded(self) -> None:
-        for key in self._to_check:
+        for key in () if self.read_only else self._to_check:
             if key in self.stored and not self._needed[key]:
                 self.store.drop(key)
                 self.stored.remove(key)

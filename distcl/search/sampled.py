@@ -89,6 +89,8 @@ class SampledSearch(SearchPlanner):
         return int(min(wanted, self._tasks_affordable()))
 
     def rerun_trainings(self) -> int:
+        if self._reruns:
+            return 0
         return (self.options.confirm or 0) * (self.options.confirm_seeds - 1) * self.trials[0].run.tasks
 
     def edge_experiments(self) -> list[Experiment]:

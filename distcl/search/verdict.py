@@ -39,6 +39,9 @@ class VerdictPlanner(Planner):
             self._keep_within(tasks_affordable(hours, self.usage))
         for run in self._runs() if self.pairs or not search.options.hours else []:
             self.add(run)
+
+    def start(self) -> None:
+        """Nothing is written before this."""
         if self.runs:
             self.store.folder.write(VERDICT_MARK, b"")
 

@@ -53,8 +53,11 @@ class StateStore:
     def scores(self, key: str) -> Scores | None:
         return self.folder.read_as(_scores_file(key), _parse_scores)
 
-    def all_scores(self) -> dict[str, Scores | None]:
-        """By training. None stands for one whose file is damaged, and has no backup."""
+    def all_scores(self) -> list[Scores]:
+        return [scores for scores in self.scores_by_training().values() if scores]
+
+    def scores_by_training(self) -> dict[str, Scores | None]:
+        """None stands for one whose file is damaged, and has no backup."""
         found = self._own_scores(self._trainings())
         return found | self._backups_of([name for name, scores in found.items() if scores is None])
 

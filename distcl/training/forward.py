@@ -21,6 +21,7 @@ from distcl.kernels.cpu_kernels import CpuKernels, has_bf16
 from distcl.kernels.cuda_kernels import CudaKernels
 from distcl.kernels.replacements import Fp32LayerNorm
 from distcl.models.layers import Backbone
+from distcl.training.heartbeat import beat
 
 _FROZEN_FEATURES: WeakKeyDictionary[Images, dict[str, Tensor]] = WeakKeyDictionary()
 
@@ -95,6 +96,7 @@ def _embed(
     size = inference_batch_size(images.size, group.device)
     features = [torch.zeros(0, backbone.width, device=group.device)]
     for start in range(0, len(mine), size):
+        beat()
         part = mine[start : start + size]
         if draws is None:
             pixels = images.read(rows[part], group.device)

@@ -25,12 +25,15 @@ from distcl.training.evaluation import evaluate
 from distcl.training.fast_paths import check_fast_paths
 from distcl.training.feed import Inputs, feed, feed_features
 from distcl.training.forward import seed_torch, uses_bf16
+from distcl.training.heartbeat import beat
 from distcl.training.lost_attributes import changed_since, snapshot
 from distcl.training.step import Stepper
 from distcl.training.task_context import TaskContext
 
 STEPS_PER_LOSS_READ = 25
 """The host reads the loss once in this many steps, so that it can run ahead of a GPU."""
+WARM_UP_STEPS = 10
+"""Kernels may be compiled or chosen in so many of a phase's first steps."""
 _NO_EXEMPLARS = (
     "The method replays, but the earlier tasks left no exemplars. "
     "Either they have no memory, or they were trained before distcl chose exemplars for every method."
@@ -138,7 +141,9 @@ def fit(task: TaskContext, phase: Phase, hooks: Hooks, unfinished: State | None 
     losses, mean_loss, saved = [], math.nan, time.monotonic()
     terms: dict[str, torch.Tensor] = {}
     last_steps = range((phase.steps - 1) // STEPS_PER_LOSS_READ * STEPS_PER_LOSS_READ, phase.steps)
+    warm_from = first_step + (WARM_UP_STEPS if settings.train.compile or group.device.type == "cuda" else 0)
     for step, inputs in enumerate(batches, first_step):
+        beat(stepping=step >= warm_from)
         seed_torch(group.device, settings.seed, task.number, phase.name, step, group.rank)
         losses.append(stepper(inputs, phase.lr(step)))
         if phase.after_step:
@@ -154,10 +159,12 @@ def fit(task: TaskContext, phase: Phase, hooks: Hooks, unfinished: State | None 
         losses.clear()
         hooks.report(Progress(task.number, done, phase.steps, mean_loss))
         if done < phase.steps and time.monotonic() - saved >= settings.train.save_seconds:
+            beat(stepping=False)
             weights, frozen = task.method.state_dict(), frozen_names(task.method)
             hooks.save(State(weights, task.memory, Scores(), stepper.optimizer.tensors(), done, frozen))
             saved = time.monotonic()
     stepper.finish()
+    beat(stepping=False)
     return {"loss": mean_loss} | {
         f"loss/{name}": total.mean().item() / len(last_steps) for name, total in terms.items()
     }

@@ -20,6 +20,7 @@ from distcl.methods.base import Method
 from distcl.methods.task import Batch, Phase
 from distcl.models.layers import Backbone
 from distcl.training.forward import embed, global_features
+from distcl.training.heartbeat import beat
 from distcl.training.memory_keeper import MemoryKeeper
 
 
@@ -109,6 +110,7 @@ class TaskContext(MemoryKeeper):
         return images if backbone.frozen else self._shared_features(backbone, images, self.group)
 
     def _shared_features(self, backbone: nn.Module, images: Tensor, group: Group) -> Tensor:
+        beat()
         # With fewer images than ranks, each rank passes all of them.
         group = group if len(images) >= group.size else group.alone()
         mine = images[group.share(len(images))].contiguous(memory_format=torch.channels_last)

@@ -15,6 +15,7 @@ from sklearn.metrics import confusion_matrix, recall_score
 import distcl
 from distcl.metrics import calibration_error
 from distcl.store.calibration import Calibration
+from distcl.store.folder import Folder
 from distcl.training.calibrating import fit_temperature, known_class_scores
 from helpers import ROOT, cli, write_class_folders
 
@@ -77,7 +78,7 @@ def test_confidences_are_calibrated_and_false_alarms_come_at_the_rate_asked_for(
     assert result.calibration_error < 0.06
     assert 12 < result.false_alarms < 28 < result.unknown_found
     shutil.copytree(digits / "run", "uncalibrated")
-    Path("uncalibrated/calibration.json").unlink()
+    Folder("uncalibrated").delete("calibration.json")
     outcome = cli("evaluate", "uncalibrated", digits / "fresh", "--unknown", 0.2, "--json")
     assert (outcome.json["false_alarms"], outcome.json["accuracy"]) == (result.false_alarms, result.accuracy)
     assert (outcome.json["calibration_error"] != result.calibration_error, "not calibrated" in outcome.err) == (

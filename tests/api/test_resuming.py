@@ -1,6 +1,5 @@
 """Rerunning a command after the presets, the default space, a method or the machine have changed."""
 
-import json
 from pathlib import Path
 
 import pytest
@@ -14,6 +13,7 @@ from distcl.errors import InputError
 from distcl.methods import fingerprint, registry
 from distcl.methods.er import Er
 from distcl.methods.resolved_config import as_layer
+from distcl.store.folder import Folder
 from helpers import SMOKE, cli, experiment, in_process, interrupt_when, search, train_json, write_class_folders
 
 
@@ -152,9 +152,9 @@ def test_scores_from_another_device_precision_or_worker_count_are_named(then, wo
     assert train_json()["trained_with"] == [here] * 3
     search({"seed": [0]})
     assert "They are reused" not in rerun("--out", "run").err
-    for folder in ("run", "study"):
-        path = next(Path(folder, "scores").iterdir())
-        path.write_text(json.dumps(json.loads(path.read_text()) | {"trained_with": [here | then]}))
+    for folder in map(Folder, ("run", "study")):
+        name = f"scores/{folder.names('scores')[0]}"
+        folder.write_json(name, folder.read_json(name) | {"trained_with": [here | then]})
     note = f"has tasks that were trained {wording}. They are reused, although this launch would train on a CPU in fp32"
     assert f"run {note}" in rerun("--out", "run").err
     search({"seed": [0]})

@@ -9,7 +9,17 @@ import pytest
 import distcl
 from distcl.methods.finetune import Finetune
 from distcl.methods.registry import BUILT_IN
-from helpers import EXAMPLE_METHOD, SMOKE, cli, needs_isolation, needs_two_cpus, search, train_json, uses_ray
+from helpers import (
+    EXAMPLE_METHOD,
+    SMOKE,
+    cli,
+    needs_isolation,
+    needs_two_cpus,
+    search,
+    train_json,
+    uses_ray,
+    write_method,
+)
 
 pytestmark = [needs_two_cpus, uses_ray, pytest.mark.usefixtures("shared_ray")]
 GRID = {"method.alpha": [0.5, 1, 2], "method.r0": [0.1, 1]}
@@ -62,3 +72,19 @@ def test_compare_in_python_gives_what_the_command_stores():
     assert result == distcl.read("table")
     with pytest.raises(distcl.DistclError, match="2 of the runs failed"):
         distcl.compare("digits", methods="er", **options | {"settings": {"train.lr": 1e30}})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("workers, faults", [(1, ["sleep", "freeze", "exit"]), (2, ["sleep"])])
+def test_trials_that_hang_freeze_or_exit_fail_and_the_rest_go_on(workers, faults):
+    code = {"sleep": "time.sleep(1e6)", "freeze": "os.kill(os.getpid(), signal.SIGSTOP)", "exit": "sys.exit(0)"}
+    by_seed = f"[{', '.join(f'lambda: {code[fault]}' for fault in faults)}, int][self.settings.seed]()"
+    method = write_method(loss=f"if task.number == 2 and task.group.rank == task.group.size - 1: {by_seed}")
+    Path("space.yaml").write_text(f"seed: {list(range(len(faults) + 1))}")
+    options = ["--space", "space.yaml", "--set", "train.stall_minutes=0.1", "--workers", workers, "--no-verdict"]
+    outcome = cli("tune", *SMOKE, "--method", method, *options, "--json")
+    *failed, sound = sorted(outcome.json["trials"], key=lambda trial: trial["params"]["seed"])
+    assert f"trial {failed[0]['number']} has made no progress for 0.05 min, in a step of task 2" in outcome.err
+    assert sound["state"] == "complete"
+    for fault, trial in zip(faults, failed, strict=True):
+        assert ("mine.py, line 7" if fault == "exit" else "It hung 2 times") in trial["reason"]

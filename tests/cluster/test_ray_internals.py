@@ -12,6 +12,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import jsonschema
+import psutil
 import pytest
 
 import distcl
@@ -20,7 +21,7 @@ from distcl.cluster import ray_internals
 from distcl.cluster.compute import Allocation, this_machine
 from distcl.store.folder import Folder
 from distcl.store.state_store import StateStore
-from helpers import needs_isolation, uses_ray, uses_rays_port
+from helpers import needs_isolation, uses_ray, uses_rays_port, wait_until, write_method
 from testbed import ENVIRONMENT
 
 # In a process of its own, because it must import Ray before the variables are set.
@@ -171,6 +172,30 @@ def test_keep_idle_actors_saves_a_races_workers_between_rounds(shared_ray):
     distcl.tune("digits", space={"train.lr": [0.01, 0.02, 0.03, 0.04]}, budget=30, out="study", **options)
     processes = {scores.history[-1]["process"] for scores in StateStore(Folder("study")).all_scores()}
     assert len(processes) <= this_machine()[0]["CPU"]
+
+
+@uses_ray
+@pytest.mark.slow
+def test_kill_trial_ends_a_worker_that_hangs(shared_ray):
+    method = write_method(
+        loss="open('/'.join([os.path.dirname(__file__), f'{os.getpid()}.pid']), 'w'); time.sleep(1e6)"
+    )
+    options = {"method": method, "preset": "smoke", "gpus_per_worker": 0, "settings": {"train.stall_minutes": 0.06}}
+    with pytest.raises(distcl.DistclError, match="It hung 2 times"):
+        distcl.tune("digits", space={"train.lr": [0.01]}, **options)
+    workers = [int(path.stem) for path in Path().glob("*.pid")]
+    assert len(workers) == 2
+    wait_until(lambda: not any(map(psutil.pid_exists, workers)), "the workers to end", 30)
+
+
+def test_raylet_messages_hidden_keeps_a_dead_workers_paragraph_off_the_screen(capsys):
+    from ray._private import worker
+
+    message = {"lines": ["A worker died"], "pid": "raylet", "is_err": False}
+    assert "print_to_stdstream(" in inspect.getsource(worker.listen_error_messages)
+    with ray_internals.raylet_messages_hidden():
+        worker.print_to_stdstream(message, ignore_prefix=False)
+    assert capsys.readouterr().out == ""
 
 
 @uses_ray

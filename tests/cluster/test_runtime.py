@@ -19,6 +19,7 @@ import distcl
 from helpers import (
     DATA,
     DISTCL,
+    ROOT,
     SMOKE,
     cli,
     needs,
@@ -107,7 +108,7 @@ def test_ctrl_c_exits_130_and_leaves_no_process(workers):
 
 @needs(sys.platform == "linux", "Linux")
 def test_killing_the_driver_or_a_worker_loses_nothing():
-    command = [sys.executable, Path(__file__).with_name("faults.py"), "--kills", "2", "--searches", "1"]
+    command = [sys.executable, ROOT / "tests/kill_drill.py"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr
     assert "killed a driver" in done.stdout

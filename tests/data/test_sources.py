@@ -227,3 +227,19 @@ def test_streaming_memory_does_not_grow_with_the_images():
 
     # Held in memory, the 2,000 would add 300 MB.
     assert peak_memory(1000) < 1.25 * peak_memory(100)
+
+
+@pytest.mark.parametrize("name", ["pixels.npy", "hashes.npy", "checksums"])
+@pytest.mark.parametrize(
+    "damage", [lambda old: old[:-9], lambda old: old[:-9] + bytes(9), lambda old: b"", None], ids=range(4)
+)
+def test_a_damaged_cache_is_decoded_again(monkeypatch, caplog, name, damage):
+    monkeypatch.setenv("DISTCL_CACHE", "cache")
+    settings = resolved(dataset=write_class_folders("photos", {"a": 5, "b": 5})).settings
+    before = load_split(settings, "train")
+    expected = before.digest, pixels_of(before).tolist()
+    (path,) = Path("cache").rglob(name)
+    path.write_bytes(damage(path.read_bytes())) if damage else path.unlink()
+    after = load_split(settings, "train")
+    assert (after.digest, pixels_of(after).tolist()) == expected
+    assert name == "checksums" or f"{name} does not match its checksum" in caplog.text

@@ -1,6 +1,5 @@
 """A user's method is its code: the file and the local modules that it imports."""
 
-import json
 import shutil
 import sys
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import distcl
+from distcl.store.folder import Folder
 from helpers import ROOT, SMOKE, cli, resolved, search, train_json, write_class_folders
 
 METHOD = """
@@ -155,9 +155,9 @@ def test_a_run_outlives_its_methods_files_but_runs_its_copy_only_when_trusted():
 def test_a_run_cannot_pass_its_own_copy_off_as_the_users_file(through):
     train_json(*lay_out("a file")[0])
     Path("link").symlink_to("run")
-    manifest = json.loads(Path("run/distcl.json").read_text())
+    manifest = Folder("run").read_json("distcl.json")
     manifest["code"]["files"]["paths"]["mine.py"] = str(Path.cwd().resolve() / through / "method-copy/mine.py")
-    write("run/distcl.json", json.dumps(manifest))
+    Folder("run").write_json("distcl.json", manifest)
     assert "--trust-code" in predict().err
 
 

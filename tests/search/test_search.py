@@ -207,7 +207,7 @@ def test_status_opens_a_thousand_trials_quickly():
         number = study.add(point, dict.fromkeys(point, FloatDistribution(0, 1)), {"point": point})
         study.finish(number, TrialState.COMPLETE, [12.5] * 10, {"matrix": matrix})
         for task in range(10):
-            Path(f"study/scores/{index}-{task}.json").touch()
+            Path(f"study/scores/{index}_{task}.json").touch()
     study.close()
     usage = pytest.importorskip("resource").getrusage
     before = sum(usage(-1)[:2])

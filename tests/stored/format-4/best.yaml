@@ -7,6 +7,14 @@ origin:
   metric: final accuracy on held-out training images, in percent
   searched: [method.alpha]
   revision: 1
+  verdict:
+    statement: 'No gain shown: the winner, trial 0, trains just as the starting settings do. Trial 1 is
+      tied with it.'
+    gain: 0.0
+    low: 0.0
+    high: 0.0
+    shown: false
+    tied: [1]
 dataset: digits
 data: null
 layout: auto
@@ -77,6 +85,7 @@ train:
   compile: false
   cuda_graphs: false
   save_seconds: 120.0
+  stall_minutes: 10.0
 images:
   size: 8
   crop_fraction: 1.0

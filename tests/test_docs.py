@@ -17,7 +17,7 @@ INTRODUCTION = """# Settings
 Give these with `--set KEY=VALUE` or in a `--config` file, nested or as dotted keys. An unknown or repeated key is
 an error. Files are UTF-8 or UTF-16 YAML of up to 256 kB. Numbers may be quoted or written as `1e-3`. Relative
 paths start from the working directory. The defaults below are what a [preset](methods.md#presets) starts from;
-`--dry-run` prints the result.
+`--dry-run` prints the result. Some values have [upper limits](faults.md#limits).
 """
 DESCRIBED = ("lvt", "dkt", "dytox", "er", "er-ace", "finetune", "joint")
 

@@ -78,4 +78,6 @@ def show_comparison(comparison: "ComparisonResult") -> None:
     heading, *rows = table(comparison)
     show(caption(comparison), style="bold")
     out.print(make_table(heading, rows))
+    for failure in [each for method in comparison.methods for each in method.failures][:FAILURES_SHOWN]:
+        show(failure, style="red")
     show(f"\ntable.md, table.tex and table.csv are in {Folder(comparison.out)}")

@@ -1,5 +1,6 @@
 """Puts several trials on each GPU, as many as one trial's measured speed and memory allow."""
 
+import faulthandler
 from collections.abc import Callable
 
 import ray
@@ -9,6 +10,7 @@ from distcl.cluster.node_wait import LOOK_SECONDS, NodeWait
 from distcl.errors import NOTES, first_line
 from distcl.hashing import digest
 from distcl.scheduling.planner import Planner
+from distcl.scheduling.stall_watch import SLOW_WORK_FACTOR
 from distcl.training.experiment import Experiment
 from distcl.training.gpu_use import GpuUse, measure_gpu_use
 
@@ -79,7 +81,13 @@ def _on_a_gpu(
     measure: Callable[[Experiment], GpuUse], experiment: Experiment, allocation: Allocation, compute: Compute
 ) -> GpuUse:
     """In a process that then ends, and so frees the GPU."""
-    answer = ray.remote(num_cpus=allocation.cpus, num_gpus=1, max_calls=1, max_retries=0)(measure).remote(experiment)
+
+    def measure_in_time() -> GpuUse:
+        if minutes := experiment.config.settings.train.stall_minutes:  # it runs the method's steps, which may hang
+            faulthandler.dump_traceback_later(60 * minutes * SLOW_WORK_FACTOR, exit=True)
+        return measure(experiment)
+
+    answer = ray.remote(num_cpus=allocation.cpus, num_gpus=1, max_calls=1, max_retries=0)(measure_in_time).remote()
     wait = NodeWait(allocation) if compute.address else None
     while not ray.wait([answer], timeout=LOOK_SECONDS)[0]:
         if wait:

@@ -16,7 +16,7 @@ from distcl.cluster.runtime import REAL_HOME
 from distcl.errors import exiting_package
 from distcl.kernels.allocator import keep_freed_memory
 from distcl.metrics import Progress
-from distcl.scheduling.events import Event, Failure
+from distcl.scheduling.events import Event, Failure, Heartbeat
 from distcl.scheduling.node_check import check_gpu, check_node
 from distcl.store.folder import Folder
 
@@ -60,7 +60,8 @@ class SerializedJob:
             nonlocal last_progress
             if isinstance(event, Progress) and time.monotonic() - last_progress < PROGRESS_SECONDS:
                 return
-            last_progress = time.monotonic()
+            if not isinstance(event, Heartbeat):
+                last_progress = time.monotonic()
             emit(event)
 
         try:

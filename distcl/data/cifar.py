@@ -9,7 +9,7 @@ import numpy as np
 from distcl.data.cache import cache_folder
 from distcl.data.listing import Listing, SplitName, file_fingerprint
 from distcl.data.parquet import list_parquet
-from distcl.errors import InputError
+from distcl.errors import InputError, first_line
 
 HUB_REPOSITORY = "uoft-cs/cifar100"
 
@@ -37,9 +37,8 @@ def _download(name: str, root: Path) -> None:
     try:
         hf_hub_download(HUB_REPOSITORY, name, repo_type="dataset", local_dir=root)
     except Exception as error:  # the hub's client raises those of its HTTP library too
-        cause = str(error).strip().partition("\n")[0]
         raise InputError(
-            f"Cannot download {name} from {HUB_REPOSITORY} ({cause}). "
+            f"Cannot download {name} from {HUB_REPOSITORY} into {root} ({first_line(error)}). "
             "Run `distcl fetch cifar100` on a machine that has a network and shares this cache, "
             "or give a local copy with --data PATH."
         ) from error

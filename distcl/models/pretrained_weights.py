@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import Tensor
 
-from distcl.errors import InputError
+from distcl.errors import InputError, first_line
 from distcl.json_types import Values
 
 FILE_NAMES = ("model.safetensors", "pytorch_model.bin")
@@ -19,13 +19,13 @@ SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
 def download_weights(name: str) -> dict[str, Tensor]:
     """Only the first call needs a network. Later ones read the hub's cache."""
     import timm
+    from huggingface_hub.constants import HF_HUB_CACHE
 
     try:
         return timm.create_model(name, pretrained=True, num_classes=0).state_dict()
     except Exception as error:  # the hub's client raises those of its HTTP library too
-        cause = str(error).strip().partition("\n")[0]
         raise InputError(
-            f"Cannot download the weights of {name}: {cause} "
+            f"Cannot download the weights of {name} into {HF_HUB_CACHE} ({first_line(error)}). "
             "Without a network, give a copy of them with --set model.weights=FILE_OR_FOLDER."
         ) from error
 

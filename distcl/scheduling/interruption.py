@@ -14,8 +14,6 @@ from distcl.scheduling.stall_watch import StallWatch
 
 LOOK_SECONDS = 0.2
 GRACE_SECONDS = 30
-SIGNAL = signal.SIGURG
-"""Nothing else uses it, and one that arrives late is ignored."""
 
 
 class Stalled(BaseException):
@@ -27,8 +25,11 @@ class Stalled(BaseException):
 
 @contextmanager
 def interrupted_if_stalled(watch: StallWatch) -> Iterator[None]:
-    """Raises Stalled at the place of the hang. Python allows that only in the main thread."""
-    if threading.current_thread() is not threading.main_thread():
+    """Raises Stalled at the place of the hang. That takes a Unix signal, and so the main thread.
+
+    It uses SIGURG, which little else does, and which is ignored if it arrives late.
+    """
+    if threading.current_thread() is not threading.main_thread() or not hasattr(signal, "SIGURG"):
         yield
         return
     ended, failures = threading.Event(), list[Failure]()
@@ -37,7 +38,7 @@ def interrupted_if_stalled(watch: StallWatch) -> Iterator[None]:
         while not (failures or ended.wait(LOOK_SECONDS)):
             failures.extend(watch.look().values())
         if failures:
-            signal.pthread_kill(threading.main_thread().ident or 0, SIGNAL)
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGURG)
             if not ended.wait(GRACE_SECONDS):  # native code, such as a wait for a GPU, does not answer signals
                 NOTES.error(f"The run hangs and cannot be stopped, so the process ends. {failures[0].reason}")
                 os._exit(1)
@@ -47,11 +48,11 @@ def interrupted_if_stalled(watch: StallWatch) -> Iterator[None]:
             place = innermost_place(reversed(list(traceback.walk_stack(frame))))
             raise Stalled(Failure("stalled", f"{failures[0].reason.rstrip('.')} ({place})."))
 
-    before, thread = signal.signal(SIGNAL, interrupt), threading.Thread(target=keep_looking, daemon=True)
+    before, thread = signal.signal(signal.SIGURG, interrupt), threading.Thread(target=keep_looking, daemon=True)
     thread.start()
     try:
         yield
     finally:
         ended.set()
         thread.join()
-        signal.signal(SIGNAL, before or signal.SIG_DFL)
+        signal.signal(signal.SIGURG, before or signal.SIG_DFL)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from distcl.errors import naming_path
 from distcl.metrics import Progress, Scores, final_accuracy
 from distcl.store.folder import Folder
 
@@ -15,7 +16,7 @@ def event_file(folder: Folder, name: str) -> Iterator[Any]:
     """A SummaryWriter, whose events become one file of the folder."""
     from tensorboardX import SummaryWriter
 
-    with tempfile.TemporaryDirectory() as scratch:
+    with naming_path(tempfile.gettempdir()), tempfile.TemporaryDirectory() as scratch:
         with SummaryWriter(scratch) as writer:
             yield writer
         (events,) = Path(scratch).iterdir()

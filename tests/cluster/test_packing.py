@@ -17,7 +17,7 @@ from helpers import ROOT, SMOKE, cli, needs_two_cpus, uses_ray
 GIB = 2**30
 WHOLE = Allocation(1, 1, 1)
 ON_COUNTED_GPUS = """
-import json, os
+import json, os, time
 from distcl.cluster.runtime import ray_session
 
 with ray_session(None):
@@ -29,8 +29,8 @@ with ray_session(None):
     from distcl.training.gpu_use import GpuUse
     from helpers import experiment
 
-    def share(compute=Compute(), key="seed", **options):
-        cases = [experiment(seed=seed, train__batch_size=16 + seed % 2) for seed in range(12)]
+    def share(compute=Compute(), key="seed", minutes=10, **options):
+        cases = [experiment(seed=n, train__batch_size=16 + n % 2, train__stall_minutes=minutes) for n in range(12)]
         runs = [ScheduledRun("run", case, None, 3, 3, params={key: 0}) for case in cases]
         return packed(Allocation(1, 1, 1), compute, live_nodes(), Planner(runs), **options)
 
@@ -49,6 +49,7 @@ with ray_session(None):
         share(Compute(gpus_per_worker=1), measure=measure),
         share(key="model.depth", measure=measure),
         share(measure=lambda experiment: os._exit(1)),
+        share(minutes=0.01, measure=lambda experiment: time.sleep(1e6)),
     ]
 print(json.dumps({"gpus": gpus, "shares": [each.gpus for each in (third, *others)]}))
 """
@@ -82,7 +83,7 @@ def test_on_ray_the_largest_trial_decides_and_a_failed_measurement_leaves_whole_
     env = os.environ | {"RAY_OVERRIDE_RESOURCES": '{"CPU": 4, "GPU": 1}', "PYTHONPATH": str(ROOT / "tests")}
     done = subprocess.run([sys.executable, "-c", ON_COUNTED_GPUS], env=env, capture_output=True, text=True, timeout=400)
     assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout.splitlines()[-1]) == {"gpus": [[0]] * 3, "shares": [0.333, 0.5, 1, 1, 1]}
+    assert json.loads(done.stdout.splitlines()[-1]) == {"gpus": [[0]] * 3, "shares": [0.333, 0.5, 1, 1, 1, 1]}
     assert "3 trials share each GPU" in done.stderr and "since measuring one failed" in done.stderr
 
 

@@ -42,7 +42,10 @@ def _show_unfinished(folder: Folder, manifest: "Manifest", as_json: bool) -> Non
     from distcl.store.state_store import StateStore
 
     runs = [folder] if manifest.kind == "run" else [folder / name for name in manifest.runs]
-    done = sum(len(StateStore(run).scored_keys()) for run in runs)
+    if manifest.kind == "run":  # an extension has no scores of its own for most of its parent's tasks
+        done = max((scores.tasks for scores in StateStore(folder).all_scores()), default=0)
+    else:
+        done = sum(len(StateStore(run).scored_keys()) for run in runs)
     tasks = manifest.counts.get("task trainings") or len(runs) * manifest.counts["scenario.tasks"]
     live, failure = is_live(folder), RunFailure.read(folder)
     if done >= tasks and not live:

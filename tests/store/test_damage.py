@@ -17,12 +17,14 @@ from distcl.scheduling.executor import InProcessExecutor
 from distcl.store.file_names import BACKUP
 from helpers import ROOT, SMOKE, cli, contents, write_class_folders
 
-TINY = [*SMOKE, "--set", "images.size=8", "--set", "train.save_seconds=0", "--out", "out", "--json"]
+OUT = ["--set", "train.save_seconds=0", "--out", "out", "--json"]
+TINY = [*SMOKE, "--set", "images.size=8", *OUT]
 LVT = [*TINY, "--set", "model.widths=[8]"]
 COMMANDS = {
     "run": ["train", *LVT, "--set", "train.min_steps=26"],
     "grid": ["tune", *LVT, "--space", "../space.yaml", "--verdict-seeds", 2, "--test-winner"],
     "race": ["tune", *LVT, "--space", "../space.yaml", "--budget", 9, "--no-verdict"],
+    "extension": ["extend", "../finished run/out", "../photos", "--set", "train.min_steps=51", *OUT],
     "comparison": ["compare", *TINY, "--methods", "er,finetune", "--seeds", 1],
 }
 FOLDERS = [f"{state} {name}" for name in COMMANDS for state in ("finished", "killed")]
@@ -65,7 +67,7 @@ class Originals:
 
     def __init__(self, root):
         self.root, self._expected = root, {}
-        write_class_folders(root / "photos", {"a": 2})
+        write_class_folders(root / "photos", {"a": 5})
         (root / "space.yaml").write_text("method.alpha: [0.1, 1, 4]\nmethod.beta: [0.1, 2]")
 
     def folder(self, name):
@@ -74,11 +76,14 @@ class Originals:
         return self.root / name / "out"
 
     def _train(self, kind):
+        if kind == "extension":
+            self.folder("finished run")
         finished, killed = (self.root / f"{state} {kind}" for state in ("finished", "killed"))
+        is_run = kind in ("run", "extension")
 
         def copy_midway(view, planner):
             trained = len(list(Path("out").glob("**/scores/*.json"))) // 2  # each has a backup
-            is_due = trained >= 5 if kind != "run" else trained and list(Path("out").glob("states/*.progress.*"))
+            is_due = trained and list(Path("out").glob("states/*.progress.*")) if is_run else trained >= 5
             if is_due and not killed.exists():
                 getattr(planner, "commit", lambda: None)()
                 shutil.copytree(finished, killed)
@@ -208,6 +213,11 @@ class TestCases:
         outcome = cli(*command)
         assert (outcome.status, outcome.out) == (2, "")
         assert f"states/{state.name} in out is damaged. Rerun the command" in outcome.err
+
+    def test_so_are_kept_images_that_have_changed(self, copy_of):
+        images = copy_of("finished run") / "images.safetensors"
+        images.write_bytes(images.read_bytes()[:-1] + b"\x07")
+        assert "images.safetensors in out is damaged. Rerun" in cli("extend", "out", "../photos").err
 
     def test_one_state_cannot_pass_for_another(self, copy_of, originals):
         (state,) = copy_of("finished run").glob("states/*")

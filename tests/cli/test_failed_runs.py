@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 
 import distcl
+from distcl.api.session import Session
+from distcl.scheduling.executor import InProcessExecutor
 from distcl.store.state import State
 from helpers import SMOKE, cli, write_method
 
@@ -33,6 +35,14 @@ def test_a_first_task_that_diverged_keeps_its_progress_and_still_gives_way_to_ot
     assert State.from_bytes(state.read_bytes()).step == 25
     assert cli("train", *options).status == 0
     assert not Path("run/failure.json").exists()
+
+
+def test_a_comparisons_status_says_why_a_run_failed_and_so_does_the_runs(monkeypatch):
+    monkeypatch.setattr(Session, "_choose_executor", lambda *arguments: InProcessExecutor(use_gpu=False))
+    methods = f"finetune,{write_method(loss=nan_at(2, 2))}"
+    assert cli("compare", *SMOKE, "--methods", methods, "--seeds", 1, "--out", "table").status == 1
+    (run,) = (path.parent for path in Path("table").rglob("failure.json"))
+    assert all("by step 2 of task 2" in cli("status", folder).out for folder in ("table", run))
 
 
 @pytest.mark.parametrize("call", ["sys.exit(0)", "exit()", "raise SystemExit"])

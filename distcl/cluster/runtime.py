@@ -72,7 +72,6 @@ def ray_session(address: str | None) -> Iterator[Path]:
         _environment(_ALWAYS),
         redirect_stdout(sys.stderr),
         _joined(address) if address else _embedded(Path(scratch)),
-        nullcontext() if os.environ.get("DISTCL_DEBUG") else raylet_messages_hidden(),
     ):
         yield Path(scratch)
 
@@ -111,6 +110,18 @@ def _init(**options: Any) -> None:
 
 
 @contextmanager
+def _quiet_until_shut_down() -> Iterator[None]:
+    """Ray holds back a message that repeats another, and prints it as it shuts down."""
+    import ray
+
+    with nullcontext() if os.environ.get("DISTCL_DEBUG") else raylet_messages_hidden():
+        try:
+            yield
+        finally:
+            ray.shutdown()
+
+
+@contextmanager
 def _embedded(scratch: Path) -> Iterator[None]:
     home = scratch / "home"
     home.mkdir()
@@ -129,16 +140,11 @@ def _embedded(scratch: Path) -> Iterator[None]:
         REAL_HOME: str(Path.home()),
     }
     with _reread_by_ray(variables):
-        import ray
-
         node = this_machine()[0]
-        with _reaper(scratch):
-            try:
-                with _environment({"HOME": str(home)}):
-                    _init(address="local", num_cpus=node["CPU"], num_gpus=node["GPU"], include_dashboard=False)
-                yield
-            finally:
-                ray.shutdown()
+        with _reaper(scratch), _quiet_until_shut_down():
+            with _environment({"HOME": str(home)}):
+                _init(address="local", num_cpus=node["CPU"], num_gpus=node["GPU"], include_dashboard=False)
+            yield
 
 
 @contextmanager
@@ -171,14 +177,12 @@ def _joined(address: str) -> Iterator[None]:
     _import_ray()
     import ray
 
-    try:
-        _init(address=address)
-    except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
-        raise InputError(f"Cannot join the Ray cluster at {address}: {str(error).strip()}") from error
-    try:
+    with _quiet_until_shut_down():
+        try:
+            _init(address=address)
+        except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
+            raise InputError(f"Cannot join the Ray cluster at {address}: {str(error).strip()}") from error
         yield
-    finally:
-        ray.shutdown()
 
 
 def _check_reachable(address: str) -> None:

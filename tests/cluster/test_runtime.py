@@ -113,3 +113,21 @@ def test_killing_the_driver_or_a_worker_loses_nothing():
     assert done.returncode == 0, done.stderr
     assert "killed a driver" in done.stdout
     assert "killed a worker" in done.stdout
+
+
+DEAD_WORKERS = """
+import os, signal, time
+from distcl.cluster.runtime import ray_session
+
+with ray_session(None):
+    import ray
+
+    die = ray.remote(max_retries=0)(lambda: os.kill(os.getpid(), signal.SIGKILL))
+    ray.wait([die.remote() for _ in range(4)], num_returns=4)  # Ray words a death in several ways
+    time.sleep(1)
+"""
+
+
+def test_ray_prints_nothing_about_dead_workers_even_as_it_shuts_down():
+    done = subprocess.run([sys.executable, "-c", DEAD_WORKERS], capture_output=True, text=True, timeout=120)
+    assert (done.returncode, "raylet" in done.stdout + done.stderr) == (0, False), done.stderr

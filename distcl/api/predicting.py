@@ -168,7 +168,7 @@ def _expanded(pictures: Iterable[Picture], inventory: Inventory) -> Iterator[Pat
         elif (path := Path(picture).expanduser()).is_file():
             yield path
         elif path.is_dir() and (found := find_images(path, inventory)):
-            yield from found
+            yield from map(Path, found)
         else:
             raise InputError(f"{path} {'holds no images' if path.exists() else 'does not exist'}.")
 

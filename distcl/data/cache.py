@@ -45,7 +45,7 @@ def cached_split(listing: Listing, settings: ImageSettings, needs_originals: boo
     ids = np.lexsort((hashes, listing.labels))
     images: Images
     if paths:
-        images = FileImages([str(paths[index]) for index in ids], *shape)
+        images = FileImages([paths[index] for index in ids], *shape)
     else:
         images = DecodedImages(np.load(entry / "pixels.npy", mmap_mode="r"), ids, streamed=too_large)
     reserved = np.zeros(count, bool) if listing.reserved is None else listing.reserved

@@ -1,6 +1,8 @@
 """Class folders, with or without train, val and test splits, and Tiny ImageNet's flat `val/`."""
 
+import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +14,12 @@ from distcl.data.layout import ANNOTATIONS, IN_NO_CLASS, NO_IMAGES, find_splits
 from distcl.data.listing import Inventory, Listing, Selection, file_fingerprint, held_out_note, in_split
 from distcl.errors import InputError
 
-Labelled = list[tuple[str, Path]]
+Labelled = list[tuple[str, str]]
 
 
 def _labelled(folder: Path, inventory: Inventory, wanted: Callable[[str], bool]) -> Labelled:
     if (annotations := folder / ANNOTATIONS).exists():
-        return [(name, path) for name, path in _annotated(annotations) if wanted(name)]
+        return [(name, str(path)) for name, path in _annotated(annotations) if wanted(name)]
     found = []
     class_folders, loose = entries(folder, inventory)
     for path in loose:
@@ -34,7 +36,7 @@ def _labelled(folder: Path, inventory: Inventory, wanted: Callable[[str], bool])
     return found
 
 
-def _annotated(annotations: Path) -> Labelled:
+def _annotated(annotations: Path) -> list[tuple[str, Path]]:
     found = []
     for number, line in enumerate(annotations.read_text("utf-8-sig").splitlines(), 1):
         if fields := line.split():
@@ -77,9 +79,10 @@ def list_folders(
     labels = np.array([index[name] for name, _ in files], np.int64)
     keep = np.ones(len(files), bool)
     if not folders.test and split != "evaluation":
-        keep = in_split(labels, (path.name for _, path in files), split)
+        keep = in_split(labels, (os.path.basename(path) for _, path in files), split)
     paths = [path for (_, path), kept in zip(files, keep, strict=True) if kept]
     fingerprint, notes = file_fingerprint(paths), [] if folders.test else [held_out_note(root)]
+    images = partial(map, Path, paths)
     return Listing(
-        list(index), labels[keep], lambda: paths, fingerprint, str(root), paths, is_reserved[keep], notes, inventory
+        list(index), labels[keep], images, fingerprint, str(root), paths, is_reserved[keep], notes, inventory
     )

@@ -51,7 +51,7 @@ def subfolders(folder: Path) -> list[Path]:
     return sorted(Path(entry) for entry in _scan(folder, Inventory()) if entry.is_dir())
 
 
-def _walk(folder: Path, inventory: Inventory) -> Iterator[Path]:
+def _walk(folder: Path, inventory: Inventory) -> Iterator[str]:
     """Links to folders are followed, unless they lead back."""
     waiting, links, visited = [folder], list[Path](), set(folder.resolve().parents)
     while waiting or links:
@@ -64,13 +64,13 @@ def _walk(folder: Path, inventory: Inventory) -> Iterator[Path]:
             if entry.is_dir():
                 (links if entry.is_symlink() else waiting).append(current / entry.name)
             else:
-                yield current / entry.name
+                yield entry.path
         links.sort(reverse=True)
 
 
-def find_images(folder: Path, inventory: Inventory) -> list[Path]:
-    """At any depth, sorted."""
-    return sorted(_walk(folder, inventory))
+def find_images(folder: Path, inventory: Inventory) -> list[str]:
+    """At any depth, sorted as Paths are. They are text, since a million Paths slow the garbage collector down."""
+    return sorted(_walk(folder, inventory), key=lambda path: os.path.normpath(path).replace(os.sep, "\0"))
 
 
 def holds_images(folder: Path) -> bool:

@@ -1,5 +1,6 @@
 """What a source says about one split before any image is decoded."""
 
+import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -41,7 +42,7 @@ class Listing:
     fingerprint: str
     """Changes when the source does, and is cheap to compute."""
     origin: str
-    paths: list[Path] | None = None
+    paths: list[str] | None = None
     """The images' own files, if they have any."""
     reserved: np.ndarray | None = None
     notes: list[str] = field(default_factory=list)
@@ -51,12 +52,12 @@ class Listing:
 
     def name_of(self, index: int) -> str:
         if self.paths:
-            return str(self.paths[index])
+            return self.paths[index]
         return self.row_names(index) if self.row_names else f"{self.origin}, row {index}"
 
 
-def file_fingerprint(paths: Iterable[Path]) -> str:
-    stats = ((path, path.stat()) for path in paths)
+def file_fingerprint(paths: Iterable[Path | str]) -> str:
+    stats = ((path, os.stat(path)) for path in paths)
     return digest([(str(path), stat.st_size, stat.st_mtime_ns) for path, stat in stats])
 
 

@@ -168,6 +168,14 @@ def test_a_link_to_a_folder_inside_a_class_is_followed_once():
     assert len(find_images(Path("photos/cat"), Inventory())) == 10
 
 
+def test_images_are_found_in_the_order_of_their_paths():
+    paths = list(map(Path, ["a/b/z.png", "a/b-1/a.png", "a/b.png", "a b.png", "a.png", "z.png"]))
+    for path in paths:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    assert list(map(Path, find_images(Path(), Inventory()))) == paths == sorted(paths)
+
+
 def test_duplicates_across_splits_and_across_classes_are_named_before_training(caplog):
     write("train", "test")
     shutil.copy("photos/train/cat/0.png", "photos/test/cat/copy.png")

@@ -6,12 +6,14 @@ FOLDER gets the small files, about 3 GB, and keeps them for another run. Each st
 """
 
 import argparse
+import io
 import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import redirect_stderr
 from pathlib import Path
 
 import numpy as np
@@ -67,7 +69,8 @@ def main() -> None:
     parser.add_argument("--stage", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.stage:
-        seconds = measure(arguments.stage[0], arguments.folder, Path(arguments.stage[1]))
+        with redirect_stderr(io.StringIO()):  # the plan
+            seconds = measure(arguments.stage[0], arguments.folder, Path(arguments.stage[1]))
         # getrusage would count the parent's peak too.
         peak = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
         return print(json.dumps([seconds, int(peak.split()[1]) / 1024]))

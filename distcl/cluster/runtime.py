@@ -110,8 +110,8 @@ def _init(**options: Any) -> None:
 
 
 @contextmanager
-def _quiet_until_shut_down() -> Iterator[None]:
-    """Ray holds back a message that repeats another, and prints it as it shuts down."""
+def _quiet_then_shut_down() -> Iterator[None]:
+    """Shuts Ray down while the raylet's messages are still hidden, since Ray prints the repeated ones only then."""
     import ray
 
     with nullcontext() if os.environ.get("DISTCL_DEBUG") else raylet_messages_hidden():
@@ -141,7 +141,7 @@ def _embedded(scratch: Path) -> Iterator[None]:
     }
     with _reread_by_ray(variables):
         node = this_machine()[0]
-        with _reaper(scratch), _quiet_until_shut_down():
+        with _reaper(scratch), _quiet_then_shut_down():
             with _environment({"HOME": str(home)}):
                 _init(address="local", num_cpus=node["CPU"], num_gpus=node["GPU"], include_dashboard=False)
             yield
@@ -177,7 +177,7 @@ def _joined(address: str) -> Iterator[None]:
     _import_ray()
     import ray
 
-    with _quiet_until_shut_down():
+    with _quiet_then_shut_down():
         try:
             _init(address=address)
         except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:

@@ -10,7 +10,7 @@ from distcl.launch.backend import POLL_SECONDS, Running
 from distcl.launch.bundle import Bundle
 from distcl.launch.cloud_lifecycle import end_cloud_cluster, life_left, still_running
 from distcl.launch.cluster_file import ClusterFile
-from distcl.launch.lifecycle import require_launcher
+from distcl.launch.lifecycle import require_cloud_packages
 from distcl.launch.limits import machine_type
 from distcl.launch.machines import Machine, running_machines
 from distcl.launch.ray_jobs import RayJobs
@@ -85,7 +85,7 @@ class CloudCluster(RayJobs):
         self._tunnel.close()
 
     def _machines(self) -> list[Machine]:
-        require_launcher(self.file)
+        require_cloud_packages(self.file)
         return running_machines(self.file.document)
 
     @contextmanager

@@ -17,12 +17,17 @@ _LAUNCHER_NEEDS = {"aws": ("boto3", "boto3"), "gcp": ("googleapiclient", "google
 GCP_APIS = ("compute.googleapis.com", "iam.googleapis.com", "cloudresourcemanager.googleapis.com")
 
 
+def require_cloud_packages(file: ClusterFile) -> None:
+    """All that listing a cloud's machines needs."""
+    module, packages = _LAUNCHER_NEEDS[file.kind]
+    if find_spec(module) is None:
+        raise InputError(f"Ray's {file.kind} launcher needs more packages: pip install {packages}")
+
+
 def require_launcher(file: ClusterFile) -> None:
     """What Ray's launcher needs besides Ray. It would otherwise find out with a machine already started."""
     if file.kind in _LAUNCHER_NEEDS:
-        module, packages = _LAUNCHER_NEEDS[file.kind]
-        if find_spec(module) is None:
-            raise InputError(f"Ray's {file.kind} launcher needs more packages: pip install {packages}")
+        require_cloud_packages(file)
         for tool in ("ray", "ssh", "rsync"):
             require_tool(tool)
 

@@ -79,6 +79,7 @@ def unknown_fields(value, schema, schemas):
     return [value] if value not in schema.get("enum", [value]) else []
 
 
+@pytest.mark.usefixtures("stand_in")  # listing must work without ssh or rsync
 def test_every_machine_is_a_valid_request_with_one_ending_and_can_be_listed_and_ended(file, instances):
     config = json.loads(write_launcher_config(file).read_text())
     for node_type, kind in (("gpu", "worker"), ("head", "head")):

@@ -9,10 +9,13 @@ from distcl.errors import InputError
 PARTIAL = ".distcl-partial"
 
 
-def replace_file(path: Path, content: bytes) -> None:
-    """Write so that a kill or a full disk leaves the old file or the new one, never a part."""
+def replace_file(path: Path, content: bytes, tag: str = "") -> None:
+    """Write so that a kill or a full disk leaves the old file or the new one, never a part.
+
+    A kill can leave the part beside them, under a name that begins with a dot and `tag`.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
+    partial = path.with_name(f".{tag}.{uuid.uuid4().hex}{PARTIAL}")
     try:
         with partial.open("wb") as stream:
             stream.write(content)

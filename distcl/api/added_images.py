@@ -1,20 +1,22 @@
 """Reads the folder of an extension: which of its images are new to the run, and which of its classes."""
 
-from collections import Counter
+import itertools
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from distcl.api.finished_run import FinishedRun
+from distcl.api.seen_images import Sighting, classes_without_signatures, sightings, sightings_in_kept_images
 from distcl.config.settings import AnySettings
 from distcl.data.class_names import alike_groups, composed, lookalikes
-from distcl.data.extension import extended_stream, only_new
+from distcl.data.extension import extended_stream, groups_of_both, regrouped
 from distcl.data.listing import LeftOut
-from distcl.data.sources import load_split
+from distcl.data.sources import Source
 from distcl.data.split import Split
-from distcl.data.stream import Stream, build_stream, classes_of
-from distcl.data.summary import NAMES_SHOWN, DataSummary, image_name
+from distcl.data.stream import Stream, build_stream
+from distcl.data.summary import NAMES_SHOWN, DataSummary
 from distcl.errors import InputError, listed, suggestion
 from distcl.store.kept_images import KeptImages
 
@@ -29,44 +31,79 @@ class AddedImages(NamedTuple):
     summary: DataSummary
 
 
+class _FolderImage(NamedTuple):
+    name: str
+    class_name: str
+    label: int | None
+    """Of its class in the run, if the run has that."""
+    sightings: set[Sighting]
+
+
 def read_added(
     parent: FinishedRun, kept: KeptImages, settings: AnySettings, new_classes: Collection[str]
 ) -> AddedImages:
     """`new_classes` are the names that the user has confirmed as new, although they look like known ones."""
     known = {composed(name): label for label, name in enumerate(parent.result.classes)}
-    whole = load_split(settings, "train"), load_split(settings, "test", may_be_empty=True)
-    confirmed, seen = set(map(composed, new_classes)), set(_seen_images(parent, kept))
-    class_of = dict(seen)
+    source, confirmed = Source(settings, parent.grey_bits), set(map(composed, new_classes))
+    whole = source.split("train"), source.test
     _check_names(whole[0].class_names, parent, confirmed)
-    _check_not_renamed(whole[0], class_of, parent, confirmed | known.keys())
-    is_new = [np.array([each not in seen for each in _images(split, known)], bool) for split in whole]
-    assert whole[0].listing
-    train, test = only_new(*whole, (is_new[0], is_new[1]), may_move="test" not in whole[0].listing.inventory.splits)
+    unsigned = classes_without_signatures(kept, parent.result.output_classes)
+    images = _folder_images(whole, parent, kept, settings, known, bool(unsigned))
+    _check_not_renamed(images, parent, confirmed | known.keys())
+
+    is_new, trains = _sides(whole, images, unsigned)
+    train, test = regrouped(*whole, is_new, trains)
     if len(train.labels) == 0:
         raise InputError(f"{settings.dataset} has no training image that is new to {parent.folder}.")
     new = build_stream(settings.scenario, train, test, must_score=False)
     unused = iter(range(len(parent.result.classes), len(parent.result.classes) + len(new.order)))
     classes = [known[name] if name in known else next(unused) for name in map(composed, new.class_names)]
-    summary = DataSummary.of(new, settings.dataset)
-    for split, marks in zip(whole, is_new, strict=True):
-        is_used = marks & np.isin(split.class_names, new.class_names)[split.labels]
-        for row in np.flatnonzero(~is_used).tolist():
-            reason = "its class has no new training image" if marks[row] else "the run has used it already"
-            summary.left_out.append(LeftOut(image_name(split, row), reason))
-    summary.notes += _notes(parent, class_of, new, known)
+
+    summary, learnt = DataSummary.of(new, settings.dataset), set(map(composed, new.class_names))
+    for image, marked in zip(images, is_new, strict=True):
+        if not marked or image.class_name not in learnt:
+            reason = "the run has used it already" if image.sightings else "the run may have been trained on it"
+            summary.left_out.append(LeftOut(image.name, "its class has no new training image" if marked else reason))
+    summary.notes += _notes(parent, list(itertools.compress(images, is_new)), new, known)
     return AddedImages(extended_stream(parent.kept_stream(kept), new, classes, int(kept.next_id[0])), summary)
 
 
-def _seen_images(parent: FinishedRun, kept: KeptImages) -> Iterator[tuple[int, int]]:
-    """The hash and the class of each image that the run has used."""
-    classes = classes_of(parent.result.output_classes, kept.seen_labels)
-    return zip(kept.seen_hashes.tolist(), classes.tolist(), strict=True)
+def _folder_images(
+    whole: tuple[Split, Split],
+    parent: FinishedRun,
+    kept: KeptImages,
+    settings: AnySettings,
+    known: dict[str, int],
+    lacks_signatures: bool,
+) -> list[_FolderImage]:
+    """The training rows, and then the test rows."""
+    outputs, group_by, images = parent.result.output_classes, settings.scenario.group_by, list[_FolderImage]()
+    for split in whole:
+        found = sightings(kept, outputs, (split.hashes, split.signatures), group_by)
+        if lacks_signatures:
+            found = list(map(set.union, found, sightings_in_kept_images(kept, outputs, split, group_by)))
+        names = [composed(split.class_names[label]) for label in split.labels]
+        images += map(_FolderImage, map(split.name_of, range(len(names))), names, map(known.get, names), found)
+    return images
 
 
-def _images(split: Split, known: dict[str, int]) -> Iterator[tuple[int, int | None]]:
-    """Each row's hash, and its class in the run."""
-    classes = [known.get(composed(name)) for name in split.class_names]
-    return zip(split.hashes.tolist(), (classes[label] for label in split.labels), strict=True)
+def _sides(whole: tuple[Split, Split], images: list[_FolderImage], unsigned: set[int]) -> tuple[np.ndarray, np.ndarray]:
+    """Which images are new, and which are to be trained on. No photo changes sides, so none is scored once learnt."""
+    train, test = whole
+    assert train.listing
+    is_new = np.array([all(each.label != image.label for each in image.sightings) for image in images])
+    learnt = np.array([any(each.in_training for each in image.sightings) for image in images])
+    held_out = np.array([bool(image.sightings) for image in images]) & ~learnt
+    # Where the run could not tell an old photo from a new one, only its own sample scores the class.
+    unscorable = learnt | np.array([image.label in unsigned for image in images]) & ~held_out
+    trains = np.arange(len(images)) < len(train.labels)
+    if train.listing.split_by is None:  # the user's own splits are followed
+        return is_new & ~np.where(trains, held_out, unscorable), trains
+    groups, labels = groups_of_both(train, test), np.concatenate([train.labels, test.labels])
+    trains = (trains | np.isin(groups, groups[unscorable])) & ~np.isin(groups, groups[held_out]) | learnt
+    is_new &= trains | ~np.isin(groups, groups[learnt])
+    has_none_to_learn = ~np.isin(labels, labels[is_new & trains])
+    return is_new, trains | has_none_to_learn & ~np.isin(groups, groups[held_out])
 
 
 def _check_names(names: list[str], parent: FinishedRun, confirmed: set[str]) -> None:
@@ -83,31 +120,23 @@ def _check_names(names: list[str], parent: FinishedRun, confirmed: set[str]) -> 
         raise InputError(f"{listed(pairs, NAMES_SHOWN)}. {_ONE_CLASS_OR_TWO}")
 
 
-def _check_not_renamed(split: Split, class_of: dict[int, int], parent: FinishedRun, settled: set[str]) -> None:
+def _check_not_renamed(images: list[_FolderImage], parent: FinishedRun, settled: set[str]) -> None:
     """A new name on a known class's own images is most likely a folder or a class that has been renamed."""
-    for label, name in enumerate(split.class_names):
-        hashes = split.hashes[split.labels == label].tolist()
-        earlier = Counter(class_of[each] for each in hashes if each in class_of)
-        if composed(name) not in settled and earlier.total() > len(hashes) / 2:
-            old_name = parent.result.classes[earlier.most_common(1)[0][0]]
+    counts, earlier = Counter(image.class_name for image in images), defaultdict[str, Counter[int]](Counter)
+    for image in images:
+        if image.sightings and image.class_name not in settled:
+            earlier[image.class_name][min(image.sightings).label] += 1
+    for name, labels in earlier.items():
+        if labels.total() > counts[name] / 2:
+            old_name = parent.result.classes[labels.most_common(1)[0][0]]
             raise InputError(f"Most images of {name!r} are those of the run's class {old_name!r}. {_ONE_CLASS_OR_TWO}")
 
 
-def _notes(parent: FinishedRun, class_of: dict[int, int], new: Stream, known: dict[str, int]) -> Iterator[str]:
+def _notes(parent: FinishedRun, images: list[_FolderImage], new: Stream, known: dict[str, int]) -> Iterator[str]:
     if again := [name for name in new.class_names if composed(name) in known]:
         yield f"The run already knows {listed(again, NAMES_SHOWN)}, and adds these images to what it has learnt."
-        if not set(map(known.get, map(composed, again))) <= set(class_of.values()):
-            yield (
-                "An earlier distcl began this run, and did not record its images. "
-                "Make sure that the folder repeats none of them, or the scores will be too high."
-            )
     if unscored := sorted(set(new.class_names) - {new.train.class_names[label] for label in new.scored.labels}):
         yield f"No new image of {listed(unscored, NAMES_SHOWN)} is held out to score it on."
-    moved = [
-        f"{image_name(split, row)} (as {parent.result.classes[class_of[each]]})"
-        for split in (new.train, new.scored)
-        for row, each in enumerate(split.hashes.tolist())
-        if each in class_of
-    ]
-    if moved:
+    classes = parent.result.classes
+    if moved := [f"{each.name} (as {classes[min(each.sightings).label]})" for each in images if each.sightings]:
         yield f"Duplicates: the run has had these images in another class before: {listed(moved, NAMES_SHOWN)}."

@@ -8,22 +8,23 @@ from distcl.api.disk_space import Storage
 from distcl.api.entrant import Entrant, run_name
 from distcl.api.estimating import Load
 from distcl.api.locating import default_name, locate, manifest_of
-from distcl.api.method_requests import is_shared, method_requests, spaces_by_method
+from distcl.api.method_requests import is_shared, method_requests, spaces_by_method, stored_manifests
 from distcl.api.request import Request
 from distcl.api.resume_notes import note_remembered_settings
 from distcl.api.session import Session, local_allocation
+from distcl.api.unused_settings import refuse_unused
 from distcl.config.table_file import MAX_SEEDS
 from distcl.config.validation import options_from
 from distcl.errors import DistclError, InputError
 from distcl.hashing import digest
 from distcl.json_types import Values
 from distcl.methods.resolved_config import ResolvedConfig, set_options
-from distcl.report.comparison import ComparisonResult, TableLayout
+from distcl.report.comparison import ComparisonResult, TableLayout, read_comparison
 from distcl.report.comparison_tables import as_csv, as_latex, as_markdown
 from distcl.scheduling.planner import Planner
 from distcl.search.options import SearchOptions
 from distcl.store.claim import check_available, claim
-from distcl.store.file_names import RESULT, TABLES
+from distcl.store.file_names import MANIFEST, RESULT, TABLES
 from distcl.store.folder import Folder
 from distcl.store.manifest import Manifest
 from distcl.training.experiment import Experiments
@@ -62,7 +63,7 @@ class Comparison:
 
         folder, request = locate(request, "comparison", name_of)
         requests, configs, manifest = draft(request)
-        check_available(folder, manifest, request.overwrite)
+        check_available(folder, manifest, request.overwrite, stored_tables(folder))
         space_of = spaces_by_method(list(spaces), list(requests))
         command = manifest.command + [word for each in space_of.items() for word in ("--space", "=".join(each))]
         entrants = [
@@ -71,6 +72,7 @@ class Comparison:
         for entrant in entrants:
             entrant.plan(tuning, space_of.get(entrant.name))
             entrant.check_budget()
+        refuse_unused(request, [each for entrant in entrants for each in entrant.uses()], stored_manifests(request))
         if request.stored:
             _note_remembered(request, methods, entrants)
         return cls(entrants, folder, replace(manifest, command=command), request.overwrite)
@@ -80,7 +82,7 @@ class Comparison:
         return {entrant.name: entrant.config for entrant in self.entrants}
 
     def run(self, session: Session) -> ComparisonResult:
-        with claim(self.folder, self.manifest, self.overwrite):
+        with claim(self.folder, self.manifest, self.overwrite, stored_tables(self.folder)):
             for name in (RESULT, *TABLES):  # of an earlier launch with other methods or seeds
                 self.folder.delete(name)
             for entrant in self.entrants:
@@ -89,8 +91,8 @@ class Comparison:
             session.run(Planner([run for each in scheduled for _, run in each.values()]))
             methods = [entrant.write_results(each) for entrant, each in zip(self.entrants, scheduled, strict=True)]
             result = ComparisonResult(self.folder.location, methods, self.layout)
-            for name, render in zip(TABLES, (as_markdown, as_latex, as_csv), strict=True):
-                self.folder.write(name, render(result).encode())
+            for name, content in _tables(result).items():
+                self.folder.write(name, content)
             self.folder.write_json(RESULT, {"methods": [asdict(method) for method in methods], "layout": self.layout})
             return result
 
@@ -99,6 +101,17 @@ class Comparison:
 
     def storage(self) -> list[Storage]:
         return [each for entrant in self.entrants for each in entrant.storage()]
+
+
+def _tables(result: ComparisonResult) -> dict[str, bytes]:
+    renderers = zip(TABLES, (as_markdown, as_latex, as_csv), strict=True)
+    return {name: render(result).encode() for name, render in renderers}
+
+
+def stored_tables(folder: Folder) -> dict[str, bytes]:
+    with suppress(DistclError):  # it holds no finished comparison
+        return {} if folder.is_recorded(MANIFEST) else _tables(read_comparison(folder))
+    return {}
 
 
 def tuning_options(tune: bool, trials: int | None, prune: bool, spaces: Sequence[str]) -> SearchOptions | None:

@@ -23,6 +23,9 @@ class DerivedRun(Training):
     kept: KeptImages
     """Those of the parent's that this run takes over."""
 
+    def __post_init__(self) -> None:
+        self.manifest = replace(self.manifest, grey_bits=self.manifest.grey_bits or self.parent.grey_bits)
+
     def first_state(self) -> State:
         return self.parent.state
 

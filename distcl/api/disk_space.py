@@ -27,7 +27,8 @@ def bytes_needed(storage: list[Storage], concurrency: int) -> int:
     for experiment, states, runs in storage:
         settings, stream = experiment.config.settings, experiment.stream
         # A table's many cells share a few networks.
-        key = digest(settings.method.name, settings.model.model_dump(), settings.images.size, len(stream.tasks))
+        sizes = [len(task.classes) for task in stream.tasks]
+        key = digest(settings.method.model_dump_json(), settings.model.model_dump_json(), settings.images.size, sizes)
         if key not in weights:
             weights[key] = _weight_bytes(experiment)
         capacity = settings.memory.capacity(len(stream.order)) if experiment.config.method.keeps_memory else 0

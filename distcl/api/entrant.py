@@ -53,7 +53,7 @@ class Entrant:
         if tuning:
             tuning = tuning.model_copy(update={"verdict": False})  # its winner goes on to be tested over seeds
             self.search = Search.plan(
-                replace(request, out=(folder / "study").location), space, tuning, self.experiments
+                replace(request, out=(folder / "study").location), space, tuning, self.experiments, is_part=True
             )
         elif folder.names():
             trainings = self.trainings().values()
@@ -62,6 +62,9 @@ class Entrant:
             if request.stored:
                 note_code(folder, request.stored, self.config)
                 note_conditions(folder, [training.folder for training in trainings], self.config, request.compute)
+
+    def uses(self) -> list[Experiment]:
+        return [self.experiment, *(self.search.uses() if self.search else [])]
 
     def check_budget(self) -> None:
         if self.search and (size := self.search.preview.trial_count) < (self.search.options.trials or 0):
@@ -82,7 +85,7 @@ class Entrant:
             return [Load(self.experiment, first_tasks, later_tasks), *self.search.loads()]
         entrant = self
         if self.search and (ranking := rank(self.search.preview.study.summary().trials)):
-            entrant = replace(self, config=self.search.config_of(ranking[0]))
+            entrant = replace(self, config=self.search.config_of(ranking[0].params))
         if not self.request.overwrite and (self.root / self.name).names():
             left = [load for training in entrant.trainings().values() for load in training.loads()]
             first_tasks, later_tasks = sum(each.first_tasks for each in left), sum(each.later_tasks for each in left)
@@ -94,12 +97,14 @@ class Entrant:
 
     def tune(self, session: Session) -> None:
         if self.search:
+            self.root.record(f"{self.name}/study")
             best = self.search.run(session).ranking()[0]
-            self.config, self.tuned = self.search.config_of(best), best.params
+            self.config, self.tuned = self.search.config_of(best.params), best.params
 
     def schedule(self) -> Scheduled:
         trainings = self.trainings()
-        for training in trainings.values():
+        for seed, training in trainings.items():
+            self.root.record(run_name(self.name, seed))
             claim_subfolder(training.folder, training.manifest, self.request.overwrite)
         return {seed: (each, each.schedule(f"{self.name}, seed {seed}")) for seed, each in trainings.items()}
 

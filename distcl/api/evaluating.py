@@ -11,7 +11,8 @@ from typing import NamedTuple, cast, get_args
 import numpy as np
 
 from distcl.api.finished_run import FinishedRun
-from distcl.api.predicting import Answer, Classifier, Prediction, unreadable_message
+from distcl.api.predicting import Answer, Classifier, Identity, Prediction, unreadable_message
+from distcl.api.seen_images import classes_without_signatures, sightings
 from distcl.caller_state import caller_state_restored
 from distcl.config.settings import Layout
 from distcl.data.class_names import composed, lookalikes
@@ -20,7 +21,6 @@ from distcl.data.sources import list_for_evaluation
 from distcl.data.summary import NAMES_SHOWN, left_out_notes
 from distcl.errors import NOTES, InputError, listed, suggestion
 from distcl.metrics import calibration_error
-from distcl.store.file_names import KEPT_IMAGES
 from distcl.store.kept_images import KeptImages
 
 CONFUSIONS_KEPT = 20
@@ -50,7 +50,7 @@ class MissingClass:
 
 @dataclass(frozen=True)
 class EvaluationResult:
-    """Accuracies are in percent, and count only the images of classes that the model has."""
+    """Accuracies are in percent, and count only unseen images of classes that the model has."""
 
     images: int
     accuracy: float
@@ -63,8 +63,9 @@ class EvaluationResult:
     missing_classes: list[MissingClass]
     """Those of the folder that the model lacks."""
     trained_on: int
-    """How many of the images the run was trained on."""
-    accuracy_without_those: float | None
+    """How many more images were left out, because the run was trained on them."""
+    accuracy_without_those: float
+    """The same as `accuracy`."""
     false_alarms: float | None
     """With `unknown`: how many of the known classes' images it answers "unknown" for, in percent."""
     unknown_found: float | None
@@ -74,7 +75,7 @@ class EvaluationResult:
 class _Outcome(NamedTuple):
     label: str
     prediction: Prediction
-    content_hash: int | None
+    identity: Identity | None
 
     @property
     def predicted(self) -> str:
@@ -123,7 +124,10 @@ def evaluate_readable(
     scored, missing = ([each for each in outcomes if (each.label in known) == wanted] for wanted in (True, False))
     if not scored:
         raise InputError(unreadable_message(problems))
-    return _result(scored, missing, _trained_on(run, scored), unknown is not None), problems
+    unseen = [each for each, trained in zip(scored, _trained_on(run, scored), strict=True) if not trained]
+    if not unseen:
+        raise InputError(f"{run.folder} was trained on every image of its classes in {path}, so none can score it.")
+    return _result(unseen, missing, len(scored) - len(unseen), unknown is not None), problems
 
 
 def _note_on_listing(listing: Listing, known: set[str]) -> None:
@@ -138,19 +142,21 @@ def _note_on_listing(listing: Listing, known: set[str]) -> None:
         NOTES.warning(note)
 
 
-def _trained_on(run: FinishedRun, scored: list[_Outcome]) -> np.ndarray:
-    hashes = np.array([each.content_hash for each in scored], np.uint64)
-    kept = KeptImages.read(run.folder) if KEPT_IMAGES in run.folder.names() else None  # a user may have deleted them
-    if kept is None or len(kept.seen_hashes) == 0:
-        NOTES.warning(f"{run.folder} has no record of its images, so any that it was trained on go unnoticed here.")
-        return np.zeros(len(scored), bool)
-    trained, tested = (np.isin(hashes, kept.seen_hashes[kept.seen_in_training == each]) for each in (True, False))
-    if trained.any():
-        NOTES.warning(f"{run.folder} was trained on {trained.sum():,} of these images, which inflates the scores.")
-    if tested.any():
+def _trained_on(run: FinishedRun, scored: list[_Outcome]) -> list[bool]:
+    kept, outputs = KeptImages.read(run.folder), run.result.output_classes
+    if classes_without_signatures(kept, outputs):
         NOTES.warning(
-            f"{tested.sum():,} of these images are of the run's own test set, which calibrated its confidences. "
-            "That leaves the accuracy fair, but flatters the calibration error and the false alarms."
+            f"An earlier distcl trained {run.folder}, so copies of its training images may go unnoticed here. "
+            "Rerunning its command records them."
+        )
+    hashes, signatures = zip(*(each.identity for each in scored if each.identity), strict=True)
+    images = np.array(hashes, np.uint64), np.stack(signatures)
+    found = sightings(kept, outputs, images, run.config.settings.scenario.group_by)
+    trained = [any(each.in_training for each in uses) for uses in found]
+    if calibrating := sum(map(bool, found)) - sum(trained):
+        NOTES.warning(
+            f"{calibrating:,} of these images are of the run's own test set, which calibrated its confidences. "
+            "The calibration error and the false alarms are therefore no independent check."
         )
     return trained
 
@@ -167,9 +173,7 @@ def _by_label(outcomes: Sequence[_Outcome]) -> dict[str, list[_Outcome]]:
     return dict(sorted(groups.items()))
 
 
-def _result(
-    scored: list[_Outcome], missing: list[_Outcome], trained: np.ndarray, has_unknown: bool
-) -> EvaluationResult:
+def _result(scored: list[_Outcome], missing: list[_Outcome], trained_on: int, has_unknown: bool) -> EvaluationResult:
     right = [each.is_right for each in scored]
     classes = [
         ClassScore(name, len(group), 100 * fmean(each.is_right for each in group))
@@ -187,7 +191,7 @@ def _result(
             MissingClass(name, len(group), Counter(each.predicted for each in group).most_common(1)[0][0])
             for name, group in _by_label(missing).items()
         ],
-        int(trained.sum()),
-        _percent(np.array(right)[~trained]),
+        trained_on,
+        100 * fmean(right),
         *(_percent(each.prediction.label is None for each in group if has_unknown) for group in (scored, missing)),
     )

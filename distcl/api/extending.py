@@ -16,6 +16,7 @@ from distcl.api.locating import manifest_of
 from distcl.api.request import Location, Request
 from distcl.api.resume_notes import note_code, note_conditions
 from distcl.api.session import check_batch, local_allocation
+from distcl.api.unused_settings import refuse_unused
 from distcl.config.non_result_keys import NON_RESULT_KEYS
 from distcl.config.yaml_file import Layer
 from distcl.data.summary import DataSummary
@@ -84,6 +85,7 @@ class Extension(DerivedRun):
         command += [word for name in new_classes for word in ("--new-class", name)]
         manifest = manifest_of("run", experiment, command, request, {"extends": parent.result.state})
         folder, request = locate_apart(request, manifest, parent)
+        refuse_unused(request, [experiment])
         if request.stored:
             if earlier := [f"{key} {value}" for key, value in changes.items() if key not in given]:
                 NOTES.warning(f"{folder} keeps the settings that it began with: {', '.join(earlier)}.")
@@ -118,8 +120,9 @@ def _extended_config(parent: FinishedRun, folder: str, given: Layer) -> Resolved
     config = parent.config
     if not os.path.isdir(path := os.path.abspath(os.path.expanduser(folder))):
         raise InputError(f"{folder} is not a folder. It should hold one folder of images for each class.")
+    own_epochs = {"train.min_steps": 0} if "train.epochs" in given else {}  # as `resolve` has it
     extended = config.changed(
-        as_layer(ONE_TASK | {"layout": "auto"}, "extend") | given | as_layer({"dataset": path}, "FOLDER")
+        as_layer(ONE_TASK | {"layout": "auto"} | own_epochs, "extend") | given | as_layer({"dataset": path}, "FOLDER")
     )
     required = config.values | ONE_TASK
     for key in given:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from distcl.api.request import Request
-from distcl.data.cache import cache_folder
-from distcl.data.sources import load_split
+from distcl.data.cache_space import cache_folder
+from distcl.data.sources import Source
 from distcl.models.pretrained_weights import download_weights
 from distcl.models.resnet import pretrained_name
 
@@ -12,7 +12,8 @@ from distcl.models.resnet import pretrained_name
 def fetch_ahead(request: Request) -> Iterator[str]:
     """Yields a sentence for each thing that is now ready."""
     config = request.resolve()
-    train, test = (len(load_split(config.settings, name).labels) for name in ("train", "test"))
+    source = Source(config.settings)
+    train, test = (len(source.split(name).labels) for name in ("train", "test"))
     yield f"{config.settings.dataset} is ready in {cache_folder()}: {train:,} training and {test:,} test images."
     if (backbone := pretrained_name(config.settings.model)) and not config.values.get("model.weights"):
         download_weights(backbone)

@@ -25,6 +25,8 @@ class FinishedRun:
     config: ResolvedConfig
     result: RunResult
     state: State
+    grey_bits: int | None
+    """The scale at which it read 16-bit grey images, if it has met any."""
 
     @classmethod
     def open(cls, location: str | os.PathLike[str], trust_code: bool = False) -> "FinishedRun":
@@ -36,7 +38,9 @@ class FinishedRun:
                 f"{folder} was trained by revision {manifest.revision} of {short_name(manifest.method_name)}, "
                 f"and this distcl has revision {config.revision}."
             )
-        return cls(folder, config, result, State.from_bytes(StateStore(folder).require(result.state)))
+        return cls(
+            folder, config, result, State.from_bytes(StateStore(folder).require(result.state)), manifest.grey_bits
+        )
 
     def method(self) -> Method[MethodSettings]:
         return self.state.restore(self.config).eval()

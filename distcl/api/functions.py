@@ -8,9 +8,10 @@ from optuna.samplers import BaseSampler
 from distcl.api.comparing import Comparison, check_failures, tuning_options
 from distcl.api.data_notes import note_on_data, summarise
 from distcl.api.request import Location, Request
+from distcl.api.search_space import SpaceSource
 from distcl.api.session import Session
 from distcl.api.training import Training
-from distcl.api.tuning import Search, SpaceSource
+from distcl.api.tuning import Search
 from distcl.caller_state import caller_state_restored
 from distcl.cluster.compute import make_compute
 from distcl.config.settings import Layout, Preset

@@ -40,6 +40,7 @@ def manifest_of(kind: Kind, experiment: Experiment, command: list[str], request:
         added=config.old_values,
         built_in_code=built_in_fingerprint(config.method),
         code=config.code,
+        grey_bits=stream.train.grey_bits,
     )
 
 

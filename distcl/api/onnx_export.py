@@ -20,6 +20,8 @@ from distcl.models.outputs import pooled
 from distcl.store.kept_images import KeptImages
 
 METADATA_FORMAT = 1
+OPSET, IR_VERSION = 18, 8
+"""The oldest that torch exports. Older runtimes refuse a file with a later one of either."""
 TOLERANCE = 1e-3
 IMAGES_CHECKED = 32
 
@@ -55,6 +57,7 @@ def onnx_model(run: FinishedRun) -> tuple[bytes, float]:
             input_names=["pixels"],
             output_names=["probabilities"],
             dynamic_shapes=({0: "images"},),
+            opset_version=OPSET,
             verbose=False,
         )
     preprocessing = {
@@ -64,10 +67,12 @@ def onnx_model(run: FinishedRun) -> tuple[bytes, float]:
         "steps": "Turn upright by EXIF, put white behind any transparency and convert to RGB. Crop the central "
         "square of side crop_fraction * min(width, height), and resize it to size. Stack as uint8 "
         "(images, size, size, 3). The model itself applies mean and std.",
+        "grey_bits": run.grey_bits or 16,
         "mean": images.mean,
         "std": images.std,
     }
     model = program.model_proto
+    model.ir_version = IR_VERSION
     for node in model.graph.node:
         del node.metadata_props[:]  # stack traces, with this machine's paths
     for key, value in (("format", METADATA_FORMAT), ("classes", run.result.classes), ("preprocessing", preprocessing)):

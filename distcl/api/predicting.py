@@ -19,6 +19,7 @@ from distcl.caller_state import caller_state_restored
 from distcl.data.augment import normalise
 from distcl.data.decoding import Encoded, UnreadableImageError, centre_crop, content_hash, open_rgb
 from distcl.data.image_files import find_images, readable
+from distcl.data.likeness import signature
 from distcl.data.listing import Inventory
 from distcl.data.split import DECODER_THREADS, upload
 from distcl.data.summary import left_out_notes
@@ -55,9 +56,13 @@ class Prediction:
     """With `unknown`: the share of held-out images that look less like any class than this one does."""
 
 
+Identity = tuple[int, np.ndarray]
+"""An image's hash and its signature."""
+
+
 class Answer(NamedTuple):
     prediction: Prediction
-    content_hash: int | None
+    identity: Identity | None
 
 
 class Classifier:
@@ -124,13 +129,13 @@ class Classifier:
             self._method, run.kept_stream(KeptImages.read(run.folder)), run.result.state, Group(self._device)
         )
 
-    def _decode(self, picture: Encoded | Image.Image, with_hash: bool) -> tuple[np.ndarray, int | None] | str:
+    def _decode(self, picture: Encoded | Image.Image, with_hash: bool) -> tuple[np.ndarray, Identity | None] | str:
         try:
-            image = open_rgb(picture)
+            image = open_rgb(picture, self._run.grey_bits)
         except UnreadableImageError as error:
             return str(error)
         pixels = centre_crop(image, self._images.size, self._images.crop_fraction)
-        return pixels, content_hash(image) if with_hash else None
+        return pixels, (content_hash(image), signature(image)) if with_hash else None
 
     @torch.no_grad()
     def _logits(self, pixels: list[np.ndarray]) -> Iterator[torch.Tensor]:

@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import replace
 
-from distcl.api.comparing import Comparison, seeds_from
+from distcl.api.comparing import Comparison, seeds_from, stored_tables
 from distcl.api.entrant import Entrant, run_name
 from distcl.api.locating import HASH_LENGTH, default_root
 from distcl.api.method_requests import stored_manifests
@@ -12,6 +12,7 @@ from distcl.api.request import Request
 from distcl.api.resume_notes import note_remembered_settings
 from distcl.api.session import local_allocation
 from distcl.api.table_requests import Part, TableRequests
+from distcl.api.unused_settings import refuse_unused
 from distcl.config.non_result_keys import NON_RESULT_KEYS
 from distcl.config.table_file import Cell, TableFile
 from distcl.errors import NOTES, DamagedFileError, InputError
@@ -45,7 +46,17 @@ def plan_table(name: str, table: TableFile, request: Request, part: Part) -> tup
             entrants.append(earlier)
     manifest = _manifest(entrants, ["reproduce", name, *changes, *_part_options(part)])
     overwrite = request.overwrite and len(selected) == len(requests.cells)
-    check_available(folder, manifest, overwrite)
+    check_available(folder, manifest, overwrite, stored_tables(folder))
+    refuse_unused(request, [each for entrant in chosen for each in entrant.uses()], cells.stored)
+    if len(selected) == len(requests.cells) and not changes:  # else a setting may be meant for what is not run
+        for layer, variants in requests.layers():
+            uses = [
+                use
+                for cell, each in zip(selected, chosen, strict=True)
+                if cell.variant in variants
+                for use in each.uses()
+            ]
+            refuse_unused(Request(assignments=layer), uses, cells.stored)
     layout = TableLayout(
         title=table.title or table.name,
         metrics=list(table.metrics),

@@ -91,7 +91,10 @@ class Request:
         """Also reads the data, and raises a preset's memory to one exemplar a class if it is less than that."""
         config = self.resolve()
         check_size(config.settings)  # before the data, which may take long
-        if config.settings.memory.size is None or "memory.size" in self.given() | self.remembered():
+        # An export's memory had an exemplar for each class of its day, and the data may have gained classes since.
+        tuned_on = self.config_file().origin.get("classes") if "memory.size" not in self.overrides() else None
+        may_grow = str(tuned_on).isdecimal() and (config.settings.memory.size or 0) >= int(str(tuned_on))
+        if config.settings.memory.size is None or ("memory.size" in self.given() | self.remembered() and not may_grow):
             return config
         size = max(config.settings.memory.size, experiments.class_count(config.settings))
         return config.changed({"memory.size": Entry(size, "the data")})

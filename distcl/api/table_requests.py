@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -124,6 +124,14 @@ class TableRequests:
         for key in own.keys() & (point.keys() | {"seed"}):
             raise InputError(f"{own[key].source}: {key} is set by {'an axis' if key in point else 'the table'}.")
         return self._request(cell.variant, merge_layers(as_layer(shared, "the first variant"), own), point)
+
+    def layers(self) -> Iterator[tuple[Layer, Collection[str]]]:
+        """The settings that the file gives, each with the variants that it gives them to."""
+        yield self._table_settings, self.table.variants
+        for axis in self.table.parsed_axes.values():
+            yield from ((layer, self.table.variants) for layer in axis.points.values())
+        for name, variant in self.table.variants.items():
+            yield self.table.layer(variant.settings, "variants", name, "settings"), [name]
 
     def tuning_of(self, cell: Cell) -> SearchOptions | None:
         variant = self.table.variants[cell.variant]

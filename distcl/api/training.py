@@ -10,6 +10,7 @@ from distcl.api.locating import default_name, locate, manifest_of
 from distcl.api.request import Request
 from distcl.api.resume_notes import note_on_resuming
 from distcl.api.session import Session, check_batch, local_allocation
+from distcl.api.unused_settings import refuse_unused
 from distcl.data.summary import DataSummary
 from distcl.distributed.collectives import Group, local_device
 from distcl.errors import DamagedFileError, DistclError
@@ -30,6 +31,7 @@ from distcl.store.state_store import StateStore
 from distcl.store.thumbnails import write_thumbnails
 from distcl.training.calibrating import calibrate
 from distcl.training.experiment import Experiment, Experiments
+from distcl.training.inactive import inactive_in
 
 
 @dataclass
@@ -52,6 +54,7 @@ class Training:
         folder, request = locate(request, "run", lambda each: default_name(draft(each)[1]))
         experiment, manifest = draft(request)
         check_batch(experiment, request.compute)
+        refuse_unused(request, [experiment])
         check_available(folder, manifest, request.overwrite)
         note_on_resuming(folder, request, experiment.config, experiments)
         return cls(experiment, folder, manifest, request.overwrite)
@@ -138,4 +141,5 @@ class Training:
 
 
 def _manifest(experiment: Experiment, request: Request) -> Manifest:
-    return manifest_of("run", experiment, ["train", *command_arguments(experiment.config)], request, {})
+    command = ["train", *command_arguments(experiment.config, inactive_in(experiment))]
+    return manifest_of("run", experiment, command, request, {})

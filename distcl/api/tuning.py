@@ -1,21 +1,29 @@
 """Searching a space for the best settings, on held-out training images."""
 
+import itertools
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 
 from distcl.api.disk_space import Storage
 from distcl.api.estimating import Load
 from distcl.api.locating import default_name, locate, manifest_of
-from distcl.api.request import Location, Request
+from distcl.api.request import Request
 from distcl.api.resume_notes import note_on_resuming
+from distcl.api.search_space import (
+    STORED_SPACE,
+    SpaceSource,
+    corner_experiments,
+    note_remembered_space,
+    pinned_space,
+    space_of,
+)
 from distcl.api.session import Session, check_batch, local_allocation
 from distcl.api.training import Training
+from distcl.api.unused_settings import refuse_unused
 from distcl.errors import NOTES, DistclError, InputError
 from distcl.json_types import Values
-from distcl.methods.resolved_config import ResolvedConfig, as_layer, command_arguments
+from distcl.methods.resolved_config import ResolvedConfig, as_layer, command_arguments, preset_config
 from distcl.report.trial_log import TrialLog
 from distcl.scheduling.dispatcher import Dispatcher
 from distcl.scheduling.retraining import Retraining
@@ -25,9 +33,8 @@ from distcl.search.planner import SearchPlanner
 from distcl.search.race import Race
 from distcl.search.results import StudyResult, TrialResult, rank, read_study
 from distcl.search.sampled import SampledSearch
-from distcl.search.samplers import trial_budget
 from distcl.search.score_model import stage_ends
-from distcl.search.space import Space, load_space, parse_space
+from distcl.search.space import Space
 from distcl.search.study import Study
 from distcl.search.verdict import VerdictPlanner
 from distcl.store.claim import check_available, claim
@@ -38,9 +45,7 @@ from distcl.store.state import State
 from distcl.store.state_store import StateStore
 from distcl.store.thumbnails import write_thumbnails
 from distcl.training.experiment import Experiment, Experiments
-
-SpaceSource = Location | Mapping[str, object] | None
-STORED_SPACE = "the stored space"
+from distcl.training.inactive import inactive_in_all
 
 
 class SearchFailedError(DistclError):
@@ -66,9 +71,17 @@ class Search:
 
     @classmethod
     def plan(
-        cls, request: Request, source: SpaceSource, options: SearchOptions, experiments: Experiments | None = None
+        cls,
+        request: Request,
+        source: SpaceSource,
+        options: SearchOptions,
+        experiments: Experiments | None = None,
+        is_part: bool = False,
     ) -> "Search":
-        """Checks everything, the data and every known point included, and writes nothing."""
+        """Checks everything, the data and every known point included, and writes nothing.
+
+        `is_part` is for a search within a comparison, where a setting may be meant for another method.
+        """
         experiments = experiments or Experiments()
         folder, request = locate(
             request, "study", lambda each: default_name(_draft(each, source, options, experiments)[2])
@@ -82,11 +95,14 @@ class Search:
             check_batch(each, request.compute)
         note_on_resuming(folder, request, base, experiments)
         if space.origin == STORED_SPACE:
-            _note_remembered_space(folder, space, base, request)
+            note_remembered_space(folder, space, request, options, experiments)
         wants_verdict = preview.wants_verdict
         if not starts_anew and StateStore(folder).scored_keys():  # the journal has only the trials that have ended
             Dispatcher(preview, read_only=True)
-        return cls(base, space, options, experiments, folder, manifest, preview, request.overwrite, wants_verdict)
+        search = cls(base, space, options, experiments, folder, manifest, preview, request.overwrite, wants_verdict)
+        if not is_part:
+            refuse_unused(request, search.uses())
+        return search
 
     def run(self, session: Session, test_winner: bool = False, log: Sequence[str] = ()) -> StudyResult:
         with claim(self.folder, self.manifest, self.overwrite):
@@ -101,7 +117,7 @@ class Search:
                     planner.finish()
                     planner.commit()
                 if ranking := rank(planner.study.summary().trials):
-                    experiment, tasks = planner.experiment_of(ranking[0].params), ranking[0].tasks
+                    experiment, tasks = planner.run_numbered(ranking[0].number).experiment, ranking[0].tasks
                     if experiment.keys[tasks - 1] in damaged:
                         name = f"trial {ranking[0].number}"
                         session.run(Retraining(name, experiment, self.folder, tasks, planner.usage))
@@ -113,7 +129,7 @@ class Search:
                         verdict.record()
                     if test_winner:
                         planner.commit()
-                        self._test_winner(session, planner.study, ranking[0])
+                        self._test_recommended(session, planner.study, ranking[0])
             finally:
                 planner.commit()
                 planner.study.close()
@@ -146,8 +162,11 @@ class Search:
         Dispatcher(verdict, read_only=True)
         return verdict.planned_trainings()
 
-    def config_of(self, best: TrialResult) -> ResolvedConfig:
-        return self.base.changed(as_layer(best.params, "the best trial"))
+    def config_of(self, params: Values) -> ResolvedConfig:
+        return self.base.changed(as_layer(params, "the best trial"))
+
+    def uses(self) -> list[Experiment]:
+        return [self.experiments.for_search(self.base), *corner_experiments(self.base, self.space, self.experiments)]
 
     def loads(self) -> list[Load]:
         runs = [trial.run for trial in self.preview.trials]
@@ -166,15 +185,25 @@ class Search:
         if self.options.budget:
             started = sum(run.scores.tasks > 0 for run in runs)
             paused = min(len(runs), started + preview.planned_trainings() // stage_ends(runs[0].tasks)[0])
-        return [Storage(runs[len(runs) // 2].experiment, len(pinned) + max(paused, self.options.confirm or 1), 0)]
+        return [
+            Storage(
+                runs[len(runs) // 2].experiment,
+                len(pinned) + max(paused, min(preview.finalists, preview.trial_count), 1),
+                0,
+            )
+        ]
 
     def _write_thumbnails(self, experiment: Experiment, tasks: int) -> None:
         if content := StateStore(self.folder).read(experiment.keys[tasks - 1]):
             write_thumbnails(self.folder, experiment.stream, State.from_bytes(content).memory.rows)
 
-    def _test_winner(self, session: Session, study: Study, best: TrialResult) -> None:
-        winner = Training.inside(self.folder / f"winner-{best.number}", self.experiments.for_test(self.config_of(best)))
-        tested = winner.run(session, f"trial {best.number} on all data")
+    def _test_recommended(self, session: Session, study: Study, best: TrialResult) -> None:
+        name, title, params = f"winner-{best.number}", f"trial {best.number}", best.params
+        if read_study(self.folder, live=True).keeps_starting_settings:
+            name, title, params = "starting-settings", "the starting settings", {}
+        self.folder.record(name)
+        training = Training.inside(self.folder / name, self.experiments.for_test(self.config_of(params)))
+        tested = training.run(session, f"{title} on all data")
         study.set_note("test", {"trial": best.number, **asdict(tested)})
 
 
@@ -185,38 +214,19 @@ def planner_for(options: SearchOptions) -> type[SearchPlanner]:
 def _draft(
     request: Request, source: SpaceSource, options: SearchOptions, experiments: Experiments
 ) -> tuple[ResolvedConfig, Space, Manifest]:
-    space = _space(request, source)
-    trial_budget(space, options)
     local_allocation(request.compute, single_job=False)
-    base = request.resolve_for(experiments)  # only now, since it reads the data
+    base, space = space_of(request, source, options, experiments)
     experiment = experiments.for_search(base)
     if (options.first_tasks or 0) > len(experiment.keys):
         raise InputError(f"--first-tasks is {options.first_tasks}, but there are only {len(experiment.keys)} tasks.")
-    if (options.confirm or options.budget) and "seed" in space.dimensions:
+    if (options.confirm or options.budget) and space.seeds:
         flag = "--confirm" if options.confirm else "--budget"
         raise InputError(f"{flag} reruns trials on other seeds, so the space cannot also search seed.")
-    if options.verdict is not False and (base.settings.scenario.fold or "scenario.fold" in space.dimensions):
+    if options.verdict is not False and base.settings.scenario.fold:
         raise InputError("The verdict needs folds that the search has not seen, so scenario.fold takes --no-verdict.")
-    command = ["tune", *command_arguments(base), "--space", "space.yaml", *options.as_arguments()]
+    changed = [key for key, value in preset_config(base).values.items() if value != base.values[key]]
+    inactive = inactive_in_all(itertools.chain([experiment], corner_experiments(base, space, experiments)), changed)
+    command = ["tune", *command_arguments(base, inactive), "--space", "space.yaml", *options.as_arguments()]
     fixed: Values = {"--objective": options.objective, "--first-tasks": options.first_tasks}
-    return base, space, replace(manifest_of("study", experiment, command, request, fixed), space=space.as_values())
-
-
-def _space(request: Request, source: SpaceSource) -> Space:
-    base, overrides = request.resolve(), request.overrides()
-    if isinstance(source, Mapping):
-        return parse_space(as_layer(source, "space"), "space", base, overrides)
-    if source is None and request.stored and request.resumes_stored_method():
-        searched = {key: values for key, values in request.stored.space.items() if key not in overrides}
-        return parse_space(as_layer(searched, STORED_SPACE), STORED_SPACE, base, overrides)
-    return load_space(None if source is None else Path(source), base, overrides)
-
-
-def _note_remembered_space(folder: Folder, space: Space, base: ResolvedConfig, request: Request) -> None:
-    with suppress(InputError):  # a user's method has no default space
-        default = load_space(None, base, request.overrides())
-        if default.dimensions != space.dimensions:
-            NOTES.warning(
-                f"{folder} keeps the space that it last searched, which differs from the default space today. "
-                f"--space {default.origin} adds the default's points."
-            )
+    manifest = manifest_of("study", experiment, command, request, fixed)
+    return base, space, replace(manifest, space=space.as_values(), pinned_space=pinned_space(request, source))

@@ -70,7 +70,7 @@ def compare(
             request,
             plan,
             comparison.loads() if estimate else None,
-            {name: resolved(experiment) for name, experiment in experiments.items()},
+            {name: resolved(experiment, as_json) for name, experiment in experiments.items()},
             as_json,
             price,
         )

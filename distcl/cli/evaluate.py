@@ -46,8 +46,8 @@ def _show(result: "EvaluationResult") -> None:
         missing = [(each.name, each.predicted, each.images) for each in result.missing_classes]
         out.print(make_table(["Class", "Mostly taken for", "Images"], missing, (0, 1)))
     show(f"\nAccuracy {percent(result.accuracy)}% on {counted(result.images, 'image')}.", style="bold")
-    if result.trained_on and result.accuracy_without_those is not None:
-        show(f"Without the {result.trained_on:,} that it was trained on: {percent(result.accuracy_without_those)}%.")
+    if result.trained_on:
+        show(f"That leaves out the {result.trained_on:,} that it was trained on.")
     show(f"Mean over classes {percent(result.mean_class_accuracy)}%. Calibration error {result.calibration_error:.3f}.")
     if result.false_alarms is not None:
         found = "" if result.unknown_found is None else f", and {percent(result.unknown_found)}% of the missing ones'"

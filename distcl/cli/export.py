@@ -4,8 +4,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from distcl.cli import options as shared
-from distcl.cli.output import command_line, say, show_json, write_file
+from distcl.cli.output import command_line, refuse_to_replace, say, show_json, write_file
 from distcl.errors import DistclError, InputError
+from distcl.store.checksums import with_last_line_checksum
 from distcl.store.folder import Folder
 
 
@@ -21,8 +22,8 @@ def export(
     as_json: shared.Json = False,
 ) -> None:
     """Write a study's best config or all its trials, or a run's model as ONNX."""
-    from distcl.report.trials import trials_csv
-    from distcl.search.export import trial_config
+    from distcl.report.trials import KEEP_STARTING_SETTINGS, trials_csv
+    from distcl.search.export import best_configs
     from distcl.search.results import read_study
     from distcl.store.config_file import to_yaml
     from distcl.store.manifest import read_manifest
@@ -44,18 +45,23 @@ def export(
             raise InputError("A CSV export holds all trials, so it takes neither --top nor --json.")
         table = trials_csv(study)
         return write_file(output, table.encode()) if output else print(table, end="")
-    configs = [trial_config(manifest, study, trial) for trial in study.ranking()[:top]]
+    configs = best_configs(manifest, study, top)
     if not configs:
         raise DistclError(f"No trial in {folder} is complete, so there is nothing to export.")
     if study.live or study.waiting or any(trial.state == "running" for trial in study.trials):
         say("The search has not finished. This is its best so far.", style="yellow")
     if study.verdict:
         say(study.verdict.statement, style="" if study.verdict.shown else "yellow")
+    if study.keeps_starting_settings:
+        say(KEEP_STARTING_SETTINGS, style="bold")
     if len(configs) < top:
         say(f"Only {len(configs)} of the trials are complete.", style="yellow")
     if output:
-        for rank, config in enumerate(configs, 1):
-            write_file(output if rank == 1 else output.with_stem(f"{output.stem}-{rank}"), to_yaml(config).encode())
+        others = [output.with_stem(f"{output.stem}-{rank}") for rank in range(2, len(configs) + 1)]
+        for path in others:
+            refuse_to_replace(path)
+        for path, config in zip([output, *others], configs, strict=True):
+            write_file(path, with_last_line_checksum(to_yaml(config).encode()))
         say(f"Next: {command_line('train', '--config', output)}", style="bold")
     if as_json:
         show_json(configs if top > 1 else configs[0])

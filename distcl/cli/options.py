@@ -27,7 +27,7 @@ Assignments = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", h
 Data = Annotated[str | None, Option(metavar="PATH", help="A local copy of the named data set.")]
 Layout = Annotated[
     str | None,
-    Option(metavar="KIND", help="What the folder's subfolders are, if that is in doubt: classes, splits or batches."),
+    Option(metavar="KIND", help="How to read the folder, if that is in doubt: classes, splits, batches or csv."),
 ]
 Run = Annotated[str, Argument(metavar="RUN", help="A finished run's folder or URI. It is left untouched.")]
 Unknown = Annotated[

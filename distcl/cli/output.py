@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import shlex
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -12,9 +13,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from distcl.errors import NOTES
+from distcl.errors import NOTES, InputError
 from distcl.files import write_output
 from distcl.report.escaping import printable
+from distcl.store.checksums import is_unedited
 
 PIPE_WIDTH = 400
 
@@ -74,6 +76,12 @@ def busy(text: str) -> AbstractContextManager[object]:
 
 def command_line(*words: object) -> str:
     return shlex.join(["distcl", *map(str, words)])
+
+
+def refuse_to_replace(path: Path) -> None:
+    """For a file whose name the user has not given."""
+    if os.path.lexists(path) and not (path.is_file() and is_unedited(path.read_bytes())):
+        raise InputError(f"{path} exists, and is not as distcl wrote it. Move it away, or choose another name with -o.")
 
 
 def write_file(path: Path, content: bytes) -> None:

@@ -140,6 +140,8 @@ def describe_search(search: "Search") -> dict[str, Any]:
     else:
         say(f"  search     {trials} trials by {options.sampler_name} over {keys}")
         say(f"  work       {trainings} task trainings to go, for {trials} trials × {tasks} tasks")
+    if len(seeds := search.space.seeds) > 1:
+        say(f"  repeats    up to {preview.rerun_trainings()} more, to rank each by its mean over {len(seeds)} seeds")
     if extra := search.verdict_trainings():
         say(f"  verdict    up to {extra} more, on {options.verdict_seeds} fresh seeds. --no-verdict skips them")
     if options.hours:
@@ -174,5 +176,6 @@ def show_estimate(request: Request, plan: dict[str, Any], loads: list[Load], pri
     return measured._asdict() | {"cost": None if price is None else price * measured.machine_hours}
 
 
-def resolved(experiment: Experiment) -> Values:
-    return nested(experiment.config.values | experiment.counts)
+def resolved(experiment: Experiment, as_json: bool) -> Values:
+    """The YAML may be saved as a config, so it leaves to the data what the settings do."""
+    return nested(experiment.config.values | (experiment.counts if as_json else {}))

@@ -61,5 +61,7 @@ def reproduce(
     loads = [load for entrant in chosen for load in entrant.loads()] if estimate or price is not None else None
     plan["estimate"] = loads and show_estimate(request, plan, loads, price)
     if as_json:
-        return show_json({"settings": {entrant.name: resolved(entrant.experiment) for entrant in chosen}, "plan": plan})
+        return show_json(
+            {"settings": {entrant.name: resolved(entrant.experiment, as_json) for entrant in chosen}, "plan": plan}
+        )
     show_cells(chosen)

@@ -47,7 +47,7 @@ def show_run(result: "RunResult") -> None:
 
 
 def show_study(study: "StudyResult") -> None:
-    from distcl.report.trials import NO_VERDICT, leaderboard, scored_on, tally
+    from distcl.report.trials import KEEP_STARTING_SETTINGS, NO_VERDICT, leaderboard, scored_on, tally
 
     folder = Folder(study.out)
     if study.best:
@@ -63,11 +63,14 @@ def show_study(study: "StudyResult") -> None:
         show("The search is not running. Its command resumes it, if its budget allows.")
     if study.test:
         figures = f"final {study.test['final_accuracy']:.2f}, average {study.test['average_accuracy']:.2f}"
-        show(f"The winner, trained on all data, on the test set: {figures}. It is in {Folder(study.test['out'])}")
+        tested = "The starting settings" if study.keeps_starting_settings else "The winner"
+        show(f"{tested}, trained on all data, on the test set: {figures}. It is in {Folder(study.test['out'])}")
     if study.verdict:
         show(f"\nVerdict. {study.verdict.statement}", style="bold green" if study.verdict.shown else "bold yellow")
     elif study.best and not study.live:
         show(NO_VERDICT)
+    if study.keeps_starting_settings:
+        show(KEEP_STARTING_SETTINGS, style="bold yellow")
     if study.best:
         show(f"Next: {command_line('export', folder, '-o', 'best.yaml')}", style="bold")
 

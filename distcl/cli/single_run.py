@@ -20,7 +20,7 @@ def run_and_show(
     plan |= describe_disk(plan, training.storage(), training.folder)
     if dry_run:
         loads = training.loads() if estimate else None
-        show_dry_run(request, plan, loads, resolved(training.experiment), as_json, price)
+        show_dry_run(request, plan, loads, resolved(training.experiment, as_json), as_json, price)
         return None
     with LiveView(bool(request.compute.address)) as view, Session(request.compute, view) as session:
         result = training.run(session)

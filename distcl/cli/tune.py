@@ -49,7 +49,8 @@ def tune(
         list[str] | None, Option(metavar="NAME", help="Log each trial to wandb, mlflow or tensorboard.")
     ] = None,
     test_winner: Annotated[
-        bool, Option("--test-winner", help="End by training the winner on all data and testing it once.")
+        bool,
+        Option("--test-winner", help="End by training the recommended settings on all data, and testing them once."),
     ] = False,
     method: shared.Method = None,
     preset: shared.Preset = None,
@@ -111,7 +112,8 @@ def tune(
     plan |= describe_search(search)
     plan |= describe_disk(plan, search.storage(), search.folder)
     if dry_run:
-        return show_dry_run(request, plan, search.loads() if estimate else None, resolved(experiment), as_json, price)
+        loads = search.loads() if estimate else None
+        return show_dry_run(request, plan, loads, resolved(experiment, as_json), as_json, price)
     try:
         with LiveView(bool(address)) as view, Session(request.compute, view) as session:
             result = search.run(session, test_winner, log or [])

@@ -29,7 +29,8 @@ Depth = Annotated[int, Field(ge=0, le=200)]
 MlpRatio = Annotated[float, Field(gt=0, le=64)]
 Repeats = Annotated[int, Field(ge=1, le=1000)]
 Preset = Literal["paper", "medium", "small", "smoke"]
-Layout = Literal["auto", "classes", "splits", "batches"]
+Layout = Literal["auto", "classes", "splits", "batches", "csv"]
+GroupBy = Literal["subfolder", "photo", "pixels"]
 
 
 def _label_or_name(entry: object) -> object:
@@ -89,6 +90,11 @@ class ScenarioSettings(Section):
     """Which images are held out. Every other fold holds out images that fold 0 trains on. A verdict uses those."""
     test_share: Annotated[Annotated[float, Field(gt=0, lt=1)] | None, Added(None)] = None
     """Make the test set from this share of each class's training images. Null: use the data's own test set."""
+    verdict_share: Annotated[Fraction, Added(0.0)] = 0.5
+    """If the data has its own validation split: the share of it that a search leaves unseen for its verdict."""
+    group_by: Annotated[GroupBy, Added("photo")] = "subfolder"
+    """Which of your own images stay on one side of a split. pixels: identical ones. photo: also those that were saved
+    again or resized. subfolder: also those in one subfolder of a class that has three or more."""
 
 
 class ImageSettings(Section):
@@ -202,7 +208,8 @@ class Settings(Section, Generic[MethodT, ModelT]):
     data: str | None = None
     """A local copy of a named data set."""
     layout: Annotated[Layout, Added("auto")] = "auto"
-    """What the subfolders of the data's folder are: classes, splits, or batches that each hold class folders."""
+    """What the subfolders of the data's folder are: classes, splits, or batches that each hold class folders.
+    csv takes the labels from CSV files instead."""
     preset: Preset
     """Where the settings that were not given come from."""
     seed: Seed = 0

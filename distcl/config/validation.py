@@ -31,6 +31,14 @@ def old_values(schema: type[AnySettings]) -> Values:
     return {key: mark.old_value for key, field in fields for mark in field.metadata if isinstance(mark, Added)}
 
 
+def with_one_limit(layer: Layer) -> Layer:
+    """Either of memory.size and memory.per_class replaces the other in the layers below."""
+    for key, other in (("memory.per_class", "memory.size"), ("memory.size", "memory.per_class")):
+        if key in layer and layer[key].value is not None:
+            return {other: Entry(None, layer[key].source)} | layer
+    return layer
+
+
 def validate(schema: type[AnySettings], layer: Layer) -> AnySettings:
     sections: dict[str, dict[str, object]] = {section: {} for section in SECTIONS}
     nested: dict[str, object] = dict(sections)

@@ -43,40 +43,48 @@ def _joined(kept: Split, new: Split, first_id: int) -> Split:
         kept.class_names + new.class_names,
         digest(kept.digest, new.digest),
         np.concatenate([kept.hashes, new.hashes]),
+        grey_bits=new.grey_bits,
+        signatures=np.concatenate([kept.signatures, new.signatures]),
+        groups=np.concatenate([kept.groups, new.groups + len(kept.labels)]),
     )
 
 
-def only_new(train: Split, test: Split, is_new: tuple[np.ndarray, np.ndarray], may_move: bool) -> tuple[Split, Split]:
-    """The two splits with only the marked rows, and without the classes that this leaves nothing to train on.
+def regrouped(train: Split, test: Split, used: np.ndarray, trains: np.ndarray) -> tuple[Split, Split]:
+    """The two splits with only the `used` rows, and without the classes that this leaves nothing to train on.
 
-    With `may_move`, such a class trains on its new test images instead.
+    Both masks cover the training rows and then the test rows. `trains` says which side each is now on.
     """
-    if all(each.all() for each in is_new):
+    count = len(train.labels)
+    if used.all() and np.array_equal(trains, np.arange(len(trains)) < count):
         return train, test
     assert train.listing and test.listing
-    train_listing, test_listing, count = train.listing, test.listing, len(train.labels)
-    labels = np.concatenate([train.labels, test.labels])
-    ids, hashes = np.concatenate([train.ids, test.ids + count]), np.concatenate([train.hashes, test.hashes])
+    train_listing, test_listing = train.listing, test.listing
+    labels, ids = np.concatenate([train.labels, test.labels]), np.concatenate([train.ids, test.ids + count])
     images = JoinedImages(*((each.images, np.arange(len(each.labels))) for each in (train, test)))
-    new, trains = np.concatenate(is_new), np.arange(len(labels)) < count
-    trains |= may_move & ~np.isin(labels, labels[new & trains])
-    classes = np.unique(labels[new & trains])
+    classes, groups = np.unique(labels[used & trains]), groups_of_both(train, test)
 
     def name_of(index: int) -> str:
         return train_listing.name_of(index) if index < count else test_listing.name_of(index - count)
 
     def part(split: Split, chosen: np.ndarray) -> Split:
         assert split.listing
-        rows = np.flatnonzero(new & chosen & np.isin(labels, classes))
+        rows = np.flatnonzero(used & chosen & np.isin(labels, classes))
+        by_row = ("hashes", "signatures", "subfolders")
         return Split(
-            JoinedImages((images, rows)),
+            images.only(rows),
             np.searchsorted(classes, labels[rows]),
             ids[rows],
             np.zeros(len(rows), bool),
             [train.class_names[label] for label in classes],
             digest(train.digest, test.digest, array_digest(rows)),
-            hashes[rows],
-            replace(split.listing, paths=None, row_names=name_of),
+            listing=replace(split.listing, paths=None, row_names=name_of),
+            grey_bits=train.grey_bits,
+            groups=groups[rows],
+            **{name: np.concatenate([getattr(train, name), getattr(test, name)])[rows] for name in by_row},
         )
 
     return part(train, trains), part(test, ~trains)
+
+
+def groups_of_both(train: Split, test: Split) -> np.ndarray:
+    return np.concatenate([train.groups, test.groups + train.groups.max(initial=0) + 1])

@@ -1,25 +1,30 @@
-"""Class folders, with or without train, val and test splits, and Tiny ImageNet's flat `val/`."""
+"""Folders of images, with or without train, val and test splits. Classes come from subfolders or from label files."""
 
 import os
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 
 from distcl.config.settings import Layout
 from distcl.data.class_names import composed
+from distcl.data.csv_labels import labelled_by_csv
 from distcl.data.image_files import entries, find_images, subfolders
-from distcl.data.layout import ANNOTATIONS, IN_NO_CLASS, NO_IMAGES, find_splits
-from distcl.data.listing import Inventory, Listing, Selection, file_fingerprint, held_out_note, in_split
+from distcl.data.layout import ANNOTATIONS, IN_NO_CLASS, NO_IMAGES, Role, find_splits
+from distcl.data.listing import Inventory, LabelledFile, Listing, Selection, file_fingerprint
 from distcl.errors import InputError
 
-Labelled = list[tuple[str, str]]
+Labelled = list[LabelledFile]
+Subset = Callable[[list[str]], list[str]]
+"""Picks the classes to use from the sorted names of all."""
 
 
 def _labelled(folder: Path, inventory: Inventory, wanted: Callable[[str], bool]) -> Labelled:
     if (annotations := folder / ANNOTATIONS).exists():
-        return [(name, str(path)) for name, path in _annotated(annotations) if wanted(name)]
+        return [LabelledFile(name, str(path)) for name, path in _annotated(annotations) if wanted(name)]
     found = []
     class_folders, loose = entries(folder, inventory)
     for path in loose:
@@ -29,7 +34,8 @@ def _labelled(folder: Path, inventory: Inventory, wanted: Callable[[str], bool])
         if wanted(name):
             inside = Inventory()
             if images := find_images(class_folder, inside):
-                found += [(name, path) for path in images]
+                start = len(os.path.join(class_folder, ""))
+                found += [LabelledFile(name, path, path[start:].rpartition(os.sep)[0]) for path in images]
                 inventory.left_out += inside.left_out
             else:
                 inventory.leave_out(class_folder, NO_IMAGES)
@@ -47,42 +53,58 @@ def _annotated(annotations: Path) -> list[tuple[str, Path]]:
     return sorted(found)
 
 
-def list_folders(
-    root: Path, split: Selection, layout: Layout, subset: Callable[[list[str]], list[str]] | None = None
-) -> Listing:
-    """`subset` picks the classes to use from the sorted names of all."""
+def list_folders(root: Path, split: Selection, layout: Layout, subset: Subset | None = None) -> Listing:
     inventory = Inventory()
-    folders = find_splits(root, layout, inventory, needs_train=split != "evaluation")
-    places = {"train": ", ".join(map(str, folders.train)), "validation": folders.validation, "test": folders.test}
-    inventory.splits = {role: str(place) for role, place in places.items() if place}
-    chosen = set(subset([path.name for each in folders.train for path in subfolders(each)])) if subset else None
-
-    def labelled(*parents: Path | None) -> Labelled:
-        return [
-            pair
-            for parent in filter(None, parents)
-            for pair in _labelled(parent, inventory, lambda name: chosen is None or name in chosen)
-        ]
-
-    files = labelled(folders.test) if split == "evaluation" and folders.test else labelled(*folders.train)
-    index = {name: label for label, name in enumerate(sorted({name for name, _ in files}))}
+    if (by_role := labelled_by_csv(root, layout, inventory)) is None:
+        files_of = _class_folders(root, split, layout, subset, inventory)
+    else:
+        if "validation" in by_role and "test" not in by_role:
+            by_role["test"], inventory.splits["test"] = by_role.pop("validation"), inventory.splits.pop("validation")
+        inventory.splits = {role: inventory.splits[role] for role in get_args(Role) if role in by_role}
+        files_of = defaultdict(list, by_role).__getitem__
+    has_test = "test" in inventory.splits
+    files = files_of("test" if split == "evaluation" and has_test else "train")
+    index = {name: label for label, name in enumerate(sorted({file.class_name for file in files}))}
     if not index:
-        raise InputError(f"{root} has no data: expected one folder of images for each class, or Parquet files.")
-    if split == "test" and folders.test:
-        files = labelled(folders.test)
-    reserved = labelled(folders.validation) if split == "train" else []
+        raise InputError(
+            f"{root} has no data: expected one folder of images for each class, a CSV file of labels, or Parquet files."
+        )
+    files = files_of("test") if split == "test" else files
+    reserved = files_of("validation") if split == "train" else []
     is_reserved = np.arange(len(files) + len(reserved)) >= len(files)
-    files += reserved
-    for name, path in files:
+    files = files + reserved
+    for name, path, _ in files:
         if name not in index:
-            raise InputError(f"{path} is of the class {name}, which has no images in {places['train']}.")
-    labels = np.array([index[name] for name, _ in files], np.int64)
-    keep = np.ones(len(files), bool)
-    if not folders.test and split != "evaluation":
-        keep = in_split(labels, (os.path.basename(path) for _, path in files), split)
-    paths = [path for (_, path), kept in zip(files, keep, strict=True) if kept]
-    fingerprint, notes = file_fingerprint(paths), [] if folders.test else [held_out_note(root)]
-    images = partial(map, Path, paths)
+            raise InputError(f"{path} is of the class {name}, which has no images in {inventory.splits['train']}.")
+    paths = [file.path for file in files]
     return Listing(
-        list(index), labels[keep], images, fingerprint, str(root), paths, is_reserved[keep], notes, inventory
+        list(index),
+        np.array([index[file.class_name] for file in files], np.int64),
+        partial(map, Path, paths),
+        file_fingerprint(paths),
+        str(root),
+        paths,
+        is_reserved,
+        inventory=inventory,
+        subfolders=[file.subfolder for file in files],
+        split_by=None if has_test else list(map(os.path.basename, paths)),
     )
+
+
+def _class_folders(
+    root: Path, split: Selection, layout: Layout, subset: Subset | None, inventory: Inventory
+) -> Callable[[Role], Labelled]:
+    """A split's folders are read only when its files are asked for."""
+    folders = find_splits(root, layout, inventory, needs_train=split != "evaluation")
+    places: dict[Role, Sequence[Path | None]] = {
+        "train": folders.train,
+        "validation": [folders.validation],
+        "test": [folders.test],
+    }
+    inventory.splits = {role: ", ".join(map(str, each)) for role, each in places.items() if any(each)}
+    chosen = set(subset([path.name for each in folders.train for path in subfolders(each)])) if subset else None
+    return lambda role: [
+        file
+        for parent in filter(None, places[role])
+        for file in _labelled(parent, inventory, lambda name: chosen is None or name in chosen)
+    ]

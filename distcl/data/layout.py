@@ -85,6 +85,7 @@ def find_splits(root: Path, layout: Layout, inventory: Inventory, needs_train: b
         return find_splits(top[0], layout, inventory, needs_train)
     elif layout == "splits":
         raise InputError(f"--layout splits needs a folder named train in {root}, with one folder for each class.")
+    _refuse_if_splits_without_classes(root, top)
     _refuse_if_deeper_classes(root, top)
     return _without_splits(root, top, "classes", inventory)
 
@@ -113,6 +114,17 @@ def _are_splits(root: Path, top: list[Path], labelled: dict[Role, Path]) -> bool
         f"If {split.name} is a split, whose classes are {_names(_class_folders(split))}, add --layout splits, "
         f"which leaves out {_names(others)}."
     )
+
+
+def _refuse_if_splits_without_classes(root: Path, top: list[Path]) -> None:
+    """One class may well be named train."""
+    splits = [each for each in top if plain_role(each.name)]
+    if len(splits) > 1 or (top and all(role_of(each.name) for each in top)):
+        raise InputError(
+            f"In {root}, nothing gives the classes of the images in {_names(splits or top)}. Put each class in a "
+            "subfolder, or add a CSV file with the columns file_name and label. "
+            f"If {_names(top)} are the classes themselves, add --layout classes."
+        )
 
 
 def _refuse_if_deeper_classes(root: Path, top: list[Path]) -> None:

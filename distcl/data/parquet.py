@@ -9,12 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from distcl.data.layout import Role, plain_role, role_of
-from distcl.data.listing import Inventory, Listing, Selection, file_fingerprint, held_out_note, in_split
+from distcl.data.listing import Inventory, Listing, Selection, file_fingerprint
 from distcl.data.parquet_rows import columns_of, declared_names, has_images, read_images, read_labels, referenced_files
 from distcl.errors import InputError, listed
-from distcl.hashing import digest
 
-NO_LABEL = (None, -1)
+NO_LABEL = (None, -1, "")
 """The hub marks an unlabelled image with -1."""
 _PREFIXES: dict[str, Role] = {"train": "train", "val": "validation", "test": "test"}
 
@@ -66,7 +65,7 @@ def _is_unlabelled(test: list[Path], train: list[Path]) -> bool:
     """It reads no test image. A damaged file is reported once its images are needed."""
     column = columns_of(train[0])[1]
     with suppress(InputError, pa.ArrowException, OSError):
-        return all(value in NO_LABEL for path in test for value in read_labels(path, column))
+        return not any(_is_label(value) for path in test for value in read_labels(path, column))
     return False
 
 
@@ -79,48 +78,57 @@ def _listing(
     _check_shards(naming)
     _check_shards(files)
     image_column, label_column = columns_of(naming[0])
-    class_names, index = _classes(naming, label_column)
-    columns = [read_labels(path, label_column) for path in files]
+    class_names = _class_names(naming, label_column)
+    columns = [_labels(path, label_column, class_names, declared_names(naming[0], label_column)) for path in files]
     for path, values in zip(files, columns, strict=True):
-        if unknown := set(values) - index.keys() - set(NO_LABEL):
-            raise InputError(f"{path} has the label {unknown.pop()!r}, which is no class of the training split.")
-        if count := sum(value not in index for value in values):
+        if count := values.count(-1):
             inventory.leave_out(f"{count:,} of the rows of {path}", "without a label")
-    labels = np.array([index.get(value, -1) for values in columns for value in values], np.int64)
+    labels = np.array([label for values in columns for label in values], np.int64)
     file_of = np.repeat(np.arange(len(files)), [len(values) for values in columns])
-    keep = labels >= 0
-    if not has_test and split != "evaluation":
-        keep &= in_split(labels, range(len(labels)), split)
     referenced = [referenced_files(path, image_column, root if root.is_dir() else root.parent) for path in files]
-    positions = np.flatnonzero(keep)
 
     def images() -> Iterator[bytes | Path]:
         for path, own_files in zip(files, referenced, strict=True):
             yield from read_images(path, image_column, own_files)
 
-    def row_name(kept: int) -> str:
-        number = file_of[positions[kept]]
-        return f"{files[number]}, row {positions[kept] - np.searchsorted(file_of, number)}"
-
     return Listing(
         class_names,
-        labels[keep],
-        lambda: itertools.compress(images(), keep),
-        digest(file_fingerprint([*files, *(path for each in referenced for path in each.values())]), split, has_test),
+        labels,
+        images,
+        file_fingerprint([*files, *(path for each in referenced for path in each.values())]),
         str(root),
-        reserved=np.array([path in validation for path in files])[file_of][keep],
-        notes=[] if has_test else [held_out_note(root)],
+        reserved=np.array([path in validation for path in files])[file_of],
         inventory=inventory,
-        row_names=row_name,
-    )
+        row_names=lambda row: f"{files[file_of[row]]}, row {row - np.searchsorted(file_of, file_of[row])}",
+        split_by=None if has_test else range(len(labels)),
+    ).only(labels >= 0)
 
 
-def _classes(files: list[Path], column: str) -> tuple[list[str], dict[object, int]]:
-    """Their names, and the label of each value in the column."""
-    if (names := declared_names(files[0], column)) is not None:
-        return names, {label: label for label in range(len(names))}
-    seen = sorted({value for path in files for value in read_labels(path, column)} - {None})
-    return [str(value) for value in seen], {value: label for label, value in enumerate(seen)}
+def _class_names(files: list[Path], column: str) -> list[str]:
+    """Those that the first file declares come first, so that its numbers are the labels."""
+    if not any(declared := [declared_names(path, column) or [] for path in files]):
+        values = {value for path in files for value in read_labels(path, column) if _is_label(value)}
+        return list(map(str, sorted(values, key=lambda value: (isinstance(value, str), value))))
+    names = next(filter(None, declared))
+    return names + list(dict.fromkeys(name for each in declared if each != names for name in each if name not in names))
+
+
+def _labels(path: Path, column: str, class_names: list[str], usual_names: list[str] | None) -> list[int]:
+    """A number means what its own file says. A file that says nothing goes by `usual_names`. -1 stands for none."""
+    values, label_of = read_labels(path, column), {name: label for label, name in enumerate(class_names)}
+    name_of = dict(enumerate(declared_names(path, column) or usual_names or []))
+    labels = {}
+    for value in filter(_is_label, set(values)):
+        name = name_of.get(value) if name_of and not isinstance(value, str) else str(value)
+        if name not in label_of:
+            raise InputError(f"{path} has the label {name or value!r}, which is no class of the training split.")
+        # Two classes may share a name, as ImageNet's cranes do.
+        labels[value] = int(value) if value in name_of and class_names[int(value) :][:1] == [name] else label_of[name]
+    return [labels.get(value, -1) for value in values]
+
+
+def _is_label(value: object) -> bool:
+    return value not in NO_LABEL and value == value  # pandas writes a missing number as NaN
 
 
 def _check_shards(files: list[Path]) -> None:

@@ -1,5 +1,7 @@
 """From a data set's name or folder to its splits."""
 
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -9,13 +11,14 @@ from distcl.config.settings import AnySettings, Layout
 from distcl.data.cache import cached_split
 from distcl.data.cifar import list_hub_copy, list_python_folder, python_folder
 from distcl.data.folders import list_folders
+from distcl.data.grouping import not_trained_on, without_copies
 from distcl.data.image_files import holds_images, readable
-from distcl.data.listing import Listing, SplitName, in_split
+from distcl.data.listing import TEST_SHARE, Listing, SplitName, drawn_for_test, places_of_groups
 from distcl.data.parquet import list_parquet, parquet_files
 from distcl.data.parquet_rows import has_images
 from distcl.data.split import Split
 from distcl.errors import InputError
-from distcl.hashing import array_digest
+from distcl.hashing import array_digest, digest
 
 # Classes and training images of the whole data sets. ImageNet-100's count depends on its subset.
 FULL_SIZES = {
@@ -26,17 +29,68 @@ FULL_SIZES = {
 }
 
 
-def load_split(settings: AnySettings, split: SplitName, may_be_empty: bool = False) -> Split:
-    with readable():
-        listing = _list(settings.dataset, settings.data, settings.layout, split)
-    if len(listing.labels) == 0 and not may_be_empty:
-        raise InputError(f"{listing.origin} has no images for its {split} split.")
-    if split == "train" and not is_whole(settings.dataset, len(listing.class_names), len(listing.labels)):
-        listing.notes.append(
-            f"This copy is not the whole of {settings.dataset}: it has {len(listing.labels):,} "
-            f"training images of {len(listing.class_names)} classes."
+class Source:
+    """A data set, whose splits are read when they are first used. A search never opens one's own test split."""
+
+    def __init__(self, settings: AnySettings, grey_bits: int | None = None) -> None:
+        """`grey_bits` is the scale of a run that these images are added to."""
+        self.settings, self.grey_bits = settings, grey_bits
+        self.is_published = settings.dataset in NAMED_DATASETS
+        """A benchmark is used as it is, copies and all, so that its scores compare with those in papers."""
+
+    def split(self, name: SplitName) -> Split:
+        """Refuses an empty one."""
+        split = self.train if name == "train" else self.test
+        assert split.listing
+        if len(split.labels) == 0:
+            repeats = " that are not also training images" if split.listing.inventory.trained_and_scored else ""
+            raise InputError(f"{split.listing.origin} has no images for its {name} split{repeats}.")
+        return split
+
+    @cached_property
+    def train(self) -> Split:
+        train, dataset = self._divided[0], self.settings.dataset
+        assert train.listing
+        if not is_whole(dataset, len(train.class_names), len(train.labels)):
+            train.listing.notes.append(
+                f"This copy is not the whole of {dataset}: it has {len(train.labels):,} "
+                f"training images of {len(train.class_names)} classes."
+            )
+        places, groups = places_of_groups(train.groups)
+        if groups < len(train.labels):  # a method may hold images out by them too
+            return replace(train, digest=digest(train.digest, array_digest(places)))
+        return train
+
+    @cached_property
+    def test(self) -> Split:
+        """It may be empty."""
+        test = self._divided[1] or self._read("test", self.train.grey_bits)
+        return test if self.is_published else not_trained_on(test, self.train, self.settings.scenario.group_by)
+
+    @cached_property
+    def _divided(self) -> tuple[Split, Split | None]:
+        whole = self._read("train", self.grey_bits)
+        assert whole.listing
+        if (names := whole.listing.split_by) is None:
+            return whole, None
+        whole.listing.notes.append(
+            f"{whole.listing.origin} has no test split, so {TEST_SHARE:.0%} of each class is held out as one."
         )
-    return cached_split(listing, settings.images, needs_originals=settings.augment.crop == "resized")
+        by_id = np.argsort(whole.ids)
+        names = [subfolder or name for subfolder, name in zip(whole.subfolders[by_id], names, strict=True)]
+        is_test = drawn_for_test(whole.labels[by_id], names, whole.groups[by_id])[whole.ids]
+        return whole.only(~is_test), whole.only(is_test)
+
+    def _read(self, name: SplitName, grey_bits: int | None) -> Split:
+        settings = self.settings
+        with readable():
+            listing = _list(settings.dataset, settings.data, settings.layout, name)
+        split = cached_split(listing, settings.images, settings.augment.crop == "resized", grey_bits)
+        return split if self.is_published else without_copies(split, settings.scenario.group_by)
+
+
+def load_split(settings: AnySettings, name: SplitName) -> Split:
+    return Source(settings).split(name)
 
 
 def is_whole(dataset: str, classes: int, images: int) -> bool:
@@ -98,7 +152,8 @@ def _list_digits(split: SplitName) -> Listing:
     from sklearn.datasets import load_digits
 
     digits = load_digits()
-    keep = in_split(digits.target, range(len(digits.target)), split)
+    rows = np.arange(len(digits.target))
+    keep = drawn_for_test(digits.target, rows.tolist(), rows) == (split == "test")
     pixels = (digits.images[keep] * (255 / 16)).round().astype(np.uint8)
     labels = digits.target[keep].astype(np.int64)
     return Listing(list("0123456789"), labels, lambda: pixels, array_digest(pixels), "digits")

@@ -4,7 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +13,10 @@ from PIL import Image
 from torch import Tensor
 
 from distcl.data.decoding import UnreadableImageError, centre_crop, open_rgb, random_resized_crop
+from distcl.data.likeness import no_signatures
 from distcl.data.listing import Listing
 from distcl.errors import DistclError
+from distcl.hashing import array_digest, digest
 
 DECODER_THREADS = min(16, os.cpu_count() or 1)
 
@@ -38,6 +40,9 @@ class Images(ABC):
     def read(self, rows: np.ndarray, device: torch.device) -> Tensor:
         """The images' centre crops."""
 
+    def only(self, rows: np.ndarray) -> "Images":
+        return JoinedImages((self, rows))
+
     def read_random_crops(self, rows: np.ndarray, draws: np.ndarray, device: torch.device) -> Tensor:
         def crop(row: int, draw: float) -> np.ndarray:
             return random_resized_crop(self.open(row), self.size, float(draw))
@@ -56,7 +61,10 @@ class DecodedImages(Images):
     def __reduce__(self) -> tuple[object, ...]:
         if self.streamed and isinstance(self.pixels, np.memmap):
             return _reopen, (self.pixels.filename, self.positions)
-        return DecodedImages, (np.asarray(self.pixels), self.positions)
+        return DecodedImages, (np.asarray(self.pixels[self.positions]), np.arange(len(self.positions)))
+
+    def only(self, rows: np.ndarray) -> "DecodedImages":
+        return DecodedImages(self.pixels, self.positions[rows], self.streamed)
 
     def open(self, row: int) -> Image.Image:
         return Image.fromarray(self.pixels[self.positions[row]])
@@ -65,8 +73,8 @@ class DecodedImages(Images):
         if device.type == "cpu" or self.streamed:
             return upload(self.pixels[self.positions[rows]], device)
         if self._on_gpu is None:
-            self._on_gpu = torch.tensor(self.pixels, device=device)
-        return self._on_gpu[upload(self.positions[rows], device)]
+            self._on_gpu = torch.tensor(self.pixels[self.positions], device=device)
+        return self._on_gpu[upload(rows, device)]
 
 
 def _reopen(path: str, positions: np.ndarray) -> DecodedImages:
@@ -78,12 +86,15 @@ class FileImages(Images):
 
     streamed = True
 
-    def __init__(self, paths: list[str], size: int, crop_fraction: float) -> None:
-        self.paths, self.size, self.crop_fraction = paths, size, crop_fraction
+    def __init__(self, paths: list[str], size: int, crop_fraction: float, grey_bits: int | None = None) -> None:
+        self.paths, self.size, self.crop_fraction, self.grey_bits = paths, size, crop_fraction, grey_bits
+
+    def only(self, rows: np.ndarray) -> "FileImages":
+        return FileImages([self.paths[row] for row in rows], self.size, self.crop_fraction, self.grey_bits)
 
     def open(self, row: int) -> Image.Image:
         try:
-            return open_rgb(Path(self.paths[row]))
+            return open_rgb(Path(self.paths[row]), self.grey_bits)
         except UnreadableImageError as error:
             raise DistclError(f"Cannot read {self.paths[row]}: {error}") from error
 
@@ -119,6 +130,10 @@ def _stack_in_parallel(decode: Callable[..., np.ndarray], *columns: np.ndarray) 
         return np.stack(list(pool.map(decode, *columns)))
 
 
+def _unset() -> np.ndarray:
+    return np.zeros(0)
+
+
 @dataclass(frozen=True, eq=False)
 class Split:
     """Rows are sorted by label and content, so results do not depend on how a copy orders its images."""
@@ -135,6 +150,49 @@ class Split:
     """Of each row's pixels. 0 where they are not known."""
     listing: Listing | None = None
     """What the rows were read from, in the order of `ids`. Workers do not get it."""
+    grey_bits: int | None = None
+    """How many bits the source's 16-bit grey images really use. None if it has no such images."""
+    signatures: np.ndarray = field(default_factory=_unset)
+    """Of each row's picture, to recognise its copies by. Workers do not get them."""
+    photos: np.ndarray = field(default_factory=_unset)
+    """Rows with the same number show the same photo, in whatever class."""
+    groups: np.ndarray = field(default_factory=_unset)
+    """Rows with the same number are of one class, and are held out together or not at all."""
+    subfolders: np.ndarray = field(default_factory=_unset)
+    """The name of each row's group if that is a subfolder, and otherwise empty. Workers do not get them."""
+
+    def __post_init__(self) -> None:
+        rows = np.arange(count := len(self.labels))
+        unknown = {"signatures": no_signatures(count), "subfolders": np.full(count, "", object)}
+        for name, default in (unknown | {"photos": rows, "groups": rows}).items():
+            if len(getattr(self, name)) == 0:
+                object.__setattr__(self, name, default)
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"listing": None}
+        return vars(self) | {"listing": None, "signatures": _unset(), "subfolders": _unset()}
+
+    def name_of(self, row: int) -> str:
+        assert self.listing
+        return self.listing.name_of(int(self.ids[row]))
+
+    def only(self, keep: np.ndarray) -> "Split":
+        """The split that the source would give if it had only these rows."""
+        assert self.listing
+        rows, by_id = np.flatnonzero(keep), np.argsort(self.ids)
+        in_source_order = by_id[keep[by_id]]
+        hashes, labels, reserved = (each[in_source_order] for each in (self.hashes, self.labels, self.reserved))
+        return replace(
+            self,
+            images=self.images.only(rows),
+            ids=np.argsort(np.argsort(self.ids[rows])),
+            digest=content_digest(hashes, labels, reserved, self.class_names),
+            listing=self.listing.only(keep[by_id]),
+            **{name: getattr(self, name)[rows] for name in _BY_ROW},
+        )
+
+
+_BY_ROW = ("labels", "reserved", "hashes", "signatures", "photos", "groups", "subfolders")
+
+
+def content_digest(hashes: np.ndarray, labels: np.ndarray, reserved: np.ndarray, class_names: list[str]) -> str:
+    return digest(array_digest(hashes, labels, reserved), class_names)

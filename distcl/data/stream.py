@@ -1,5 +1,6 @@
 """The sequence of tasks: which classes and images each has, and what it is scored on."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,10 +8,14 @@ import numpy as np
 
 from distcl.config.settings import ScenarioSettings
 from distcl.data.class_order import class_order
-from distcl.data.listing import share_of
+from distcl.data.listing import places_of_groups, share_of
 from distcl.data.split import Split
 from distcl.errors import InputError
 from distcl.hashing import array_digest, digest, generator
+
+FOLDS_OF_OWN_VALIDATION = 5
+"""As many as a verdict has seeds by default."""
+_COPIES_COUNT_ONCE = " Copies of a photo count once. If they are different photos, add --set scenario.group_by=pixels."
 
 OutputClasses = list[int | None]
 """The class of each of a network's outputs, or None if it was removed. Classes are numbered as they first occur."""
@@ -61,6 +66,11 @@ class Stream:
         return [len(task.scored_rows) for task in self.tasks]
 
     @cached_property
+    def scored_group_counts(self) -> list[int]:
+        """The frames of one clip are right or wrong together, so an interval counts them as one."""
+        return [len(np.unique(self.scored.groups[task.scored_rows])) for task in self.tasks]
+
+    @cached_property
     def train_labels(self) -> np.ndarray:
         """Each training row's class, numbered in the order learnt."""
         return self._renumber(self.train.labels)
@@ -91,15 +101,20 @@ class Stream:
 def build_stream(scenario: ScenarioSettings, train: Split, test: Split | None, must_score: bool = True) -> Stream:
     """Without a test split, each task is scored on training images that it then never trains on."""
     order = class_order(scenario, train.class_names)
+    trained, scored = zip(*(_class_rows(scenario, train, test, label) for label in order), strict=True)
+    if test is None or test is train:
+        # Classes are divided one by one, and a photo may have been given several labels.
+        is_trained_on = np.isin(train.photos, train.photos[np.concatenate(trained)])
+        trained = tuple(np.append(own, held[is_trained_on[held]]) for own, held in zip(trained, scored, strict=True))
+        scored = tuple(held[~is_trained_on[held]] for held in scored)
     tasks: list[TaskData] = []
     for size in task_sizes(scenario, len(order)):
         start = tasks[-1].classes.stop if tasks else 0
-        labels = order[start : start + size]
-        parts = [_class_rows(scenario, train, test, label) for label in labels]
-        train_rows, scored_rows = (np.sort(np.concatenate(rows)) for rows in zip(*parts, strict=True))
+        train_rows, scored_rows = (np.sort(np.concatenate(rows[start : start + size])) for rows in (trained, scored))
         if must_score and len(scored_rows) == 0:
-            names = ", ".join(train.class_names[label] for label in labels)
-            raise InputError(f"Task {len(tasks) + 1} ({names}) has too few images to score it on any.")
+            names = ", ".join(train.class_names[label] for label in order[start : start + size])
+            hint = _COPIES_COUNT_ONCE if train.listing and train.listing.inventory.copies else ""
+            raise InputError(f"Task {len(tasks) + 1} ({names}) has too few images to score it on any.{hint}")
         tasks.append(TaskData(range(start, start + size), train_rows, scored_rows))
     return Stream(train, test or train, order, tasks, list(range(len(order))))
 
@@ -107,23 +122,36 @@ def build_stream(scenario: ScenarioSettings, train: Split, test: Split | None, m
 def _class_rows(
     scenario: ScenarioSettings, train: Split, test: Split | None, label: int
 ) -> tuple[np.ndarray, np.ndarray]:
+    """Those to train on, and those to score on. Shares count groups, which are never divided."""
     rows = generator(scenario.split_seed, "split", label).permutation(np.flatnonzero(train.labels == label))
     if len(rows) == 0:
         raise InputError(f"The class {train.class_names[label]} has no training images.")
     if scenario.test_share:  # set aside first, so that no search holds these out or trains on them
-        rows, tested = np.split(rows, [len(rows) - share_of(len(rows), scenario.test_share)])
+        places, groups = places_of_groups(train.groups[rows])
+        is_test = places >= groups - share_of(groups, scenario.test_share)
+        rows, tested = rows[~is_test], rows[is_test]
         if test is not None:
             return rows[: scenario.images_per_class], tested
     if test is not None:
         return rows[: scenario.images_per_class], np.flatnonzero(test.labels == label)
     reserved, rows = rows[train.reserved[rows]], rows[~train.reserved[rows]][: scenario.images_per_class]
-    count = share_of(len(rows), scenario.validation)
-    rest, held_out = (rows, reserved) if train.reserved.any() else (rows[count:], rows[:count])
-    if scenario.fold == 0 or len(rest) == 0:
-        return rest, held_out
-    # The later folds take turns through the rest, and overlap only once they have used all of it.
-    turn = np.roll(rest, -(scenario.fold - 1) * count % len(rest))[:count]
-    return np.setdiff1d(rows, turn), turn
+    if train.reserved.any():
+        places, groups = places_of_groups(train.groups[reserved])
+        unseen = int(groups * scenario.verdict_share)
+        fold_size = math.ceil(unseen / FOLDS_OF_OWN_VALIDATION)
+        return rows, reserved[np.isin(places, _fold(scenario.fold, groups, groups - unseen, fold_size))]
+    places, groups = places_of_groups(train.groups[rows])
+    size = share_of(groups, scenario.validation)
+    is_held_out = np.isin(places, _fold(scenario.fold, groups, size, size))
+    return rows[~is_held_out], rows[is_held_out]
+
+
+def _fold(fold: int, groups: int, first_size: int, later_size: int) -> np.ndarray:
+    """The later folds take turns through what fold 0 leaves, and overlap only once they have used all of it."""
+    rest = np.arange(first_size, groups)
+    if fold == 0 or len(rest) == 0:
+        return np.arange(first_size)
+    return np.roll(rest, -(fold - 1) * later_size % len(rest))[:later_size]
 
 
 def task_sizes(scenario: ScenarioSettings, classes: int) -> list[int]:

@@ -1,7 +1,7 @@
 """What was read for a stream: its splits and classes, what was left out, and the images that occur twice."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -10,7 +10,6 @@ import numpy as np
 from distcl.config.presets import NAMED_DATASETS
 from distcl.data.class_names import alike_groups
 from distcl.data.listing import Inventory, LeftOut
-from distcl.data.split import Split
 from distcl.data.stream import Stream
 from distcl.errors import listed
 
@@ -29,9 +28,12 @@ class DataSummary:
     splits: dict[str, str]
     classes: list[ClassCount]
     left_out: list[LeftOut]
-    trained_and_scored: list[list[str]] = field(default_factory=list)
-    """Here and in `in_several_classes`, each inner list names the copies of one image."""
-    in_several_classes: list[list[str]] = field(default_factory=list)
+    copies: list[list[str]]
+    """These three are as in `Inventory`."""
+    trained_and_scored: list[list[str]]
+    in_several_classes: list[list[str]]
+    held_out_subfolders: list[str]
+    """Those that distcl itself chose to score on."""
     notes: list[str] = field(default_factory=list)
 
     @classmethod
@@ -47,60 +49,53 @@ class DataSummary:
             inventories[0].splits,
             list(map(ClassCount, stream.class_names, *counts)),
             sorted({each for inventory in inventories for each in inventory.left_out}),
+            _merged(each.copies for each in inventories),
+            _merged(each.trained_and_scored for each in inventories),
+            _merged(each.in_several_classes for each in inventories),
+            _held_out_subfolders(stream),
             notes=list(dict.fromkeys(note for each in listings for note in each.notes)),
         )
-        if dataset not in NAMED_DATASETS:  # a published benchmark is used as it is
-            summary._find_duplicates(stream, trained, scored)
+        if dataset not in NAMED_DATASETS:
             summary.notes += _notes_on_classes(stream)
             used = len(trained) + (len(scored) if stream.scored is stream.train else 0)
             if unused := int((stream.train_labels >= 0).sum()) - used:
                 summary.notes.append(f"Left out (by the scenario settings): {unused:,} of the images.")
         return summary
 
-    def _find_duplicates(self, stream: Stream, trained: np.ndarray, scored: np.ndarray) -> None:
-        hashes = np.concatenate([stream.train.hashes[trained], stream.scored.hashes[scored]])
-        labels = np.concatenate([stream.train_labels[trained], stream.scored_labels[scored]])
-        _, image, copies = np.unique(hashes, return_inverse=True, return_counts=True)
-        groups = defaultdict(list)
-        for index in np.flatnonzero(copies[image] > 1).tolist():
-            groups[image[index]].append(index)
-
-        def name_of(index: int) -> str:
-            if index < len(trained):
-                return image_name(stream.train, trained[index])
-            return image_name(stream.scored, scored[index - len(trained)])
-
-        for group in groups.values():
-            if group[0] < len(trained) <= group[-1]:
-                self.trained_and_scored.append(list(map(name_of, group)))
-            if len(set(labels[group])) > 1:
-                self.in_several_classes.append(list(map(name_of, group)))
-
     def warnings(self) -> Iterator[str]:
         yield from self.notes
         yield from left_out_notes(self.left_out, IN_FULL)
-        for groups, problem in (
-            (self.trained_and_scored, "both trained on and scored, which inflates the score"),
+        if self.held_out_subfolders:
+            yield (
+                f"Whole subfolders are held out to score on: {listed(self.held_out_subfolders, NAMES_SHOWN)}. "
+                "If they are varieties of a class, and not clips or patients, add --set scenario.group_by=photo."
+            )
+        for groups, finding in (
+            (self.copies, "there more than once, and only the first copy is used"),
+            (self.trained_and_scored, "among both the training and the test images, and not scored"),
             (self.in_several_classes, "in more than one class, so a label is wrong"),
         ):
             if groups:
-                lines = [f"Duplicates: {len(groups):,} of the images {'is' if len(groups) == 1 else 'are'} {problem}."]
-                lines += [listed(group, 4) for group in sorted(groups)[:NAMES_SHOWN]]
+                lines = [f"Duplicates: {len(groups):,} of the images {'is' if len(groups) == 1 else 'are'} {finding}."]
+                lines += [listed(group, 4) for group in groups[:NAMES_SHOWN]]
                 yield "\n  ".join(lines + ([IN_FULL] if len(groups) > NAMES_SHOWN else []))
 
     def as_json(self) -> dict[str, object]:
-        return {
-            "splits": self.splits,
-            "classes": [each._asdict() for each in self.classes],
-            "left_out": [each._asdict() for each in self.left_out],
-            "trained_and_scored": self.trained_and_scored,
-            "in_several_classes": self.in_several_classes,
-        }
+        tuples = {name: [each._asdict() for each in getattr(self, name)] for name in ("classes", "left_out")}
+        return {name: value for name, value in vars(self).items() if name != "notes"} | tuples
 
 
-def image_name(split: Split, row: int) -> str:
-    assert split.listing
-    return split.listing.name_of(int(split.ids[row]))
+def _merged(lists: Iterable[list[list[str]]]) -> list[list[str]]:
+    """Two splits that were cut from one folder have the same inventory."""
+    return list(map(list, sorted({tuple(group) for groups in lists for group in groups})))
+
+
+def _held_out_subfolders(stream: Stream) -> list[str]:
+    split, rows = stream.scored, stream.scored_rows()
+    if split is not stream.train and not (split.listing and split.listing.split_by is not None):
+        return []
+    found = zip(split.labels[rows], split.subfolders[rows], strict=True)
+    return sorted({f"{split.class_names[label]}/{subfolder}" for label, subfolder in found if subfolder})
 
 
 def left_out_notes(left_out: list[LeftOut], in_full: str = "") -> Iterator[str]:

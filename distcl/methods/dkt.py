@@ -51,6 +51,10 @@ class DktSettings(MethodSettings):
     short_finetune_until: NonNegativeInt | None = None
     """The last early task. Null: 2, 3 or 6 for tasks of 20, 10 or 5 classes, and otherwise 3."""
 
+    def last_early_task(self, task_size: int) -> int:
+        until = self.short_finetune_until
+        return {20: 2, 10: 3, 5: 6}.get(task_size, 3) if until is None else until
+
 
 def binary_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     return F.binary_cross_entropy_with_logits(logits, torch.zeros_like(logits).scatter_(1, labels[:, None], 1))
@@ -137,10 +141,8 @@ class Dkt(Method[DktSettings]):
         options = self.options
         if task.number == 1 or options.finetune_epochs == 0:
             return 0
-        until = options.short_finetune_until
-        if until is None:
-            until = {20: 2, 10: 3, 5: 6}.get(len(task.classes), 3)
-        return options.short_finetune_epochs if task.number <= until else options.finetune_epochs
+        is_early = task.number <= options.last_early_task(len(task.classes))
+        return options.short_finetune_epochs if is_early else options.finetune_epochs
 
     def closing_phase(self, task: Task) -> Phase | None:
         """Balanced fine-tuning: SKAB, the heads and the general token, on the memory alone."""

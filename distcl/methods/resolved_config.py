@@ -3,14 +3,14 @@
 import json
 import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import cast, get_args
 
 from distcl.config.presets import NAMED_DATASETS, preset_values, pretrained_values
 from distcl.config.settings import AnySettings, Preset, Settings
-from distcl.config.validation import fields_by_key, old_values, validate
+from distcl.config.validation import fields_by_key, old_values, validate, with_one_limit
 from distcl.config.yaml_file import Entry, Layer
 from distcl.errors import InputError, suggestion
 from distcl.json_types import Json, Values
@@ -63,7 +63,7 @@ class ResolvedConfig:
         return self.code.key if self.code else None
 
     def changed(self, layer: Layer) -> "ResolvedConfig":
-        settings = validate(schema_of(self.method), as_layer(self.values, "settings") | _with_one_limit(layer))
+        settings = validate(schema_of(self.method), as_layer(self.values, "settings") | with_one_limit(layer))
         return ResolvedConfig(settings.flat(), self.code)
 
 
@@ -80,14 +80,8 @@ def schema_of(method: MethodClass) -> type[AnySettings]:
     return Settings[method.Options, method.Network]  # type: ignore[name-defined]
 
 
-def _with_one_limit(layer: Layer) -> Layer:
-    """memory.per_class replaces the memory.size of the layers below."""
-    value, source = layer.get("memory.per_class", Entry(None, ""))
-    return layer if value is None else {"memory.size": Entry(None, source)} | layer
-
-
 def merge_layers(config: Layer, overrides: Layer) -> Layer:
-    given = _with_one_limit(config) | _with_one_limit(overrides)
+    given = with_one_limit(config) | with_one_limit(overrides)
     if "dataset" in config and given["dataset"].value != config["dataset"].value:
         for key in {"data", "layout"} - overrides.keys():  # the config's are of another data set
             given.pop(key, None)
@@ -111,14 +105,16 @@ def resolve(config: Layer, overrides: Layer, default_preset: Preset, stored: boo
     code = method_code(name)
     method = load_method(name, code)
     schema = schema_of(method)
-    # A config that has every other setting was written by distcl too: `--dry-run` prints one.
-    if stored or fields_by_key(schema).keys() - old_values(schema).keys() <= config.keys():
+    if stored or is_complete(config, schema):
         given = as_layer(old_values(schema), "stored settings") | given
     defaults = preset_values(preset, dataset) | method.preset(preset, dataset)
     if "scenario.order" in given and isinstance(order := given["scenario.order"].value, list):
         # The preset's count of classes must not contradict the user's own list of them.
         most = defaults.get("scenario.classes")
         defaults["scenario.classes"] = min(len(order), most if isinstance(most, int) else len(order)) or None
+    # The preset's least number of steps must not overrule the user's own number of epochs.
+    epochs_rule: Values = {"train.min_steps": 0} if "train.epochs" in given else {}
+    defaults |= epochs_rule
     chosen = {"dataset": dataset, "data": data and _absolute(data), "preset": preset, "method.name": name}
     given |= as_layer(chosen, "options")
     _refuse_backbone_of_own_network(schema, given)
@@ -127,11 +123,16 @@ def resolve(config: Layer, overrides: Layer, default_preset: Preset, stored: boo
     settings = validate(schema, as_layer(defaults, f"preset {preset}") | given)
     if backbone := pretrained_name(settings.model):
         frozen = settings.model.frozen if "model.frozen" in given else method.closed_form or None
-        defaults |= preprocessing(backbone) | described | pretrained_values(preset, frozen)
+        defaults |= preprocessing(backbone) | described | pretrained_values(preset, frozen) | epochs_rule
         settings = validate(schema, as_layer(defaults, f"preset {preset}") | given)
         if "model.weights_sha256" in located:
             check_weights(backbone, settings.model.weights, settings.model.weights_sha256)
     return ResolvedConfig(settings.flat(), code)
+
+
+def is_complete(config: Layer, schema: type[AnySettings]) -> bool:
+    """A config that has every setting of the first release was written by distcl: `--dry-run` prints one."""
+    return fields_by_key(schema).keys() - old_values(schema).keys() <= config.keys()
 
 
 def _refuse_backbone_of_own_network(schema: type[AnySettings], given: Layer) -> None:
@@ -162,17 +163,28 @@ def set_options(values: Mapping[str, Json]) -> list[str]:
     return [word for assignment in words for word in ("--set", assignment)]
 
 
-def command_arguments(config: ResolvedConfig) -> list[str]:
-    """What to type to get this config: its names, and the settings that differ from its preset's."""
-    values = config.values
-    names = {key: values[key] for key in ("dataset", "data", "preset", "method.name", "seed")}
+def preset_config(config: ResolvedConfig) -> ResolvedConfig:
+    """What its preset gives the same method and network on the same data."""
+    names = {key: config.values[key] for key in ("dataset", "data", "preset", "method.name", "seed")}
+    return resolve({}, as_layer(names | _pretrained_network(config), "settings"), "small")
+
+
+def _pretrained_network(config: ResolvedConfig) -> Values:
     is_pretrained = pretrained_name(config.settings.model)
-    pretrained = {key: values[key] for key in ("model.backbone", "model.frozen") if is_pretrained}
-    plain = resolve({}, as_layer(names | pretrained, "settings"), "small").values
-    settings = config.settings
+    return {key: config.values[key] for key in ("model.backbone", "model.frozen") if is_pretrained}
+
+
+def command_arguments(config: ResolvedConfig, inactive: Collection[str] = ()) -> list[str]:
+    """What to type to get this config: its names, and the settings that act and differ from its preset's."""
+    settings, plain = config.settings, preset_config(config).values
+    changed = {key for key, value in config.values.items() if value != plain[key] and key not in inactive}
+    if "train.epochs" in changed:
+        changed = changed - {"train.min_steps"} | ({"train.min_steps"} if settings.train.min_steps else set())
     arguments = [settings.dataset, *(["--data", settings.data] if settings.data else [])]
     arguments += ["--method", settings.method.name, "--preset", settings.preset, "--seed", str(settings.seed)]
-    return arguments + set_options(pretrained | {key: value for key, value in values.items() if value != plain[key]})
+    return arguments + set_options(
+        _pretrained_network(config) | {k: v for k, v in config.values.items() if k in changed}
+    )
 
 
 def _text(layer: Layer, key: str) -> str | None:

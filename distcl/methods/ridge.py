@@ -7,6 +7,7 @@ import torch
 from pydantic import Field
 
 from distcl.config.settings import AnySettings, MethodSettings, Preset
+from distcl.data.listing import places_of_groups
 from distcl.data.stream import OutputClasses
 from distcl.errors import InputError
 from distcl.json_types import Values
@@ -59,7 +60,8 @@ class Ridge(Method[RidgeSettings]):
         features, labels = task.features(task.rows), task.labels[task.rows]
         held_out = np.zeros(len(labels), bool)
         for label in task.classes:  # rows are sorted by a hash of their content, so this is a random choice
-            held_out[np.flatnonzero(labels == label)[1::HELD_OUT_EVERY]] = True
+            places, _ = places_of_groups(task.groups[task.rows[labels == label]])
+            held_out[labels == label] = places % HELD_OUT_EVERY == 1
         self.head.add(features, *(torch.from_numpy(each).to(features.device) for each in (labels, held_out)))
         task.diagnostics["strength"] = self.head.solve(task.output_classes, self.options.strength)
 

@@ -92,6 +92,8 @@ class Task(ABC):
     rows_so_far: np.ndarray
     labels: np.ndarray
     """The class of every row in the training split."""
+    groups: np.ndarray
+    """A number for every such row. A method that holds images out should keep equal numbers, as of a clip, together."""
     output_classes: list[int | None]
     """`classes` and `labels` count the network's outputs. This gives the user's class for each of them so far.
     The two differ once `extend` has taught a class again, or a class has been merged or removed (None)."""

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from distcl.report.comparison import ALL_METRICS, METRICS, WEIGHTED, ComparisonResult, MethodResult, Spread, TableLayout
 from distcl.report.escaping import latex_text, markdown_text, to_csv
+from distcl.report.privacy import last_names
 from distcl.report.wording import counted
 
 if TYPE_CHECKING:
@@ -101,7 +102,7 @@ def caption(comparison: ComparisonResult) -> str:
         return text
     sources = dict.fromkeys(each.cell["source"] for each in comparison.methods if each.cell and each.cell["source"])
     text = f"{layout['title']}. {text}" + (f" Published figures: {'; '.join(sources)}." if sources else "")
-    changes = shlex.join(layout["changes"])
+    changes = shlex.join(last_names(layout["changes"]))
     return text + (f" This run departs from the table's protocol, by {changes}." if changes else "")
 
 
@@ -133,7 +134,9 @@ def as_csv(comparison: ComparisonResult) -> str:
     """A table has a row for each seed, and a comparison one for each method."""
     if comparison.layout:
         names, *runs = comparison.by_seed()
-        changes = " ".join(word for word in comparison.layout["changes"] if word != "--set").removeprefix("--")
+        changes = " ".join(word for word in last_names(comparison.layout["changes"]) if word != "--set").removeprefix(
+            "--"
+        )
         return to_csv([[*names, "changes"], *([*run, changes] for run in runs)])
     parts, published = ("mean", "deviation"), ("final_accuracy", "average_accuracy", "source")
     heading = ["method", *(f"{name}_{part}" for name in METRICS for part in parts), "parameters", "seeds", "failed"]

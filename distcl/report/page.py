@@ -1,8 +1,10 @@
 """One self-contained HTML page for a study, a run or a comparison."""
 
 import shlex
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
+from typing import cast
 
 import jinja2
 
@@ -13,7 +15,8 @@ from distcl.report import plots
 from distcl.report.comparison import read_comparison
 from distcl.report.comparison_tables import caption, table
 from distcl.report.escaping import printable
-from distcl.report.trials import NO_VERDICT, leaderboard, scored_on, tally
+from distcl.report.privacy import has_public_images, last_names, without_folders
+from distcl.report.trials import KEEP_STARTING_SETTINGS, NO_VERDICT, leaderboard, scored_on, tally
 from distcl.report.wording import duration, percent, provenance
 from distcl.search.effects import effects
 from distcl.search.results import StudyResult, Verdict, read_study
@@ -33,9 +36,17 @@ FINDINGS = {
 Sections = dict[str, object]
 
 
-def render_page(folder: Folder) -> str:
+def render_page(folder: Folder, photos: bool = False, paths: bool = False) -> str:
+    """`photos` and `paths` add what may be private."""
     manifest = read_manifest(folder, "study", "run", "comparison")
     build = {"study": _study, "run": _run, "comparison": _comparison}[manifest.kind]
+    sections = build(folder, manifest, photos)
+    if not paths:
+        known = [folder.location, *manifest.command, *manifest.settings.values(), *manifest.methods]
+        for name in sections.keys() & {"scored_on", "verdict"}:
+            sections[name] = without_folders(str(sections[name]), known)
+        sections["failures"] = [without_folders(each, known) for each in cast(list[str], sections.get("failures", []))]
+        manifest = replace(manifest, **{name: last_names(vars(manifest)[name]) for name in ("settings", "command")})
     settings = manifest.settings
     methods = manifest.methods or [manifest.method_name]
     environment = jinja2.Environment(
@@ -48,7 +59,7 @@ def render_page(folder: Folder) -> str:
         counts=manifest.counts,
         command=shlex.join(["distcl", *manifest.command]),
         settings=to_yaml(nested(settings)),
-        **build(folder, manifest),
+        **sections,
     )
 
 
@@ -66,7 +77,9 @@ def _curves(named: dict[str, list[Matrix]], faint: list[Matrix]) -> list[tuple[s
     ]
 
 
-def _thumbnails(folder: Folder) -> list[Values]:
+def _thumbnails(folder: Folder, photos: bool) -> list[Values]:
+    if not (photos or has_public_images(read_manifest(folder, "study", "run"))):
+        return []
     try:
         if (classes := folder.read_as(THUMBNAILS, lambda stored: list(stored["classes"]))) is not None:
             return classes
@@ -80,7 +93,7 @@ def _seconds(result: RunResult) -> float:
     return sum(task["seconds"] for task in result.history)
 
 
-def _run(folder: Folder, manifest: Manifest) -> Sections:
+def _run(folder: Folder, manifest: Manifest, photos: bool) -> Sections:
     result = read_result(folder)
     before = result.class_accuracy_before
     tasks = [number for number, size in enumerate(result.task_sizes, 1) for _ in range(size)]
@@ -104,7 +117,7 @@ def _run(folder: Folder, manifest: Manifest) -> Sections:
             ("Task-IL", plots.accuracy_matrix(result.task_il_matrix)),
         ],
         "classes": rows,
-        "thumbnails": _thumbnails(folder),
+        "thumbnails": _thumbnails(folder, photos),
         "compute": [
             ("Training time", duration(_seconds(result))),
             ("Steps", f"{sum(task['steps'] for task in result.history):,.0f}"),
@@ -112,7 +125,7 @@ def _run(folder: Folder, manifest: Manifest) -> Sections:
     }
 
 
-def _study(folder: Folder, manifest: Manifest) -> Sections:
+def _study(folder: Folder, manifest: Manifest, photos: bool) -> Sections:
     study = read_study(folder)
     found = effects(study.ranking(), study.reference.params)
     important = [effect for effect in found if effect.importance]
@@ -126,7 +139,7 @@ def _study(folder: Folder, manifest: Manifest) -> Sections:
         "findings": [(effect.key, FINDINGS[effect.finding]) for effect in found if not effect.importance],
         "effects": [(effect.key, plots.effect_of(effect)) for effect in found],
         "failures": [f"Trial {trial.number}: {trial.reason}" for trial in study.trials if trial.reason],
-        "thumbnails": _thumbnails(folder) if study.best and not study.live else [],
+        "thumbnails": _thumbnails(folder, photos) if study.best and not study.live else [],
         "compute": _study_compute(folder, study, manifest),
         "space": to_yaml(manifest.space),
     }
@@ -135,13 +148,15 @@ def _study(folder: Folder, manifest: Manifest) -> Sections:
         headline.insert(0, ("Best score", percent(best.merit)))
         lines = {name: [best.matrix]} | ({"Reference": [study.reference.matrix]} if study.reference.matrix else {})
         sections["curves"] = _curves(lines, [trial.matrix for trial in study.trials if trial.matrix])
-        sections["verdict"] = study.verdict.statement if study.verdict else NO_VERDICT
+        advice = f" {KEEP_STARTING_SETTINGS}" if study.keeps_starting_settings else ""
+        sections["verdict"] = (study.verdict.statement if study.verdict else NO_VERDICT) + advice
         sections["pairs"] = _pairs(study.verdict) if study.verdict and study.verdict.seeds else None
         if study.reference.score is not None:
             headline.insert(1, ("Reference", percent(study.reference.score)))
         sections["matrices"] = [(name, plots.accuracy_matrix(best.matrix))]
     if study.test:
-        headline.insert(1, ("Winner on the test set", percent(study.test["final_accuracy"])))
+        tested = "Starting settings" if study.keeps_starting_settings else "Winner"
+        headline.insert(1, (f"{tested} on the test set", percent(study.test["final_accuracy"])))
     return sections
 
 
@@ -171,11 +186,11 @@ def _study_compute(folder: Folder, study: StudyResult, manifest: Manifest) -> li
     ]
 
 
-def _comparison(folder: Folder, manifest: Manifest) -> Sections:
+def _comparison(folder: Folder, manifest: Manifest, photos: bool) -> Sections:
     comparison = read_comparison(folder)
     runs = {each.method: [read_result(folder / run) for run in each.runs] for each in comparison.methods if each.runs}
     matrices = {name: [run.matrix for run in each] for name, each in runs.items()}
-    thumbnails = (_thumbnails(folder / run) for each in comparison.methods for run in each.runs[:1])
+    thumbnails = (_thumbnails(folder / run, photos) for each in comparison.methods for run in each.runs[:1])
     return {
         "scored_on": caption(comparison),
         "leaderboard": table(comparison),

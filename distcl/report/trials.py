@@ -7,6 +7,7 @@ from distcl.json_types import Values
 from distcl.report.escaping import to_csv
 from distcl.search.results import StudyResult
 
+KEEP_STARTING_SETTINGS = "The best trial did worse than the starting settings. Keep those: the export holds them."
 NO_VERDICT = "There is no verdict yet on whether the search has gained. Its command gives one with --verdict."
 
 
@@ -42,7 +43,9 @@ def tally(study: StudyResult) -> str:
         "unfinished" if trial.state == "running" and not study.live else trial.state for trial in study.trials
     )
     counts["waiting"] = study.waiting
-    return ", ".join(f"{count} {state}" for state, count in counts.items() if count) or "none"
+    outside = sum(not trial.in_space for trial in study.trials)
+    text = ", ".join(f"{count} {state}" for state, count in counts.items() if count) or "none"
+    return text + (f", of which {outside} outside the latest space and not ranked" if outside else "")
 
 
 def trials_csv(study: StudyResult) -> str:

@@ -50,8 +50,8 @@ def check_node(folder: Folder, drivers_software: dict[str, str] | None) -> None:
                 f"{node} does not share {folder.location} with the driver. "
                 "Give --out an s3:// or gs:// URI, or a folder that every node mounts."
             )
-        folder.write(probe, b"")
-        folder.delete(probe)
+        folder.put(probe, b"")
+        folder.remove(probe)
     except StorageError as error:
         raise StorageError(f"{node} cannot write the results. {error}") from error
     _checked_folders.add(folder.location)

@@ -4,7 +4,6 @@ import math
 from collections.abc import Collection
 from functools import partial
 
-from distcl.errors import InputError
 from distcl.scheduling.planner import ScheduledRun, is_settled
 from distcl.search.halving import plan_rungs, projected_objective, targets
 from distcl.search.options import SearchOptions
@@ -13,8 +12,6 @@ from distcl.search.options import SearchOptions
 class Bracket:
     def __init__(self, runs: list[ScheduledRun], options: SearchOptions) -> None:
         self.tasks = runs[0].tasks
-        if any(run.tasks != self.tasks for run in runs):
-            raise InputError("--prune compares trials task by task, so all must have the same number of tasks.")
         # Points that differ only in settings that never act are one training, and take one place.
         by_final_state: dict[str, list[ScheduledRun]] = {}
         for run in runs:

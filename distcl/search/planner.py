@@ -17,7 +17,7 @@ from distcl.scheduling.events import Failure
 from distcl.scheduling.planner import Planner, ScheduledRun
 from distcl.search.budget import tasks_affordable, verdict_allowance
 from distcl.search.intervals import effective_images, score_interval
-from distcl.search.options import SearchOptions
+from distcl.search.options import MAX_TRIALS, SearchOptions
 from distcl.search.samplers import trial_budget
 from distcl.search.space import Point, Space
 from distcl.search.study import Study
@@ -84,6 +84,12 @@ class SearchPlanner(Planner):
         for stored in self.study.trials():
             self._load(stored)
         self._plan()
+        self.study.exclude([trial.number for trial in self.trial_of.values() if not self.competes(trial)])
+
+    def competes(self, trial: Trial) -> bool:
+        """Whether it lies in this launch's space, and so also agrees with each setting that is now fixed."""
+        values, fixed = trial.run.experiment.config.values, trial.point.keys() - self.space.dimensions.keys()
+        return self.space.contains(values) and all(values[key] == self.base.values[key] for key in fixed)
 
     def _plan(self) -> None:
         raise NotImplementedError
@@ -119,6 +125,11 @@ class SearchPlanner(Planner):
         shareable = run in self.trial_of and config.method.idle_settings(config.settings, 1)
         return ({keys[0]} if shareable else set()) | ({run.final_key} if run in self.leaders else set())
 
+    @property
+    def finalists(self) -> int:
+        """How many of the best trials are run on further seeds."""
+        return MAX_TRIALS if len(self.space.seeds) > 1 else self.options.confirm or 0
+
     def rerun_trainings(self) -> int:
         """The task trainings on further seeds that `planned_trainings` cannot foresee."""
         return 0
@@ -133,6 +144,9 @@ class SearchPlanner(Planner):
         except InputError as error:
             raise InputError(f"At the point {describe(point)}: {error}") from error
 
+    def run_numbered(self, number: int) -> ScheduledRun:
+        return next(run for run, trial in self.trial_of.items() if trial.number == number)
+
     def run_of(self, name: str, point: Point, experiment: Experiment, folder: Folder) -> ScheduledRun:
         tasks = min(len(experiment.keys), self.options.first_tasks or len(experiment.keys))
         return ScheduledRun(name, experiment, folder, tasks, until=0, keeps_result=False, logs=False, params=point)
@@ -141,7 +155,7 @@ class SearchPlanner(Planner):
         return OBJECTIVES[self.objective](run.scores.matrix)
 
     def images(self, run: ScheduledRun) -> float:
-        return effective_images(run.experiment.stream.scored_counts[: run.tasks], self.objective)
+        return effective_images(run.experiment.stream.scored_group_counts[: run.tasks], self.objective)
 
     def _tasks_affordable(self) -> float:
         """Within the budget of hours, after the verdict's share has been set aside."""
@@ -181,7 +195,7 @@ class SearchPlanner(Planner):
 
     def _rerun(self, trial: Trial, step: int) -> ScheduledRun:
         """On a later seed, which all trials share."""
-        seed = (trial.run.experiment.config.settings.seed + step) % 2**32
+        seed = self.space.seeds[step] if self.space.seeds else (self.base.settings.seed + step) % 2**32
         point = trial.point | {"seed": seed}
         return self.add(
             self.run_of(f"trial {trial.number}, seed {seed}", point, self.experiment_of(point), self.folder)

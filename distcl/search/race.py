@@ -24,7 +24,7 @@ CLEAR_REGRET = 0.05
 LEAST_WORTH = 0.02
 """A round ends early rather than take a stage that is worth less than this share of its best one."""
 MOST_EARLIER = 20
-"""So many of the best trials of a study's earlier spaces also take part."""
+"""So many of the best trials of earlier launches also take part, if they lie in the space."""
 
 
 class Race(SearchPlanner):
@@ -34,11 +34,9 @@ class Race(SearchPlanner):
         for point in planned_points(self.space, self.options, self.base.settings.seed):
             self._include(self._trial_at(point))
         self.tasks = self.trials[0].run.tasks
-        if any(trial.run.tasks != self.tasks for trial in self.trials):
-            raise InputError("--budget compares trials task by task, so all must have the same number of tasks.")
         if isinstance(self.options.budget, int) and self.options.budget < self.tasks:
             raise InputError(f"--budget is {self.options.budget}, but one trial takes {self.tasks} task trainings.")
-        earlier = [each for each in self.trial_of.values() if each.run.done and each.run.tasks == self.tasks]
+        earlier = [each for each in self.trial_of.values() if each.run.done and self.competes(each)]
         earlier.sort(key=lambda trial: -self.score(trial.run))
         by_state: dict[str, Trial] = {}  # points that differ only in settings that never act are one candidate
         for trial in self.trials + [each for each in earlier if not each.is_included][:MOST_EARLIER]:

@@ -48,6 +48,8 @@ class TrialResult:
     """The score's 95% interval, for the chance in which images were held out."""
     loss: float | None = field(default=None, compare=False)
     """The training loss at its end."""
+    in_space: bool = True
+    """False if the latest launch's space or settings rule it out. It is then not ranked."""
 
     @property
     def seed_mean(self) -> float | None:
@@ -96,6 +98,8 @@ class Verdict:
     """Those that changed results, but by no more than noise explains."""
     tasks_trained: int = 0
     """For the reference and all verdicts of the study. The study's own count leaves them out."""
+    winner_failed: bool = False
+    """Whether the winner failed on a fresh seed, while the starting settings never did."""
 
 
 @dataclass(frozen=True)
@@ -110,13 +114,23 @@ class StudyResult:
     objective: str
     live: bool
     test: Document | None
-    """The winner's test results, if the search ended by training it on all data."""
+    """The test results of the recommended settings, if the search ended by training them on all data."""
     revision: int = 1
     """Of the method. Every trial of a study has the same."""
     device_hours: float = 0
     """How long its runs have held their GPUs, or without any their cores, over all launches."""
     reference: Reference = field(default_factory=lambda: Reference({}))
     verdict: Verdict | None = None
+    recommended: Values | None = field(init=False)
+    """The searched settings to train with: the best trial's, or the starting ones if that did worse."""
+
+    def __post_init__(self) -> None:
+        params = self.reference.params if self.keeps_starting_settings else self.best and self.best.params
+        object.__setattr__(self, "recommended", params)
+
+    @property
+    def keeps_starting_settings(self) -> bool:
+        return self.best is not None and did_worse(self.best, self.verdict, self.reference.score)
 
     def ranking(self) -> list[TrialResult]:
         return rank(self.trials)
@@ -166,7 +180,14 @@ def rank(trials: list[TrialResult]) -> list[TrialResult]:
     def place(trial: TrialResult) -> tuple[int, float, int]:
         return 0 if trial.estimate is not None else 1 if trial.seed_scores else 2, -(trial.merit or 0), trial.number
 
-    return sorted((trial for trial in trials if trial.state == "complete"), key=place)
+    return sorted((trial for trial in trials if trial.state == "complete" and trial.in_space), key=place)
+
+
+def did_worse(best: TrialResult, verdict: Verdict | None, reference_score: float | None) -> bool:
+    """Than the starting settings: by the verdict if it has a figure, and otherwise on the search's own images."""
+    if verdict and (verdict.gain is not None or verdict.winner_failed):
+        return verdict.winner_failed or (verdict.gain or 0) < 0
+    return reference_score is not None and reference_score > (best.score or 0)
 
 
 def starting_values(trials: list[TrialResult], settings: Values) -> Values:

@@ -32,7 +32,7 @@ class SampledSearch(SearchPlanner):
         self._callers_sampler = None if isinstance(sampler, str) else CallersSampler(sampler, self.space)
         if self.options.is_adaptive:
             for trial in list(self.trial_of.values()):
-                if self.space.contains(trial.run.experiment.config.values):
+                if self.competes(trial):
                     self._include(trial)
             self._propose()
         for point in planned_points(self.space, self.options, self.base.settings.seed):
@@ -57,7 +57,7 @@ class SampledSearch(SearchPlanner):
                     self._open.add(run)
                 else:
                     self._open.discard(run)
-        if complete := [run for run in runs if run.done and run in self.trial_of]:
+        if complete := [run for run in runs if run.done and run in self.trial_of and self.competes(self.trial_of[run])]:
             self._update_leaders(complete)
         if self.options.hours and not self._reruns:
             self._fund_trials(runs)
@@ -91,7 +91,11 @@ class SampledSearch(SearchPlanner):
     def rerun_trainings(self) -> int:
         if self._reruns:
             return 0
-        return (self.options.confirm or 0) * (self.options.confirm_seeds - 1) * self.trials[0].run.tasks
+        return min(self.finalists, self.trial_count) * (self._seed_count - 1) * self.trials[0].run.tasks
+
+    @property
+    def _seed_count(self) -> int:
+        return len(self.space.seeds) or self.options.confirm_seeds
 
     def edge_experiments(self) -> list[Experiment]:
         """One for each choice and each end of a range, so that a bad value is refused before it is proposed."""
@@ -177,7 +181,7 @@ class SampledSearch(SearchPlanner):
         by_state: dict[str, ScheduledRun] = {}
         for run in sorted(self.leaders + complete, key=lambda run: (-self.score(run), run.position)):
             by_state.setdefault(run.final_key, run)
-        self._set_leaders(list(by_state.values())[: self.options.confirm or 1])
+        self._set_leaders(list(by_state.values())[: self.finalists or 1])
 
     def _fund_trials(self, changed: list[ScheduledRun]) -> None:
         self._funding_is_stale = self.usage.tasks < self._next_funding
@@ -195,17 +199,19 @@ class SampledSearch(SearchPlanner):
 
     def _confirm(self) -> None:
         """Reruns the top trials on further seeds. A trial whose rerun fails gets no mean, and ranks below the rest."""
-        if self.options.confirm is None:
+        if not self.finalists:
             return
         if self._finalists is None:
-            complete = (each for each in self.trial_of.values() if each.run.done and not each.open)
+            complete = (
+                each for each in self.trial_of.values() if each.run.done and not each.open and self.competes(each)
+            )
             by_state: dict[str, Trial] = {}
             for trial in sorted(complete, key=lambda trial: (-self.score(trial.run), trial.number)):
                 by_state.setdefault(trial.run.experiment.keys[-1], trial)
-            self._finalists = list(by_state.values())[: self.options.confirm]
+            self._finalists = list(by_state.values())[: self.finalists]
         for trial in self._finalists:
             if trial not in self._reruns:
-                self._reruns[trial] = [self._rerun(trial, step) for step in range(1, self.options.confirm_seeds)]
+                self._reruns[trial] = [self._rerun(trial, step) for step in range(1, self._seed_count)]
         every = [run for trial in self._finalists for run in self._reruns[trial]]
         with self.changing(every):
             for run in every:

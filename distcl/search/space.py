@@ -3,9 +3,11 @@
 import itertools
 import json
 import math
-from dataclasses import asdict, dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import cast
 
 from optuna.distributions import (
     BaseDistribution,
@@ -16,6 +18,8 @@ from optuna.distributions import (
 )
 from pydantic import TypeAdapter, ValidationError
 
+from distcl.config.non_result_keys import NON_RESULT_KEYS
+from distcl.config.table_file import MAX_SEEDS
 from distcl.config.validation import validate_key
 from distcl.config.yaml_file import Entry, Layer, read_layer
 from distcl.errors import InputError, suggestion
@@ -32,6 +36,8 @@ NOT_SEARCHABLE = (
     *("model.backbone", "model.weights", "model.weights_sha256"),
 )
 MOST_STORED_CHOICES = 32
+MOST_SETTINGS_IN_A_CONDITION = 2
+"""As train.nesterov acts only with one optimiser, and with momentum."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,8 @@ class Range:
 class Space:
     dimensions: dict[str, list[Json] | Range]
     origin: str
+    seeds: tuple[int, ...] = ()
+    """Repeats of every point. `dimensions` has only the first, so that no seed competes with another."""
 
     def grid(self) -> list[Point]:
         for key, values in self.dimensions.items():
@@ -67,7 +75,22 @@ class Space:
 
     def as_values(self) -> Values:
         """In the form that a space's file has."""
-        return {key: asdict(each) if isinstance(each, Range) else each for key, each in self.dimensions.items()}
+        values: Values = {k: asdict(each) if isinstance(each, Range) else each for k, each in self.dimensions.items()}
+        return values | ({"seed": list(self.seeds)} if self.seeds else {})
+
+    def without(self, keys: Collection[str]) -> "Space":
+        if not (dimensions := {key: values for key, values in self.dimensions.items() if key not in keys}):
+            raise InputError(f"The search space {self.origin} leaves nothing to search that can act.")
+        return replace(self, dimensions=dimensions)
+
+    def corners(self) -> Iterator[Point]:
+        """Combinations of the lists' values and the ranges' ends, those nearest the first one first."""
+        ends = {k: each if isinstance(each, list) else [each.low, each.high] for k, each in self.dimensions.items()}
+        first: Point = {key: values[0] for key, values in ends.items()}
+        for count in range(min(len(ends), MOST_SETTINGS_IN_A_CONDITION) + 1):
+            for keys in itertools.combinations(ends, count):
+                for values in itertools.product(*(ends[key][1:MOST_STORED_CHOICES] for key in keys)):
+                    yield first | dict(zip(keys, values, strict=True))
 
     @cached_property
     def distributions(self) -> dict[str, BaseDistribution]:
@@ -126,6 +149,8 @@ def default_space_name(config: ResolvedConfig) -> str:
     method, preset = config.settings.method.name, config.settings.preset
     if method not in BUILT_IN:
         raise InputError(f"{method} has no default search space. Give one with --space FILE.")
+    if method == "lvt" and preset in ("small", "medium") and not config.settings.method.beyond_paper:
+        return "lvt-original"
     scale = "small" if preset == "medium" else preset  # they share an optimiser
     return next(name for name in (f"{method}-{scale}", method) if name in shipped_spaces())
 
@@ -155,6 +180,13 @@ def parse_space(layer: Layer, origin: str, config: ResolvedConfig, overrides: La
     for key, entry in layer.items():
         if key in NOT_SEARCHABLE:
             raise InputError(f"{entry.source}: {key} cannot be searched. Run one search for each.")
+        if key.startswith("scenario."):
+            raise InputError(
+                f"{entry.source}: {key} changes what is scored, so its values cannot be ranked against each other. "
+                "Make it an axis of a table, which `distcl reproduce TABLE.yaml` runs, or fix it with --set."
+            )
+        if key in NON_RESULT_KEYS:
+            raise InputError(f"{entry.source}: {key} changes no result, so it cannot be searched. Give it with --set.")
         if key in overrides:
             raise InputError(f"{entry.source}: {key} is searched, so {overrides[key].source} cannot also fix it.")
         dimensions[key] = (
@@ -162,7 +194,9 @@ def parse_space(layer: Layer, origin: str, config: ResolvedConfig, overrides: La
             if isinstance(entry.value, dict)
             else _choices(key, entry, config)
         )
-    return Space(dimensions, origin)
+    if isinstance(seeds := dimensions.get("seed", []), Range) or len(seeds) > MAX_SEEDS:
+        raise InputError(f"{layer['seed'].source}: seeds are repeats of each point, so list up to {MAX_SEEDS} of them.")
+    return Space(dimensions | ({"seed": seeds[:1]} if seeds else {}), origin, tuple(cast(list[int], seeds)))
 
 
 def _choices(key: str, entry: Entry, config: ResolvedConfig) -> list[Json]:

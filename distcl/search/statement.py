@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from distcl.search.results import Verdict
 
 
-def gain_sentence(verdict: Verdict) -> str:
+def gain_sentence(verdict: Verdict, are_fresh: bool) -> str:
     assert verdict.gain is not None and verdict.high is not None
+    images = "fresh held-out images" if are_fresh else "held-out images that the search also used"
     evidence = (
         f"95% interval {verdict.low:+.2f} to {verdict.high:+.2f}, "
-        f"from {len(verdict.seeds)} fresh seeds and {verdict.images:,} fresh held-out images"
+        f"from {len(verdict.seeds)} fresh seeds and {verdict.images:,} {images}"
     )
     number = verdict.trial
     if verdict.shown:

@@ -15,7 +15,7 @@ from distcl.store.formats import Document
 
 STUDY_NAME = "distcl"
 OUTRANKED = "outranked"
-"""The constraint on a trial that would be Optuna's best by its one score, though further evidence ranks it lower."""
+"""The constraint on a trial that would be Optuna's best by its one score, though it is not the winner."""
 _STATES: dict[TrialState, State] = {
     TrialState.RUNNING: "running",
     TrialState.COMPLETE: "complete",
@@ -79,11 +79,16 @@ class Study:
         if self.notes.get(name) != value:
             self.storage.set_study_user_attr(self.id, name, value)
 
+    def exclude(self, numbers: list[int]) -> None:
+        """These trials stay in the study, and cannot win it."""
+        if numbers != self.notes.get("outside", []):
+            self.set_note("outside", numbers)
+
     def result(self, trial: FrozenTrial) -> TrialResult:
         outcome, notes, name = trial.user_attrs.get("outcome", {}), self.notes, str(trial.number)
         return TrialResult(
             trial.number,
-            trial.user_attrs["point"],
+            {key: value for key, value in trial.user_attrs["point"].items() if key != "seed"},
             _STATES[trial.state],
             trial.value if trial.state == TrialState.COMPLETE else None,
             len(trial.intermediate_values),
@@ -95,6 +100,7 @@ class Study:
             outcome.get("images"),
             outcome.get("interval"),
             outcome.get("loss"),
+            trial.number not in notes.get("outside", []),
         )
 
     def summary(self) -> Summary:
@@ -108,7 +114,8 @@ class Study:
         self.journal.commit()
         summary = self.summary()
         ranking = rank(summary.trials)
-        by_score = sorted(ranking, key=lambda trial: (-(trial.score or 0), trial.number))
+        complete = (trial for trial in summary.trials if trial.state == "complete")
+        by_score = sorted(complete, key=lambda trial: (-(trial.score or 0), trial.number))
         outranked = {trial.number for trial in by_score[: by_score.index(ranking[0])]} if ranking else set()
         if outranked != {trial.number for trial in self.trials() if trial.constraints.get(OUTRANKED)}:
             self._rewrite(outranked)

@@ -1,5 +1,6 @@
 """Measures a search's gain: its winner against its starting settings, on fresh seeds and fresh held-out images."""
 
+import itertools
 import math
 from dataclasses import asdict, replace
 
@@ -28,7 +29,7 @@ class VerdictPlanner(Planner):
         super().__init__()
         self.search, self.ranking, self.usage, self.objective = search, ranking, search.usage, search.objective
         self.store = StateStore(search.folder / VERDICT_RUNS)
-        self.reference = self._run("reference", {})
+        self.reference = self._run("reference", {"seed": search.space.seeds[0]} if search.space.seeds else {})
         same = (run for run in search.trial_of if run.done and run.final_key == self.reference.final_key)
         self.reference = next(same, self.reference)
         self.pairs = [self._pair(fold) for fold in range(1, search.options.verdict_seeds + 1)]
@@ -62,7 +63,7 @@ class VerdictPlanner(Planner):
         verdict = replace(
             verdict,
             tied=self._tied(verdict),
-            inert=sorted({effect.key for effect in found if effect.finding == "inert"} | self._never_acting()),
+            inert=sorted(effect.key for effect in found if effect.finding == "inert"),
             no_effect=[effect.key for effect in found if effect.finding == "no effect"],
             tasks_trained=self.store.tasks_trained(),
         )
@@ -76,7 +77,8 @@ class VerdictPlanner(Planner):
 
     def _pair(self, fold: int) -> tuple[ScheduledRun, ScheduledRun]:
         winner = self.ranking[0]
-        seed = (self.search.base.settings.seed + FIRST_SEED + fold - 1) % 2**32
+        later = (each % 2**32 for each in itertools.count(self.search.base.settings.seed + FIRST_SEED))
+        seed = next(itertools.islice((each for each in later if each not in self.search.space.seeds), fold - 1, None))
         fresh: Values = {"seed": seed, "scenario.fold": fold}
         return (
             self._run(f"trial {winner.number}, fresh seed {seed}", winner.params | fresh),
@@ -106,7 +108,8 @@ class VerdictPlanner(Planner):
         # Leaving out the seeds that failed would favour the side that fails.
         if failed := next((run for pair in self.pairs for run in pair if run.failure), None):
             reason = failed.failure and failed.failure.reason
-            return Verdict(number, f"No gain shown: a run failed ({failed.name}). {reason}")
+            only_winner = not any(reference.failure for _, reference in self.pairs)
+            return Verdict(number, f"No gain shown: a run failed ({failed.name}). {reason}", winner_failed=only_winner)
         winner, reference = ([self.search.score(run) for run in side] for side in zip(*self.pairs, strict=True))
         rows = [run.experiment.stream.scored_rows(run.tasks) for run, _ in self.pairs]
         distinct = len(np.unique(np.concatenate(rows)))
@@ -114,17 +117,8 @@ class VerdictPlanner(Planner):
         gain, low, high = gain_interval(winner, reference, images, distinct / sum(map(len, rows)))
         seeds = [run.experiment.config.settings.seed for run, _ in self.pairs]
         verdict = Verdict(number, "", gain, low, high, low > 0, seeds, winner, reference, distinct)
-        return replace(verdict, statement=gain_sentence(verdict))
-
-    def _never_acting(self) -> set[str]:
-        """The searched settings that are in no state's key. A race runs only one value of them."""
-        trials = self.search.trials
-        keys = {key for key in self.search.space.dimensions if len({str(each.point.get(key)) for each in trials}) > 1}
-        keys = {key for key in keys if not key.startswith("scenario.")}  # which act through the images
-        for run in (trial.run for trial in trials):
-            for task in range(1, run.tasks + 1) if keys else ():
-                keys -= run.experiment.acting_settings(task).keys()
-        return keys
+        are_fresh = not np.isin(np.concatenate(rows), self.reference.experiment.stream.scored_rows()).all()
+        return replace(verdict, statement=gain_sentence(verdict, are_fresh))
 
     def _tied(self, verdict: Verdict) -> list[int]:
         best, *others = self.ranking[: max(FINALISTS, self.search.options.confirm or 0)]

@@ -4,7 +4,7 @@ import hashlib
 from contextlib import suppress
 
 from distcl.errors import DamagedFileError, note_once
-from distcl.store.file_names import BACKUP, JOURNAL, JOURNAL_CHECKSUM
+from distcl.store.file_names import JOURNAL, JOURNAL_CHECKSUM
 from distcl.store.folder import Folder, note_backup
 from distcl.store.journal_file import JournalFile
 
@@ -16,7 +16,7 @@ class CheckedJournal:
     """The checksum covers a stated length. A kill may leave lines beyond it, and so may optuna-dashboard."""
 
     def __init__(self, folder: Folder, empty: bool = False) -> None:
-        self.folder, self._backup = folder, folder / BACKUP
+        self.folder, self._backup = folder, folder.backup
         self.content = bytearray() if empty else self._read()
         self._hash = hashlib.sha256(self.content)
         self._files: list[JournalFile] = []

@@ -6,6 +6,7 @@ The functions that read raise one of MALFORMED for a damaged file.
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 
 import safetensors
@@ -17,6 +18,7 @@ MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError,
 """What parsing raises for content that distcl did not write."""
 FIRST_CHECKED_FORMAT = 4
 _BLANK = "0" * 64
+HTML_COMMENT = "<!-- {} -->"
 
 
 def encode_json(name: str, document: Mapping[str, object]) -> bytes:
@@ -51,6 +53,18 @@ def check_tensors(name: str, content: bytes, source: str) -> None:
         safetensors.deserialize(content)
     elif checksum != _tensor_checksum(name, content, checksum):
         raise ValueError(f"the checksum is not {checksum}")
+
+
+def with_last_line_checksum(text: bytes, comment: str = "# {}") -> bytes:
+    """A report or an exported config may be written anywhere, so it carries its own record of being distcl's."""
+    return text + comment.format(f"distcl sha256 {hashlib.sha256(text).hexdigest()}").encode() + b"\n"
+
+
+def is_unedited(content: bytes) -> bool:
+    if b"distcl sha256 " not in content:  # a report had none until format 4
+        return re.search(rb"<title>distcl (run|study|comparison): ", content) is not None
+    text = content[: content.rfind(b"\n", 0, -1) + 1]
+    return any(with_last_line_checksum(text, comment) == content for comment in ("# {}", HTML_COMMENT))
 
 
 def _tensor_checksum(name: str, content: bytes, stated: str) -> str:

@@ -1,20 +1,24 @@
 """Decides whether a command may write to a folder: it is new, holds the same work, or holds nothing of value."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 
 from distcl.errors import InputError, StorageError
-from distcl.store.driver_lock import driver_lock
-from distcl.store.file_names import BACKUP, FILES, FOLDERS, LOCK, MANIFEST, METHOD_COPY, RESULT
+from distcl.store.driver_lock import driver_lock, is_foreign_lock
+from distcl.store.file_names import BACKUP, FILES, LOCK, MANIFEST, METHOD_COPY, RECORD, RESULT
 from distcl.store.folder import Folder
 from distcl.store.journal_file import JournalFile
 from distcl.store.manifest import Manifest, find_manifest
+from distcl.store.ownership import delete_own_files, refuse_foreign_files, update_record
 from distcl.store.run_failure import RunFailure
 from distcl.store.state_store import StateStore
+from distcl.store.unrecorded import UnrecordedFolder
 
 _RESTART = "Choose another --out, or add --overwrite to delete its results and start anew."
+Tables = Mapping[str, bytes] | None
+"""For a comparison: the tables that the folder's stored result gives."""
 
 
 def trained_manifest(folder: Folder) -> Manifest | None:
@@ -23,7 +27,7 @@ def trained_manifest(folder: Folder) -> Manifest | None:
     return manifest if manifest and _holds_results(folder, manifest) else None
 
 
-def check_available(folder: Folder, manifest: Manifest, overwrite: bool = False) -> bool:
+def check_available(folder: Folder, manifest: Manifest, overwrite: bool = False, tables: Tables = None) -> bool:
     """Refuses a folder that holds other results. Returns whether claiming it would delete what is there."""
     stored = _existing_manifest(folder)
     if stored is None:
@@ -32,27 +36,30 @@ def check_available(folder: Folder, manifest: Manifest, overwrite: bool = False)
                 f"{folder} has a {taken[0]} folder that is not distcl's, or it has lost its {MANIFEST}. "
                 "Choose another --out. If the file is lost, that folder's can be copied here."
             )
+        refuse_foreign_files(folder, manifest, None)
         return False
     conflict = _conflict(stored, manifest)
     if conflict and not overwrite and _holds_results(folder, stored):
         raise InputError(f"{folder} {conflict}")
+    refuse_foreign_files(folder, manifest, _unrecorded(folder, stored, tables))
     return overwrite or conflict is not None
 
 
 @contextmanager
-def claim(folder: Folder, manifest: Manifest, overwrite: bool = False) -> Iterator[None]:
+def claim(folder: Folder, manifest: Manifest, overwrite: bool = False, tables: Tables = None) -> Iterator[None]:
     """Makes this process the folder's one driver."""
-    check_available(folder, manifest, overwrite)
+    check_available(folder, manifest, overwrite, tables)
     with driver_lock(folder):
-        folder.discard_partial_files()
-        claim_subfolder(folder, manifest, overwrite)  # which checks again: another driver may have come and gone
+        claim_subfolder(folder, manifest, overwrite, tables)  # which checks again: another driver may have been here
         yield
 
 
-def claim_subfolder(folder: Folder, manifest: Manifest, overwrite: bool = False) -> None:
+def claim_subfolder(folder: Folder, manifest: Manifest, overwrite: bool = False, tables: Tables = None) -> None:
     """For a driver that already holds the lock on this folder, or on one above it."""
-    if check_available(folder, manifest, overwrite):
-        _delete_results(folder)
+    starts_anew = check_available(folder, manifest, overwrite, tables)
+    children = _update_record(folder, tables)
+    if starts_anew:
+        _delete_results(folder, children)
     elif stored := trained_manifest(folder):
         built_in_code = stored.built_in_code or manifest.built_in_code
         manifest = replace(manifest, overrides=stored.overrides, built_in_code=built_in_code)
@@ -61,12 +68,16 @@ def claim_subfolder(folder: Folder, manifest: Manifest, overwrite: bool = False)
 
 def subfolders(folder: Folder, manifest: Manifest) -> list[tuple[Folder, Manifest]]:
     """The tested winners inside a study, or the runs and studies inside a comparison."""
-    names = [name for name in folder.names() if name not in (*FILES, MANIFEST, LOCK)]
+    return [
+        (folder / name, inner) for name in _child_names(folder, manifest) if (inner := find_manifest(folder / name))
+    ]
+
+
+def _child_names(folder: Folder, manifest: Manifest) -> list[str]:
+    names = [name for name in folder.names() if name not in (*FILES, MANIFEST, LOCK, RECORD)]
     if manifest.kind == "comparison":
-        found = [folder / name / each for name in names for each in folder.names(name) if _is_of_method(each)]
-    else:
-        found = [folder / name for name in names if manifest.kind == "study" and re.fullmatch(r"winner-\d+", name)]
-    return [(each, inner) for each in found if (inner := find_manifest(each))]
+        return [f"{name}/{each}" for name in names for each in folder.names(name) if _is_of_method(each)]
+    return [name for name in names if manifest.kind == "study" and re.fullmatch(r"winner-\d+|starting-settings", name)]
 
 
 def _is_of_method(name: str) -> bool:
@@ -115,16 +126,32 @@ def _conflict(stored: Manifest, wanted: Manifest) -> str | None:
     return "\n".join([f"holds a {wanted.kind} with other settings, code or data. {_RESTART}", *lines])
 
 
-def _delete_results(folder: Folder) -> None:
+def _unrecorded(folder: Folder, stored: Manifest | None, tables: Tables) -> UnrecordedFolder | None:
+    return UnrecordedFolder(stored, tables or {}) if stored and not folder.is_recorded(MANIFEST) else None
+
+
+def _update_record(folder: Folder, tables: Tables) -> list[str]:
+    """Returns the runs and studies that distcl has put inside the folder. The user may have put others there."""
+    stored = find_manifest(folder)
+    children = _child_names(folder, stored) if stored else []
+    if unrecorded := _unrecorded(folder, stored, tables):
+        methods = {run.partition("/")[0] for run in unrecorded.manifest.runs}
+        for name in children:
+            if "/" not in name or name.partition("/")[0] in methods:
+                folder.record(name)
+    update_record(folder, unrecorded, children)
+    return list(filter(folder.is_recorded, children))
+
+
+def _delete_results(folder: Folder, children: list[str]) -> None:
     """Deletes what distcl wrote, apart from the manifest and the lock. The user's own files stay."""
-    manifest = find_manifest(folder)
-    for name in FILES:
-        folder.delete(name)
-    for name in FOLDERS:
-        folder.delete_folder(name)
-    for inner, _ in subfolders(folder, manifest) if manifest else []:
-        _delete_results(inner)
+    delete_own_files(folder)
+    for name in children:
+        inner = folder / name
+        _delete_results(inner, _update_record(inner, None))
         inner.delete(MANIFEST)
-        inner.delete(LOCK)
-        if not inner.names():
-            inner.delete_folder()
+        if not is_foreign_lock(inner):
+            inner.remove(LOCK)
+        inner.remove_if_empty(RECORD)
+        inner.remove_if_empty()
+        folder.forget(name)

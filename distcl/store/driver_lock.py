@@ -30,6 +30,8 @@ def is_live(folder: Folder) -> bool:
     if folder.remote:
         beat = re.match(rb"\d+(\.\d+)?", folder.read(LOCK) or b"")
         return beat is not None and time.time() - float(beat[0]) < HEARTBEAT_SECONDS * VALID_BEATS
+    if is_foreign_lock(folder):
+        return False
     try:
         with FileLock(folder.path / LOCK, timeout=0):
             return False
@@ -37,6 +39,12 @@ def is_live(folder: Folder) -> bool:
         return True
     except OSError:  # a read-only copy
         return False
+
+
+def is_foreign_lock(folder: Folder) -> bool:
+    """Taking the lock would empty such a file. A lock cannot be in the record, which is changed only under it."""
+    content = folder.read(LOCK) or b""
+    return bool(content) and not re.fullmatch(rb"\d+\.\d+ [0-9a-f]{32}", content)
 
 
 def _in_use(folder: Folder) -> InputError:
@@ -73,7 +81,7 @@ class _Lease:
     def write(self) -> None:
         began = time.time()
         # Always of one length, because a reader asks for the size first and for the content afterwards.
-        self.folder.write(LOCK, f"{began:.3f} {self.holder}".encode())
+        self.folder.put(LOCK, f"{began:.3f} {self.holder}".encode())
         if time.time() <= self.expires:  # a lease that has run out stays so
             self.expires = began + HEARTBEAT_SECONDS * VALID_BEATS
 
@@ -126,4 +134,4 @@ def _lease(folder: Folder) -> Iterator[None]:
         folder.fence = outer_fence
         with suppress(StorageError):  # a lease that is left behind runs out
             lease.require()
-            lease.folder.delete(LOCK)
+            lease.folder.remove(LOCK)

@@ -17,13 +17,22 @@ THUMBNAILS = "gallery.json"
 REPORT = "report.html"
 TABLES = ("table.md", "table.tex", "table.csv")
 METHOD_COPY = "method-copy"
+EVENT_FILES = r"tensorboard/(trial-\d+/)?events\.out\.tfevents\.(\d{5}|settings)"
+"""A pattern."""
 FAILURE = "failure.json"
 BACKUP = "distcl-backup"
 """A folder with a second copy of the journal and of BACKED_UP: small files that are costly or impossible to rebuild."""
 BACKED_UP = (MANIFEST, USAGE, CALIBRATION, "scores")
+RECORD = "distcl-written"
+"""A folder with an empty file for each one that distcl has written. Nothing else is ever replaced or deleted."""
 JOURNAL_CHECKSUM = "journal-checksum.json"
 """In BACKUP."""
+EDITABLE = (REPORT, *TABLES, METHOD_COPY)
+"""People work on these. They are recorded with their content, and so are the user's once that has changed."""
 
 FILES = (RESULT, JOURNAL, SUMMARY, LOGGED, USAGE, FAILURE, KEPT_IMAGES, CALIBRATION, THUMBNAILS, REPORT, *TABLES)
 """All files but the manifest and the lock. Those that mark work as finished come first."""
-FOLDERS = (BACKUP, "scores", "states", "tensorboard", METHOD_COPY, JOURNAL_PARTS, VERDICT_RUNS)
+SUBFOLDERS = ("scores", "states", "tensorboard", METHOD_COPY, JOURNAL_PARTS)
+PARTS = (BACKUP, VERDICT_RUNS)
+"""Subfolders with a RECORD of their own."""
+FOLDERS = (*SUBFOLDERS, *PARTS, RECORD)

@@ -1,22 +1,17 @@
-"""A folder of results, on a local disk or in an object store. A file is written whole or not at all."""
+"""A folder of results. It changes only the files that distcl wrote, and checks those that it reads."""
 
-import os
-import shutil
+import hashlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
-from urllib.parse import urlsplit
+from pathlib import PurePosixPath
+from typing import TypeVar
 
-from distcl.errors import DamagedFileError, InputError, naming_path, note_once
-from distcl.files import PARTIAL, replace_file
+from distcl.errors import DamagedFileError, InputError, note_once
+from distcl.hashing import digest
 from distcl.store.checksums import MALFORMED, check_tensors, decode_json, encode_json, with_checksum
-from distcl.store.file_names import BACKED_UP, BACKUP, JOURNAL, MANIFEST, USAGE
+from distcl.store.file_names import BACKED_UP, BACKUP, EDITABLE, JOURNAL, MANIFEST, RECORD, USAGE
 from distcl.store.formats import Document
-
-if TYPE_CHECKING:
-    from pyarrow.fs import FileSystem
+from distcl.store.place import Place
 
 T = TypeVar("T")
 _RERUN = "Rerun the command that made it, which rebuilds the file and keeps all else."
@@ -27,117 +22,65 @@ _REMEDIES = {
 }
 
 
-class Folder:
-    def __init__(self, location: str | Path, fence: Callable[[], None] | None = None) -> None:
-        """`fence` is called before each change to a bucket, and raises if the writer's lease has ended."""
-        location, self.fence = str(location), fence
-        self.remote = "://" in location and not location.startswith("file://")
-        if self.remote and urlsplit(location).scheme not in ("s3", "gs"):
-            raise InputError(f"{location}: results go to a folder, an s3:// URI or a gs:// URI.")
-        # Absolute, because Ray's workers have working directories of their own.
-        local = Path(location.removeprefix("file://")).expanduser()
-        self.location = location if self.remote else os.path.abspath(local)
+class Folder(Place):
+    """Each file is recorded before it is first written, and only a recorded one is replaced or deleted.
 
-    def __str__(self) -> str:
-        if not self.remote and self.path.is_relative_to(Path.cwd()):
-            return str(self.path.relative_to(Path.cwd()))
-        return self.location
-
-    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return Folder, (self.location, self.fence)
-
-    def __truediv__(self, name: str) -> "Folder":
-        if not self.remote:
-            return Folder(self.path / name)
-        base, mark, query = self.location.partition("?")
-        return Folder(f"{base.rstrip('/')}/{name}{mark}{query}", self.fence)
+    The record is an empty file for each, so workers on other machines add to it without a lock, also in a bucket.
+    """
 
     @property
-    def path(self) -> Path:
-        assert not self.remote
-        return Path(self.location)
+    def backup(self) -> "Folder":
+        return self / BACKUP
 
-    @cached_property
-    def _bucket(self) -> tuple["FileSystem", str]:
-        from pyarrow.fs import FileSystem
+    def entry(self, name: str, content: bytes | None = None) -> str:
+        """A file's name in the record. Without `content`, that of the file as it is now."""
+        if name.partition("/")[0] not in EDITABLE:
+            return digest(name)
+        return digest(name, hashlib.sha256(self.read(name) or b"" if content is None else content).hexdigest())
 
-        try:
-            filesystem, root = FileSystem.from_uri(self.location)
-        except (OSError, ValueError) as error:
-            raise InputError(f"Cannot open {self}: {error}") from error
-        return filesystem, root.rstrip("/")
+    def record(self, name: str) -> None:
+        self.touch(f"{RECORD}/{self.entry(name)}")
 
-    def _bucket_to_change(self) -> tuple["FileSystem", str]:
-        bucket = self._bucket  # first, since opening it may take a while
-        if self.fence:
-            self.fence()
-        return bucket
+    def forget(self, name: str) -> None:
+        self.remove(f"{RECORD}/{self.entry(name)}")
 
-    def read(self, name: str) -> bytes | None:
-        with naming_path(self / name), suppress(FileNotFoundError, NotADirectoryError):
-            if not self.remote:
-                return (self.path / name).read_bytes()
-            filesystem, root = self._bucket
-            with filesystem.open_input_stream(f"{root}/{name}", compression=None) as stream:
-                return stream.readall()
-        return None
+    def is_recorded(self, name: str) -> bool:
+        return self.exists(f"{RECORD}/{self.entry(name)}")
+
+    def foreign(self, name: str) -> InputError:
+        edited = ", or it has been changed since" if name.partition("/")[0] in EDITABLE else ""
+        return InputError(
+            f"distcl needs the name {name} in {self}, and did not write what is there{edited}. "
+            "Move that away, or choose another --out."
+        )
 
     def write(self, name: str, content: bytes) -> None:
-        with naming_path(self / name):
-            if not self.remote:
-                return replace_file(self.path / name, content)
-            filesystem, root = self._bucket_to_change()
-            with filesystem.open_output_stream(f"{root}/{name}", compression=None) as stream:
-                stream.write(content)  # an upload appears whole or not at all
-
-    def write_from(self, name: str, offset: int, content: bytes) -> None:
-        """Replaces the end of a local file. Unlike the other writes, a kill or a full disk can cut it short."""
-        with naming_path(self / name), (self.path / name).open("r+b") as stream:
-            stream.truncate(offset)
-            stream.seek(offset)
-            stream.write(content)
-            stream.flush()
-            os.fsync(stream.fileno())
+        before, after = self.entry(name) if self.exists(name) else None, self.entry(name, content)
+        if before and not self.exists(f"{RECORD}/{before}"):
+            raise self.foreign(name)
+        if before != after:
+            self.touch(f"{RECORD}/{after}")
+        self.put(name, content, tag=after)
+        if before and before != after:
+            self.remove(f"{RECORD}/{before}")
 
     def delete(self, name: str) -> None:
+        """A file that distcl did not write stays."""
         if _is_backed_up(name):
-            self.delete(f"{BACKUP}/{name}")
-        with naming_path(self / name), suppress(FileNotFoundError):
-            if not self.remote:
-                return (self.path / name).unlink()
-            filesystem, root = self._bucket_to_change()
-            filesystem.delete_file(f"{root}/{name}")
+            self.backup._delete(name)
+        self._delete(name)
 
-    def delete_folder(self, name: str = "") -> None:
-        with naming_path(self / name), suppress(FileNotFoundError):
-            if self.remote:
-                from pyarrow.fs import FileType
+    def _delete(self, name: str) -> None:
+        if self.exists(entry := f"{RECORD}/{self.entry(name)}"):
+            self.remove(name)
+            self.remove(entry)
 
-                filesystem, root = self._bucket_to_change()
-                path = f"{root}/{name}".rstrip("/")
-                if filesystem.get_file_info(path).type == FileType.Directory:
-                    filesystem.delete_dir(path)
-            elif (self.path / name).is_symlink():  # as to a larger disk. Its target is left alone
-                (self.path / name).unlink()
-            else:
-                shutil.rmtree(self.path / name)
-
-    def names(self, subfolder: str = "") -> list[str]:
-        with naming_path(self / subfolder), suppress(FileNotFoundError, NotADirectoryError):
-            if not self.remote:
-                return sorted(name for name in os.listdir(self.path / subfolder) if not name.endswith(PARTIAL))
-            from pyarrow.fs import FileSelector
-
-            filesystem, root = self._bucket
-            entries = filesystem.get_file_info(FileSelector(f"{root}/{subfolder}".rstrip("/"), allow_not_found=True))
-            return sorted(entry.base_name for entry in entries if not entry.base_name.endswith(PARTIAL))
-        return []
-
-    def discard_partial_files(self) -> None:
-        """Remove what killed writers left. Only the holder of the folder's lock may call this."""
-        if not self.remote:
-            for path in self.path.rglob(f"*{PARTIAL}"):
-                path.unlink(missing_ok=True)
+    def delete_folder(self, subfolder: str) -> None:
+        names = self.files_under(subfolder)
+        for name in names:
+            self.delete(name)
+        for parent in sorted({each for name in names for each in PurePosixPath(name).parents[:-1]}, reverse=True):
+            self.remove_if_empty(str(parent))
 
     def damaged(self, name: str, fault: str = "damaged") -> DamagedFileError:
         return DamagedFileError(f"{name} in {self} is {fault}", _REMEDIES.get(name, _RERUN))
@@ -161,7 +104,7 @@ class Folder:
         except DamagedFileError as damage:
             error = damage
         with suppress(DamagedFileError):
-            if _is_backed_up(name) and (found := (self / BACKUP).read_without_backup(name, parse)) is not None:
+            if _is_backed_up(name) and (found := self.backup.read_without_backup(name, parse)) is not None:
                 note_backup((error or self.damaged(name, "missing")).fault)
                 return found
         if error:
@@ -177,7 +120,7 @@ class Folder:
     def write_json(self, name: str, document: Mapping[str, object]) -> None:
         self.write(name, content := encode_json(name, document))
         if _is_backed_up(name):
-            self.write(f"{BACKUP}/{name}", content)
+            self.backup.write(name, content)
 
     def read_tensors(self, name: str) -> bytes | None:
         """The content of a safetensors file, once it has passed its check."""

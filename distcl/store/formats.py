@@ -10,6 +10,12 @@ Format 3 adds these:
 - in the kept images, the hashes of all images that the run has used
 
 Format 4 adds a checksum to each JSON and safetensors file, and the folder of backups.
+
+Format 5 adds these:
+- the record of the files that distcl wrote, which `store.ownership` works out for an earlier folder
+- in the kept images, the signatures of all images that the run has used
+- in the manifest, `grey_bits` and `pinned_space`
+- in a study's journal, which trials lie outside its space
 """
 
 import itertools
@@ -18,7 +24,7 @@ from typing import Any
 from distcl.errors import InputError
 from distcl.metrics import TrainedWith
 
-FORMAT = 4
+FORMAT = 5
 """The version of every run, study, state and config that this release writes."""
 
 Document = dict[str, Any]
@@ -37,7 +43,8 @@ def upgrade_scores(document: Document) -> Document:
 
 
 def upgrade_manifest(document: Document) -> Document:
-    return document | {"overrides": document.get("overrides", keys_set_by(document["command"]))}
+    """Before `grey_bits` was recorded, all 16 bits counted."""
+    return {"grey_bits": 16, "overrides": keys_set_by(document["command"])} | document
 
 
 def keys_set_by(command: list[str]) -> list[str]:

@@ -7,6 +7,7 @@ import safetensors.numpy
 import torch
 
 from distcl.data.extension import kept_split, kept_stream
+from distcl.data.likeness import no_signatures
 from distcl.data.split import Split
 from distcl.data.stream import OutputClasses, Stream, classes_of
 from distcl.hashing import generator
@@ -16,6 +17,7 @@ from distcl.store.folder import Folder
 
 HELD_OUT_PER_CLASS = 50
 HELD_OUT_BYTES = 2**28
+_SEEN = ("seen_hashes", "seen_labels", "seen_in_training", "seen_signatures")
 
 
 def pixels_of(split: Split, rows: np.ndarray) -> np.ndarray:
@@ -51,17 +53,26 @@ class KeptImages:
     """Of every image that the run or its parents used. Formats 1 and 2 have none."""
     seen_labels: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     seen_in_training: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))
+    seen_signatures: np.ndarray = field(default_factory=lambda: no_signatures(0))
+    """Formats 3 and 4 have none, so there they are blank."""
+
+    def __post_init__(self) -> None:
+        if len(self.seen_signatures) == 0:
+            object.__setattr__(self, "seen_signatures", no_signatures(len(self.seen_hashes)))
 
     @classmethod
     def of(cls, stream: Stream, memory_rows: np.ndarray, parent: "KeptImages | None" = None) -> "KeptImages":
         rows = held_out_rows(stream)
         trained, scored = stream.train_rows(), stream.scored_rows()
         seen = [
-            (stream.train.hashes[trained], stream.train_labels[trained], np.ones(len(trained), bool)),
-            (stream.scored.hashes[scored], stream.scored_labels[scored], np.zeros(len(scored), bool)),
-            *([(parent.seen_hashes, parent.seen_labels, parent.seen_in_training)] if parent else []),
+            (split.hashes[used], labels[used], np.full(len(used), used is trained), split.signatures[used])
+            for split, labels, used in (
+                (stream.train, stream.train_labels, trained),
+                (stream.scored, stream.scored_labels, scored),
+            )
         ]
-        hashes, labels, in_training = map(np.concatenate, zip(*seen, strict=True))
+        seen += [tuple(getattr(parent, name) for name in _SEEN)] if parent else []
+        hashes, *others = map(np.concatenate, zip(*seen, strict=True))
         return cls(
             pixels_of(stream.train, memory_rows),
             stream.train_labels[memory_rows],
@@ -69,7 +80,7 @@ class KeptImages:
             pixels_of(stream.scored, rows),
             stream.scored_labels[rows],
             np.array([max(stream.train.ids.max(initial=-1) + 1, parent.next_id[0] if parent else 0)]),
-            *(each[hashes > 0] for each in (hashes, labels, in_training)),
+            *(each[hashes > 0] for each in (hashes, *others)),
         )
 
     def without_removed(self, output_classes: OutputClasses) -> "KeptImages":
@@ -77,7 +88,7 @@ class KeptImages:
         for labels, names in (
             (self.exemplar_labels, ("exemplars", "exemplar_labels", "exemplar_ids")),
             (self.held_out_labels, ("held_out", "held_out_labels")),
-            (self.seen_labels, ("seen_hashes", "seen_labels", "seen_in_training")),
+            (self.seen_labels, _SEEN),
         ):
             remaining |= {name: getattr(self, name)[classes_of(output_classes, labels) >= 0] for name in names}
         return replace(self, **remaining)

@@ -33,8 +33,12 @@ class Manifest:
     """The fingerprint of distcl's code for the method, when training began."""
     code: MethodCode | None = None
     """Of a user's method."""
+    grey_bits: int | None = None
+    """How many bits the 16-bit grey images of its data really use, if it has any."""
     space: Values = field(default_factory=dict)
     """Of a study."""
+    pinned_space: Values = field(default_factory=dict)
+    """What the study searched before its latest command fixed it with --set."""
     methods: list[str] = field(default_factory=list)
     """Of a comparison, as are `seeds` and `runs`."""
     seeds: list[int] = field(default_factory=list)

@@ -44,14 +44,19 @@ def code_of_run(folder: Folder, manifest: Manifest, trust_code: bool) -> MethodC
             f"{folder / METHOD_COPY}, but opening the run executes it. If you trust that code, add --trust-code "
             "(in Python, trust_code=True)."
         )
+    if (copy := read_copy(folder, stored)) is None:
+        names = listed(f"{METHOD_COPY}/{each}" for each in stored.files.paths)
+        raise InputError(f"The copy in {folder} is no longer the code that trained the run. Restore {names}.")
+    return replace(stored, files=copy)
+
+
+def read_copy(folder: Folder, stored: MethodCode) -> SourceFiles | None:
+    """The run's copy of its method, unless that is no longer the code that trained it."""
     sources = {
         each: (folder.read(f"{METHOD_COPY}/{each}") or b"").decode(errors="replace") for each in stored.files.paths
     }
     copy = replace(stored.files, sources=sources)
-    if copy.fingerprint != stored.fingerprint:
-        names = listed(f"{METHOD_COPY}/{each}" for each in stored.files.paths)
-        raise InputError(f"The copy in {folder} is no longer the code that trained the run. Restore {names}.")
-    return replace(stored, files=copy)
+    return copy if copy.fingerprint == stored.fingerprint else None
 
 
 def _own_files(name: str, stored: MethodCode, folder: Folder) -> SourceFiles | None:

@@ -18,6 +18,9 @@ from distcl.store.file_names import BACKUP
 from distcl.store.folder import Folder, note_backup
 from distcl.store.formats import Document, upgrade_scores
 
+KEY = r"[0-9a-f]{32}(?:\.\d+)?"
+"""With the number of a repeated training, if it has one."""
+
 
 class StateStore:
     def __init__(self, folder: Folder) -> None:
@@ -72,7 +75,7 @@ class StateStore:
 
     def _backups_of(self, lost: list[str]) -> dict[str, Scores]:
         """With one note for all, since a user may have deleted thousands."""
-        found = {name: each for name, each in StateStore(self.folder / BACKUP)._own_scores(lost).items() if each}
+        found = {name: each for name, each in StateStore(self.folder.backup)._own_scores(lost).items() if each}
         if found:
             note_backup(self.fault_of(found))
         return found
@@ -82,8 +85,8 @@ class StateStore:
         return f"{files} in {self.folder} {'is' if len(lost) == 1 else 'are'} damaged or missing"
 
     def _names(self, subfolder: str, ending: str) -> set[str]:
-        """Without their endings, and without what a file manager has left there."""
-        found = (re.fullmatch(rf"(\w+(?:\.\d+)?){re.escape(ending)}", each) for each in self.folder.names(subfolder))
+        """Without their endings, and without what else has been put there."""
+        found = (re.fullmatch(rf"({KEY}){re.escape(ending)}", each) for each in self.folder.names(subfolder))
         return {match[1] for match in found if match}
 
     def unfinished_keys(self) -> set[str]:
@@ -137,6 +140,8 @@ class StateStore:
         try:
             self.read(key, progress)
         except DamagedFileError as error:
+            if not self.folder.is_recorded(self.file_name(key, progress)):
+                raise self.folder.foreign(self.file_name(key, progress)) from error
             note_once(f"{error.fault}, and has been deleted. If it is needed, it is trained again.")
             self.drop(key, progress)
             return True

@@ -7,7 +7,7 @@ from distcl.config.non_result_keys import NON_RESULT_KEYS
 from distcl.config.settings import AnySettings
 from distcl.data.class_order import class_order
 from distcl.data.listing import SplitName
-from distcl.data.sources import load_split
+from distcl.data.sources import Source
 from distcl.data.split import Split
 from distcl.data.stream import Stream, build_stream
 from distcl.hashing import digest
@@ -25,14 +25,20 @@ class Experiment:
     stream: Stream
     inherited: tuple[str, ...] = ()
     """Keys for the tasks that an extended run has already learnt."""
+    is_search: bool = False
+    """Whether it is scored on a validation split, and not on the test set."""
+
+    def idle_settings(self, task: int) -> set[str]:
+        method, settings = self.config.method, self.config.settings
+        # Declarations take it that task 1 has nothing to replay, which a memory that fills during a task belies.
+        if task == 1 and method.keeps_memory and settings.memory.policy in ("reservoir", "own"):
+            return set()
+        return set(method.idle_settings(settings, task))
 
     def acting_settings(self, task: int) -> Values:
         """The settings that go into a task's key."""
         config = self.config
-        idle = set(NON_RESULT_KEYS)
-        # Declarations take it that task 1 has nothing to replay, which a memory that fills during a task belies.
-        if task > 1 or not config.method.keeps_memory or config.settings.memory.policy not in ("reservoir", "own"):
-            idle |= config.method.idle_settings(config.settings, task)
+        idle = self.idle_settings(task) | NON_RESULT_KEYS
         idle |= {key for key, old_value in config.old_values.items() if config.values[key] == old_value}
         idle |= set() if config.method.keeps_memory else {"memory.size", "memory.per_class", "memory.policy"}
         idle |= {"method.name"} if config.code_key else set()  # the code counts, and not where it is
@@ -60,7 +66,7 @@ class Experiments:
     """Makes experiments, loading each split and dividing each scenario once."""
 
     def __init__(self) -> None:
-        self._splits: dict[str, Split] = {}
+        self._sources: dict[str, Source] = {}
         self._streams: dict[str, Stream] = {}
 
     def for_search(self, config: ResolvedConfig) -> Experiment:
@@ -83,11 +89,9 @@ class Experiments:
         if key not in self._streams:
             self._streams[key] = build_stream(settings.scenario, train, test)
         config.method.check(settings, len(self._streams[key].order))
-        return Experiment(config, self._streams[key])
+        return Experiment(config, self._streams[key], is_search=test is None)
 
     def _split(self, settings: AnySettings, name: SplitName) -> Split:
-        source = settings.dataset, settings.data, settings.layout
-        key = digest(name, source, settings.images.model_dump(), settings.augment.crop)
-        if key not in self._splits:
-            self._splits[key] = load_split(settings, name)
-        return self._splits[key]
+        place = settings.dataset, settings.data, settings.layout
+        key = digest(place, settings.images.model_dump(), settings.augment.crop, settings.scenario.group_by)
+        return self._sources.setdefault(key, Source(settings)).split(name)

@@ -12,18 +12,19 @@ from torch import Tensor, nn
 
 from distcl.config.settings import AnySettings
 from distcl.data.augment import augment, normalise, read_for_training
-from distcl.data.split import Images
+from distcl.data.split import Images, upload
 from distcl.distributed.collectives import Group
 from distcl.distributed.global_batch_norm import GlobalBatchNorm
-from distcl.hashing import array_digest, derive_seed, digest
+from distcl.hashing import array_digest, derive_seed, digest, generator
 from distcl.kernels.compiled import run_compiled
 from distcl.kernels.cpu_kernels import CpuKernels, has_bf16
 from distcl.kernels.cuda_kernels import CudaKernels
 from distcl.kernels.replacements import Fp32LayerNorm
+from distcl.methods.registry import BUILT_IN
 from distcl.models.layers import Backbone
 from distcl.training.heartbeat import beat
 
-_FROZEN_FEATURES: WeakKeyDictionary[Images, dict[str, Tensor]] = WeakKeyDictionary()
+_FROZEN_FEATURES: WeakKeyDictionary[Images, dict[str, dict[str, Tensor]]] = WeakKeyDictionary()
 
 
 def uses_bf16(settings: AnySettings, device: torch.device) -> bool:
@@ -76,34 +77,45 @@ def embed(
     draws: np.ndarray | None = None,
 ) -> Tensor:
     """Eval-mode features of `rows`, each computed on one rank. With `draws`, of augmented images."""
+    backbone.eval()
+    mine = group.share(len(rows))
     if not backbone.frozen or draws is not None:
-        return _embed(backbone, images, rows, settings, group, draws)
+        features = _embed(backbone, images, rows[mine], settings, group, None if draws is None else draws[mine])
+        return group.gather(features, len(rows))
     # Every task's end scores the earlier tasks again, and a frozen backbone gives them the same features.
-    known = _FROZEN_FEATURES.setdefault(images, {})
-    key = digest(
-        array_digest(rows), settings.model.model_dump(), settings.images.model_dump(), uses_bf16(settings, group.device)
-    )
+    name = _name_of_features(backbone, settings, group)
+    if name not in _FROZEN_FEATURES.get(images, {}):
+        _FROZEN_FEATURES[images] = {name: {}}  # one backbone's at a time, or a search would pile them up
+    known, key = _FROZEN_FEATURES[images][name], array_digest(rows[mine])
     if key not in known:
-        known[key] = _embed(backbone, images, rows, settings, group, None)
-    return known[key]
+        known[key] = _embed(backbone, images, rows[mine], settings, group, None)
+    return group.gather(known[key].clone(), len(rows))  # a method may change them in place
+
+
+def _name_of_features(backbone: Backbone, settings: AnySettings, group: Group) -> str:
+    """The answer to one fixed image stands for the weights, and for all that a method's code has done to them."""
+    shape = (1, settings.images.size, settings.images.size, 3)
+    pixels = upload(generator("probe").integers(256, size=shape, dtype=np.uint8), group.device)
+    answer = global_features(backbone, normalise(pixels, settings.images), 1, group.alone(), settings)
+    # distcl's own methods leave the backbone alone, so their trials share its features.
+    sections = (settings.model, settings.images, *([] if settings.method.name in BUILT_IN else [settings.method]))
+    return digest(array_digest(answer.cpu().numpy()), str(group.device), [each.model_dump_json() for each in sections])
 
 
 def _embed(
     backbone: Backbone, images: Images, rows: np.ndarray, settings: AnySettings, group: Group, draws: np.ndarray | None
 ) -> Tensor:
-    backbone.eval()
-    mine = np.arange(len(rows))[group.share(len(rows))]
     size = inference_batch_size(images.size, group.device)
     features = [torch.zeros(0, backbone.width, device=group.device)]
-    for start in range(0, len(mine), size):
+    for start in range(0, len(rows), size):
         beat()
-        part = mine[start : start + size]
+        part = slice(start, start + size)
         if draws is None:
             pixels = images.read(rows[part], group.device)
         else:
             pixels = read_for_training(images, rows[part], draws[part], settings.augment, group.device)
             pixels = augment(pixels, draws[part], settings.augment, settings.images)
         features.append(
-            global_features(backbone, normalise(pixels, settings.images), len(part), group.alone(), settings)
+            global_features(backbone, normalise(pixels, settings.images), len(pixels), group.alone(), settings)
         )
-    return group.gather(torch.cat(features), len(rows))
+    return torch.cat(features)

@@ -38,7 +38,7 @@ class TaskContext(MemoryKeeper):
         self.number, self.classes, self.rows = number, data.classes, data.train_rows
         self.rows_so_far = stream.train_rows(number)
         self.labels, self.output_classes = stream.train_labels, stream.output_classes[: data.classes.stop]
-        self.teacher = teacher
+        self.groups, self.teacher = stream.train.groups, teacher
         self.diagnostics, self.loss_terms = {}, {}
         self.method, self.settings, self.stream, self.group = method, method.settings, stream, group
         self.capacity = self.settings.memory.capacity(data.classes.stop)

@@ -1,0 +1,90 @@
+"""Which of a folder's files are distcl's to replace or delete: those in its record, and no others."""
+
+import re
+from pathlib import PurePosixPath
+
+from distcl.files import PARTIAL
+from distcl.store import file_names as names
+from distcl.store.checksums import is_unedited
+from distcl.store.driver_lock import is_foreign_lock
+from distcl.store.folder import Folder
+from distcl.store.manifest import Manifest
+from distcl.store.unrecorded import UnrecordedFolder
+
+_FILES = (*names.FILES, names.JOURNAL_CHECKSUM, names.VERDICT_MARK, names.MANIFEST)
+_WRITTEN_BY = {
+    "run": (names.RESULT, names.FAILURE, names.KEPT_IMAGES, names.CALIBRATION, names.THUMBNAILS),
+    "study": (names.JOURNAL, names.SUMMARY, names.LOGGED, names.USAGE, names.THUMBNAILS),
+    "comparison": (names.RESULT, *names.TABLES),
+}
+
+
+def refuse_foreign_files(folder: Folder, wanted: Manifest, unrecorded: UnrecordedFolder | None) -> None:
+    """`Folder.write` would refuse these too, but perhaps only after hours of training."""
+    present = set(folder.names())
+    for name in sorted(present & set(names.FOLDERS)):
+        if not folder.remote and not (folder.path / name).is_dir():
+            raise folder.foreign(name)
+    if names.LOCK in present and is_foreign_lock(folder):
+        raise folder.foreign(names.LOCK)
+    needed = [*_WRITTEN_BY[wanted.kind], names.MANIFEST]
+    taken = [(folder, name) for name in needed if name in present]
+    if wanted.code and names.METHOD_COPY in present:
+        copies = (f"{names.METHOD_COPY}/{name}" for name in wanted.code.files.sources)
+        taken += [(folder, name) for name in copies if folder.exists(name)]
+    if wanted.kind == "run" and "tensorboard" in present:
+        taken += [(folder, name) for name in folder.files_under("tensorboard") if re.fullmatch(names.EVENT_FILES, name)]
+    if names.BACKUP in present:
+        backed_up = {*needed, names.JOURNAL_CHECKSUM} & {*names.BACKED_UP, names.JOURNAL, names.JOURNAL_CHECKSUM}
+        taken += [(folder.backup, name) for name in folder.backup.names() if name in backed_up]
+    for part, name in taken:
+        if not (part.is_recorded(name) or (unrecorded and unrecorded.wrote(part, name))):
+            raise part.foreign(name)
+
+
+def update_record(folder: Folder, unrecorded: UnrecordedFolder | None, children: list[str]) -> None:
+    """For the folder's driver. `children` are the runs and studies inside it."""
+    for part in reversed(_parts(folder)):  # the manifest comes last, so that a kill leaves this to be done again
+        files = _files(part)
+        for name in files if unrecorded else []:
+            if unrecorded and unrecorded.wrote(part, name):
+                part.record(name)
+        if names.REPORT in files and is_unedited(part.read(names.REPORT) or b""):
+            part.record(names.REPORT)
+        _forget_missing_files(part, files, children)
+
+
+def delete_own_files(folder: Folder) -> None:
+    """All but the manifest."""
+    for part in (parts := _parts(folder)):
+        for name in _files(part):
+            if name in _FILES and (name != names.MANIFEST or part is not folder):
+                part.delete(name)
+        for subfolder in names.SUBFOLDERS:
+            part.delete_folder(subfolder)
+    for part in reversed(parts[1:]):
+        for subfolder in (*names.SUBFOLDERS, names.RECORD, ""):
+            part.remove_if_empty(subfolder)
+
+
+def _parts(folder: Folder) -> list[Folder]:
+    """The folder, and those of its subfolders that have a record of their own."""
+    inner = (folder / name for name in folder.names() if name in names.PARTS)
+    return [folder, *(part for each in inner for part in _parts(each))]
+
+
+def _files(folder: Folder) -> list[str]:
+    """Those in the places where distcl writes, whoever wrote them."""
+    present = set(folder.names())
+    inner = (name for each in names.SUBFOLDERS if each in present for name in folder.files_under(each))
+    return [*inner, *(name for name in _FILES if name in present and (folder.remote or (folder.path / name).is_file()))]
+
+
+def _forget_missing_files(folder: Folder, files: list[str], children: list[str]) -> None:
+    """So that the user can take their names. It also removes what killed writers have left."""
+    entries = {name for name in folder.names(names.RECORD) if re.fullmatch("[0-9a-f]{32}", name)}
+    for name in [] if folder.remote else [*files, *(path.name for path in folder.path.glob(f".*{PARTIAL}"))]:
+        if name.endswith(PARTIAL) and PurePosixPath(name).name.split(".")[1] in entries:
+            folder.remove(name)
+    for entry in entries - set(map(folder.entry, [*files, *children])):
+        folder.remove(f"{names.RECORD}/{entry}")

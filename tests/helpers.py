@@ -11,6 +11,7 @@ from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 import torch
 from huggingface_hub import try_to_load_from_cache
@@ -197,7 +198,26 @@ def write_method(loss="pass", consolidate="pass", base="Finetune"):
 
 def train_on_photos(names, *options, out="first"):
     photos = write_class_folders("mes photos été", dict.fromkeys(names, 10))
-    return cli("train", photos, *QUICK, "--set", "train.min_steps=25", *options, "--out", out, "--json").json
+    steps = [] if "ridge" in options else ["--set", "train.min_steps=25"]
+    return cli("train", photos, *QUICK, *steps, *options, "--out", out, "--json").json
+
+
+@cache
+def cifar_photos(count):
+    """Real photos, all different."""
+    shard = pq.ParquetFile(min((DATA / "cifar100").rglob("train*.parquet")))
+    cells = next(shard.iter_batches(count, columns=["img"])).column(0).to_pylist()
+    return [Image.open(io.BytesIO(cell["bytes"])).convert("RGB") for cell in cells]
+
+
+def write_photos(root, photos, classes="abcd", forms=("png",)):
+    """The classes mean nothing. Each photo is written once in each of `forms`."""
+    for index, photo in enumerate(photos):
+        (folder := Path(root, classes[index % len(classes)])).mkdir(parents=True, exist_ok=True)
+        for form in forms:
+            image = photo.resize((2 * photo.width, 2 * photo.height)) if form.startswith("large") else photo
+            image.save(folder / f"{index}.{form}", quality=70)
+    return Path(root)
 
 
 def contents(folder):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from distcl.config.settings import MethodSettings
 from distcl.data.stream import Stream
+from distcl.distributed.collectives import Group, local_device
 from distcl.errors import NOTES
 from distcl.methods.base import Method
 from distcl.methods.registry import short_name
@@ -15,8 +16,9 @@ from distcl.store.kept_images import KeptImages
 from distcl.store.manifest import read_manifest
 from distcl.store.method_copy import code_of_run
 from distcl.store.result import RunResult, read_result
-from distcl.store.state import State
+from distcl.store.state import State, place
 from distcl.store.state_store import StateStore
+from distcl.training.calibrating import calibrate
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,9 @@ class FinishedRun:
     def kept_stream(self, kept: KeptImages) -> Stream:
         return kept.as_stream(self.result.classes, self.result.task_sizes, self.result.output_classes)
 
-    def calibration(self) -> Calibration | None:
-        """None for a run of an earlier release, and for one inside a comparison."""
-        return Calibration.read(self.folder, self.result.state)
+    def calibration(self) -> Calibration:
+        """A run inside a comparison stores none, nor did formats 1 and 2. It is then measured now."""
+        if stored := Calibration.read(self.folder, self.result.state):
+            return stored
+        stream, group = self.kept_stream(KeptImages.read(self.folder)), Group(local_device())
+        return calibrate(place(self.method(), group.device), stream, self.result.state, group)

@@ -31,7 +31,7 @@ class _FromPixels(nn.Module):
         super().__init__()
         self.method, self.output_classes, images = run.method(), run.result.output_classes, run.config.settings.images
         self.mean, self.std = (nn.Buffer(255 * torch.tensor(values)) for values in (images.mean, images.std))
-        self.temperature = calibration.temperature if (calibration := run.calibration()) else 1.0
+        self.temperature = run.calibration().temperature
 
     def forward(self, pixels: Tensor) -> Tensor:
         outputs = self.method(((pixels.float() - self.mean) / self.std).permute(0, 3, 1, 2).contiguous())

@@ -2,11 +2,10 @@
 
 import itertools
 import os
-import shlex
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,14 +22,11 @@ from distcl.data.likeness import signature
 from distcl.data.listing import Inventory
 from distcl.data.split import DECODER_THREADS, upload
 from distcl.data.summary import left_out_notes
-from distcl.distributed.collectives import Group, local_device
+from distcl.distributed.collectives import local_device
 from distcl.errors import NOTES, InputError
 from distcl.models.outputs import pooled
-from distcl.store.calibration import Calibration
-from distcl.store.kept_images import KeptImages
-from distcl.store.manifest import read_manifest
 from distcl.store.state import place
-from distcl.training.calibrating import calibrate, known_class_scores
+from distcl.training.calibrating import known_class_scores
 from distcl.training.forward import inference_batch_size
 
 Picture = str | os.PathLike[str] | Image.Image
@@ -69,12 +65,8 @@ class Classifier:
     def __init__(self, run: FinishedRun) -> None:
         self.classes = run.result.classes
         self._run, self._images, self._device = run, run.config.settings.images, local_device()
-        self._method, self._stored_calibration = place(run.method(), self._device), run.calibration()
-        if self._stored_calibration is None:
-            command = shlex.join(["distcl", *read_manifest(run.folder, "run").command, "--out", str(run.folder)])
-            NOTES.warning(
-                f"The confidences of {run.folder} are not calibrated. To calibrate them, rerun its command: {command}"
-            )
+        self._method = place(run.method(), self._device)
+        self._calibration = run.calibration()
 
     def predict(
         self, images: Picture | Iterable[Picture], *, top: int = 1, unknown: float | None = None
@@ -122,13 +114,6 @@ class Classifier:
                         else Answer(self._label(path, next(logits), top, unknown), each[1])
                     )
 
-    @cached_property
-    def _calibration(self) -> Calibration:
-        run = self._run
-        return self._stored_calibration or calibrate(
-            self._method, run.kept_stream(KeptImages.read(run.folder)), run.result.state, Group(self._device)
-        )
-
     def _decode(self, picture: Encoded | Image.Image, with_hash: bool) -> tuple[np.ndarray, Identity | None] | str:
         try:
             image = open_rgb(picture, self._run.grey_bits)
@@ -145,13 +130,12 @@ class Classifier:
         return iter(pooled(outputs.cpu(), self._run.result.output_classes))
 
     def _label(self, path: str | None, logits: torch.Tensor, top: int, unknown: float | None) -> Prediction:
-        temperature = self._stored_calibration.temperature if self._stored_calibration else 1
+        calibration = self._calibration
         labels = logits.argsort(descending=True, stable=True)[:top]
-        confidences = (logits / temperature).softmax(0)[labels].tolist()
+        confidences = (logits / calibration.temperature).softmax(0)[labels].tolist()
         guesses = list(map(Guess, (self.classes[label] for label in labels), confidences))
         if unknown is None:
             return Prediction(path, guesses[0].label, confidences[0], guesses)
-        calibration = self._calibration
         score = known_class_scores(logits.double() / calibration.temperature, calibration.unknown_score)
         familiarity = calibration.familiarity(score.item())
         return Prediction(

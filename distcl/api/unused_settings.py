@@ -17,7 +17,7 @@ def refuse_unused(request: Request, experiments: list[Experiment], resumed: Mapp
     """A setting need act in only one of the command's experiments. `resumed` has the manifests of its parts."""
     overrides, given = request.overrides(), request.given()
     keys = set(overrides) | set(_typed_into_config(request, experiments[0].config))
-    keys -= {"train.epochs"} if "train.min_steps" in given else set()  # together they mean "whichever is longer"
+    keys -= {"train.epochs"} if "train.min_steps" in keys else set()  # together they mean "whichever is longer"
     stored = [each.settings for each in (request.stored, *resumed.values()) if each]
     for key, cause in inactive_in_all(experiments, keys).items():
         config = next(each.config for each in experiments if key in each.config.values)

@@ -54,10 +54,15 @@ class Folder(Place):
             "Move that away, or choose another --out."
         )
 
-    def write(self, name: str, content: bytes) -> None:
-        before, after = self.entry(name) if self.exists(name) else None, self.entry(name, content)
-        if before and not self.exists(f"{RECORD}/{before}"):
+    def refuse_if_foreign(self, name: str) -> str | None:
+        """Returns the file's entry, if there is such a file."""
+        entry = self.entry(name) if self.exists(name) else None
+        if entry and not self.exists(f"{RECORD}/{entry}"):
             raise self.foreign(name)
+        return entry
+
+    def write(self, name: str, content: bytes) -> None:
+        before, after = self.refuse_if_foreign(name), self.entry(name, content)
         if before != after:
             self.touch(f"{RECORD}/{after}")
         self.put(name, content, tag=after)
@@ -79,8 +84,9 @@ class Folder(Place):
         names = self.files_under(subfolder)
         for name in names:
             self.delete(name)
-        for parent in sorted({each for name in names for each in PurePosixPath(name).parents[:-1]}, reverse=True):
-            self.remove_if_empty(str(parent))
+        parents = {str(each) for name in names for each in PurePosixPath(name).parents[:-1]}
+        for parent in sorted(parents | ({subfolder} if self.remote else set()), reverse=True):
+            self.remove_if_empty(parent)
 
     def damaged(self, name: str, fault: str = "damaged") -> DamagedFileError:
         return DamagedFileError(f"{name} in {self} is {fault}", _REMEDIES.get(name, _RERUN))

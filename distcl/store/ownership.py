@@ -17,12 +17,17 @@ _WRITTEN_BY = {
     "study": (names.JOURNAL, names.SUMMARY, names.LOGGED, names.USAGE, names.THUMBNAILS),
     "comparison": (names.RESULT, *names.TABLES),
 }
+_FOLDERS_OF = {
+    "run": ("states", "scores", "tensorboard", names.METHOD_COPY),
+    "study": ("states", "scores", names.VERDICT_RUNS, names.METHOD_COPY),
+    "comparison": (),
+}
 
 
 def refuse_foreign_files(folder: Folder, wanted: Manifest, unrecorded: UnrecordedFolder | None) -> None:
     """`Folder.write` would refuse these too, but perhaps only after hours of training."""
     present = set(folder.names())
-    for name in sorted(present & set(names.FOLDERS)):
+    for name in sorted(present & {names.RECORD, names.BACKUP, *_FOLDERS_OF[wanted.kind]}):
         if not folder.remote and not (folder.path / name).is_dir():
             raise folder.foreign(name)
     if names.LOCK in present and is_foreign_lock(folder):

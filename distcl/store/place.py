@@ -86,7 +86,7 @@ class Place:
 
     def touch(self, name: str) -> None:
         if self.remote:
-            return self.put(name, b"")
+            return self.put(name, b"\n")  # some stores and copying tools pass over an empty object
         with naming_path(self / name):
             (self.path / name).parent.mkdir(parents=True, exist_ok=True)
             os.close(os.open(self.path / name, os.O_CREAT | os.O_RDONLY, 0o666))

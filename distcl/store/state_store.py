@@ -5,6 +5,7 @@ states/KEY.progress.safetensors   part of the way through that task
 scores/KEY.json                   the state's scores; never deleted
 """
 
+import itertools
 import re
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
@@ -125,6 +126,8 @@ class StateStore:
 
     def _repair_scores(self) -> None:
         lost = [name for name, scores in self._own_scores(self._trainings()).items() if scores is None]
+        for folder, name in itertools.product((self.folder, self.folder.backup), map(_scores_file, lost)):
+            folder.refuse_if_foreign(name)
         backups = self._backups_of(lost)
         if others := set(lost) - set(backups):
             note_once(f"{self.fault_of(others)}. Any that is needed is taken from its state, or trained again.")
@@ -140,8 +143,7 @@ class StateStore:
         try:
             self.read(key, progress)
         except DamagedFileError as error:
-            if not self.folder.is_recorded(self.file_name(key, progress)):
-                raise self.folder.foreign(self.file_name(key, progress)) from error
+            self.folder.refuse_if_foreign(self.file_name(key, progress))
             note_once(f"{error.fault}, and has been deleted. If it is needed, it is trained again.")
             self.drop(key, progress)
             return True

@@ -14,6 +14,7 @@ import torch
 from distcl.data.stream import Stream
 from distcl.distributed.collectives import Group
 from distcl.errors import DivergedError, InputError
+from distcl.methods.base import Method
 from distcl.methods.freezing import freeze_exactly, frozen_names
 from distcl.methods.growing import add_classes
 from distcl.methods.resolved_config import ResolvedConfig
@@ -98,10 +99,13 @@ def consolidate(task: TaskContext, hooks: Hooks) -> None:
     attributes = snapshot(task.method)
     task.method.consolidate(task)
     for name in changed_since(attributes, task.method):
-        hooks.note(
+        loss = (
             f"{type(task.method).__name__}.consolidate stores tensors in self.{name}, and the next task and "
             "`distcl predict` will not have them. Only parameters, buffers and the memory carry over."
         )
+        if type(task.method).closing_phase is Method.closing_phase:  # else that may be what they are for
+            raise InputError(f"{loss} Register a buffer in `__init__` or `grow`, and fill that.")
+        hooks.note(loss)
     task.complete_memory()
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import distcl
 from distcl.methods.registry import BUILT_IN
@@ -19,6 +20,10 @@ EVERY_METHOD = [
 ]
 
 
+def until_it_fits(method):
+    return ["--method", method, *([] if method == "ridge" else ["--set", "train.epochs=100", "--set", "train.lr=0.02"])]
+
+
 def labels_of(run, folder):
     return [each.label for each in distcl.load(run).predict(folder)]
 
@@ -29,7 +34,8 @@ def extend(run, classes, *options, out="second", seed=5):
 
 @pytest.mark.parametrize("method", EVERY_METHOD)
 def test_every_method_learns_known_classes_and_single_images_and_goes_on_after_a_removal(method):
-    options = ["--method", method, "--set", "train.lr=0.02", "--set", "memory.size=40"]
+    options = ["--method", method, *([] if method == "ridge" else ["--set", "train.lr=0.02"])]
+    options += [] if method in ("ridge", "finetune") else ["--set", "memory.size=40"]
     # GEM passes a task's one exemplar alone, and batch norm then needs a grid of more than one position.
     first = train_on_photos("abcd", *options, *(["--set", "model.stem_stride=1"] if method == "gem" else []))
     again = extend("first", {"b": 10}).json
@@ -48,7 +54,7 @@ def test_every_method_learns_known_classes_and_single_images_and_goes_on_after_a
 
 @pytest.mark.parametrize("method", ["ridge", "er"])
 def test_a_known_class_gains_a_new_look_and_keeps_its_old_one(method):
-    train_on_photos("abc", "--method", method, "--set", "train.epochs=100", "--set", "train.lr=0.02")
+    train_on_photos("abc", *until_it_fits(method))
     Path("new").mkdir()
     shutil.move(write_class_folders("scratch", {"d": 20}) / "d", "new/a")
     fresh = write_class_folders("fresh", dict.fromkeys("abcd", 5), seed=9)
@@ -81,10 +87,14 @@ def test_a_grown_folder_teaches_only_its_new_images_and_no_test_image_is_trained
     assert "0.png (as a)" in cli("extend", "second", "corrected").err
 
 
-def test_a_run_that_did_not_record_its_images_says_so_when_a_known_class_comes_again():
+def test_a_run_that_did_not_record_its_images_scores_no_new_image_of_a_known_class():
     shutil.copytree(ROOT / "tests/stored/format-1/run", "old")
-    outcome = extend("old", {"1": 5})
-    assert (outcome.json["classes"], "did not record its images" in outcome.err) == (list("0123"), True)
+    kept = KeptImages.read(Folder("old"))
+    folder = write_class_folders("again", {"1": 10, "a": 10}, size=kept.held_out.shape[1])
+    Image.fromarray(kept.held_out[kept.held_out_labels == 1][0]).save(folder / "1/held out.png")
+    data = cli("extend", "old", folder, "--dry-run", "--no-estimate", "--json").json["plan"]["data"]
+    assert [list(each.values()) for each in data["classes"]] == [["1", 10, 0], ["a", 8, 2]]
+    assert [Path(each["path"]).name for each in data["left_out"]] == ["held out.png"]
 
 
 @pytest.mark.parametrize("name", ["Cup", "cup ", "CUP", "ｃｕｐ", "c\u200bup", "tea_pot", "teapot", "Tea  Pot"])
@@ -128,7 +138,7 @@ def test_a_folder_that_still_has_a_renamed_classes_old_name_is_not_silently_a_ne
 
 @pytest.mark.parametrize("method", ["ridge", "er"])
 def test_merging_needs_its_flag_and_makes_one_class(method):
-    train_on_photos("abc", "--method", method, "--set", "train.epochs=100", "--set", "train.lr=0.02")
+    train_on_photos("abc", *until_it_fits(method))
     with pytest.raises(distcl.InputError, match="add --merge"):
         distcl.rename("first", {"c": "a"})
     result = distcl.rename("first", {"c": "a"}, merge=True, out="second")

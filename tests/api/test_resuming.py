@@ -29,7 +29,7 @@ def compare(methods, out):
 def test_a_new_setting_is_in_the_keys_only_away_from_its_old_value():
     assert "train.nesterov" not in experiment().acting_settings(1)
     assert experiment(train__nesterov=True).acting_settings(1)["train.nesterov"] is True
-    train_json()
+    train_json("--set", "train.momentum=0.5")
     assert "train.nesterov: False there, True now" in rerun("--set", "train.nesterov=true", "--out", "run").err
 
 

@@ -9,6 +9,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from PIL import Image
@@ -122,6 +123,9 @@ def test_onnx_agrees_with_predict_given_only_its_own_metadata(options):
     train_on_photos(["é", "b", "c", "d"], *options)
     assert cli("export", "first", "-o", "model.onnx").status == 0
     assert os.getcwd().encode() not in Path("model.onnx").read_bytes()
+    model = onnx.load("model.onnx")
+    assert (model.ir_version, model.opset_import[0].version) == (8, 18)  # which onnxruntime 1.17 and OpenCV load
+    onnx.checker.check_model(model, full_check=True)
     session = onnxruntime.InferenceSession("model.onnx")
     metadata = {key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()}
     predictions, steps = distcl.load("first").predict("mes photos été"), metadata["preprocessing"]

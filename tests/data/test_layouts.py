@@ -86,7 +86,7 @@ def test_dev_is_the_validation_split():
     write("train", "test")
     write_class_folders("photos/dev", {"cat": 2, "dog": 3}, seed=7)
     assert read()[:2] == ({"train": "train", "validation": "dev", "test": "test"}, {"cat": (7, 5), "dog": (8, 5)})
-    assert read(command="tune")[1] == {"cat": (5, 2), "dog": (5, 3)}
+    assert read(command="tune")[1] == {"cat": (5, 1), "dog": (5, 2)}  # the verdict gets the other half
 
 
 def test_top_folders_that_hold_the_same_names_are_never_silently_classes():

@@ -14,8 +14,8 @@ from helpers import cli, resolved, write_class_folders
 IMAGE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
 
 
-def write_table(path, cells, labels):
-    metadata = {"huggingface": json.dumps({"info": {"features": {"label": {"names": ["cat", "dog"]}}}})}
+def write_table(path, cells, labels, names=("cat", "dog")):
+    metadata = names and {"huggingface": json.dumps({"info": {"features": {"label": {"names": names}}}})}
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     pq.write_table(pa.table({"image": pa.array(cells, IMAGE), "label": labels}, metadata=metadata), path)
 
@@ -57,13 +57,13 @@ def test_a_test_split_without_labels_counts_as_unlabelled(hidden, validation):
 
 def test_rows_without_a_label_and_files_of_no_split_are_left_out_with_a_note():
     write_table("hub/train.parquet", embedded(0), [-1, *LABELS[1:]])
-    write_table("hub/test.parquet", embedded(0)[4:], LABELS[4:])
+    write_table("hub/test.parquet", embedded(0)[4:5] + embedded(2)[5:], LABELS[4:])
     write_table("hub/unsupervised.parquet", embedded(1), LABELS)
     printed = train().err
-    assert all(words in printed for words in ("1 of the rows of", "unsupervised.parquet", "cat 4 + 1"))
+    assert all(words in printed for words in ("1 of the rows of", "unsupervised.parquet", "cat 4 + 0"))
     assert f"train.parquet, row 4, {Path.cwd()}/hub/test.parquet, row 0" in printed  # a duplicate
     (run,) = Path("distcl-out").iterdir()
-    assert cli("evaluate", run, "hub/test.parquet", "--json").json["images"] == 6
+    assert cli("evaluate", run, "hub/test.parquet", "--json").json["images"] == 5
 
 
 def test_images_that_have_only_a_path_are_read_from_it_and_read_again_when_they_change():
@@ -93,3 +93,27 @@ def test_a_path_is_followed_inside_the_data_sets_folder_only(path, fault):
     os.symlink(outside, "hub/link.png")
     outcome = train()
     assert (outcome.status, "train.parquet, row 9" in outcome.err, fault in outcome.err) == (2, True, True)
+
+
+def test_each_label_means_what_its_own_shard_says():
+    write_table("hub/train-0.parquet", embedded(0), LABELS)
+    write_table("hub/train-1.parquet", embedded(1), [2] * 5 + [0] * 5, ["dog", "eel", "cat"])
+    write_table(
+        "hub/train-2.parquet",
+        [{"bytes": write_class_folders("e", {"eel": 1}).joinpath("eel/0.png").read_bytes()}],
+        [0],
+        ["eel"],
+    )
+    write_table("hub/test.parquet", embedded(2), LABELS[::-1], ["dog", "cat"])
+    outcome = train()
+    assert (outcome.json["class_accuracy"], "cat 10 + 5, dog 10 + 5, eel 1 + 0" in outcome.err) == (
+        [100, 100, None],
+        True,
+    )
+
+
+@pytest.mark.parametrize("missing", [-1, float("nan")])
+def test_without_class_names_a_row_without_a_label_is_still_no_class(missing):
+    write_table("hub/train.parquet", embedded(0), [missing, missing, *LABELS[2:]], names=None)
+    outcome = train()
+    assert (len(outcome.json["classes"]), "2 of the rows" in outcome.err) == (2, True)

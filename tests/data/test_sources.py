@@ -187,7 +187,7 @@ def test_a_search_scores_on_the_val_folder_and_does_not_open_test():
     for path in write_class_folders("photos/test", {"a": 1, "b": 1}).rglob("*.png"):
         path.write_bytes(b"unreadable")
     (task,) = Experiments().for_search(resolved("er", "photos")).stream.tasks
-    assert (len(task.train_rows), len(task.scored_rows)) == (12, 5)
+    assert (len(task.train_rows), len(task.scored_rows)) == (12, 3)
 
 
 def test_streaming_gives_the_resident_result():
@@ -229,7 +229,7 @@ def test_streaming_memory_does_not_grow_with_the_images():
     assert peak_memory(1000) < 1.25 * peak_memory(100)
 
 
-@pytest.mark.parametrize("name", ["pixels.npy", "hashes.npy", "checksums"])
+@pytest.mark.parametrize("name", ["pixels.npy", "facts.npz", "checksums"])
 @pytest.mark.parametrize(
     "damage", [lambda old: old[:-9], lambda old: old[:-9] + bytes(9), lambda old: b"", None], ids=range(4)
 )

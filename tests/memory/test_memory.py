@@ -51,7 +51,7 @@ def test_a_reservoir_samples_the_stream_uniformly():
 @pytest.mark.parametrize("policy", ["confidence", "herding", "random"])
 def test_uneven_classes_fit_a_large_memory_without_duplicates(policy):
     write_class_folders("photos/train", {"a": 1, "b": 3, "c": 50})
-    write_class_folders("photos/test", {"a": 1, "b": 1, "c": 1})
+    write_class_folders("photos/test", {"a": 1, "b": 1, "c": 1}, seed=1)
     values = {"memory__size": 2000, "memory__policy": policy, "scenario__images_per_class": None, "scenario__tasks": 3}
     state = learn_tasks(Experiments().for_test(resolved("lvt", "photos", **values)))
     assert sorted(state.memory.rows) == list(range(54))

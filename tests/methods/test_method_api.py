@@ -114,11 +114,12 @@ def test_drawing_images_of_a_later_task_is_refused():
         train(Mine)
 
 
-def test_a_tensor_that_would_be_lost_is_pointed_out():
+def test_a_tensor_that_would_be_lost_stops_the_run():
     Path("mine.py").write_text(
         "import distcl\nclass Mine(distcl.Method):\n    def consolidate(self, task): self.mean = task.rows + 1"
     )
-    assert cli("train", *SMOKE, "--method", "mine.py").err.count("stores tensors in self.mean") == 1
+    outcome = cli("train", *SMOKE, "--method", "mine.py")
+    assert (outcome.status, "stores tensors in self.mean" in outcome.err) == (2, True)
 
 
 def test_the_bias_correction_example_needs_only_public_names_and_predicts_through_its_read_out():

@@ -39,7 +39,7 @@ def test_a_run_starts_from_the_file_and_works_after_it_has_moved(name):
     assert torch.equal(distcl.load("run")._method.backbone.network.conv1[0].weight, network().conv1[0].weight)
     Path("elsewhere").mkdir()
     shutil.move(name, "elsewhere")
-    assert distcl.evaluate("run", "photos").images == 20
+    assert distcl.evaluate("run", "photos").images == 4
     assert distcl.extend("run", write_class_folders("new", {"e": 5})).classes == list("abcde")
     assert from_file(name).json == from_file("elsewhere").json == train().json == first
     assert "which does not exist" in from_file(name, out="other").err

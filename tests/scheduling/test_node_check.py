@@ -7,7 +7,7 @@ import torch
 from distcl.cluster import compute
 from distcl.errors import InputError, StorageError
 from distcl.scheduling.node_check import check_node, software
-from distcl.store.file_names import MANIFEST
+from distcl.store.file_names import MANIFEST, RECORD
 from distcl.store.folder import Folder
 from helpers import cli, needs_isolation
 
@@ -36,7 +36,7 @@ def test_a_node_with_other_software_is_refused(folder, name):
 
 def test_a_good_node_is_checked_once_and_leaves_no_file(folder):
     check_node(folder, software())
-    assert os.listdir("study") == [MANIFEST]
+    assert (sorted(os.listdir("study")), len(os.listdir(f"study/{RECORD}"))) == ([RECORD, MANIFEST], 1)
     folder.delete(MANIFEST)
     check_node(folder, software())
     with pytest.raises(InputError, match="does not share"):

@@ -61,10 +61,13 @@ class Bucket(Folder):
         Path(location, "journal-parts").mkdir(exist_ok=True)
         self.remote, self._bucket, self.written = True, (LocalFileSystem(), self.location), 0
 
-    def write(self, name, content):
+    def __truediv__(self, name):
+        return Folder(self.location) / name
+
+    def put(self, name, content, tag=""):
         Path(self.location, name).parent.mkdir(exist_ok=True)
         self.written += len(content)
-        super().write(name, content)
+        super().put(name, content)
 
 
 @given(st.lists(st.tuples(st.integers(1, 200), st.booleans()), min_size=1, max_size=30), st.booleans())

@@ -121,7 +121,7 @@ def test_bad_budgets_are_refused(words, message):
 
 
 def test_it_needs_trials_that_it_can_compare():
-    with pytest.raises(InputError, match="same number of tasks"):
+    with pytest.raises(InputError, match="changes what is scored"):
         search({"scenario.tasks": [2, 3]}, budget=9)
     with pytest.raises(InputError, match="cannot also search seed"):
         search({"seed": [2, 3]}, budget=9)

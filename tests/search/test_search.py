@@ -37,8 +37,8 @@ def test_a_twelve_point_grid_trains_task_1_once_and_scores_as_unshared_runs_do()
 
 
 def test_points_that_differ_only_in_idle_settings_are_one_training():
-    result = search({"method.beta": [0], "method.temperature": [1, 2, 4], "method.r_decay": [0.5, 1]})
-    assert ([trial.state for trial in result.trials], result.tasks_trained) == (["complete"] * 6, 1 + 1 + 2)
+    result = search({"method.beta": [0, 1], "method.temperature": [1, 2, 4], "method.r_decay": [0.5, 1]})
+    assert ([trial.state for trial in result.trials], result.tasks_trained) == (["complete"] * 12, 1 + 4 + 2 * 4)
 
 
 def test_stopped_after_3_of_8_trials_a_rerun_trains_nothing_twice():
@@ -95,10 +95,10 @@ def test_a_trial_that_runs_out_of_memory_fails_alone():
         "import distcl, torch\n"
         "class Greedy(distcl.Method):\n"
         "    def loss(self, task, batch):\n"
-        "        torch.empty(2**60 if self.settings.seed else 1, dtype=torch.uint8)\n"
+        "        torch.empty(2**60 if self.settings.train.lr > 0.5 else 1, dtype=torch.uint8)\n"
         "        return super().loss(task, batch)\n"
     )
-    good, bad = search({"seed": [0, 1]}, method="greedy.py").trials
+    good, bad = search({"train.lr": [0.1, 1]}, method="greedy.py").trials
     assert (good.state, bad.state) == ("complete", "failed")
     assert bad.reason.startswith("Out of memory")
 
@@ -150,7 +150,8 @@ def test_average_accuracy_on_the_first_tasks_as_the_objective():
     result = search({"method.alpha": [1, 2]}, objective="average", first_tasks=2)
     (first,), (old, new) = result.best.matrix
     assert (result.best.score, result.tasks_trained) == ((first + (old + new) / 2) / 2, 3)
-    assert yaml.safe_load(cli("export", "study").out)["scenario"]["tasks"] == 3
+    assert cli("export", "study", "-o", "best.yaml").status == 0
+    assert len(cli("train", "--config", "best.yaml", "--json").json["matrix"]) == 3
 
 
 def test_the_top_trials_are_ranked_by_their_mean_over_seeds():
@@ -207,7 +208,7 @@ def test_status_opens_a_thousand_trials_quickly():
         number = study.add(point, dict.fromkeys(point, FloatDistribution(0, 1)), {"point": point})
         study.finish(number, TrialState.COMPLETE, [12.5] * 10, {"matrix": matrix})
         for task in range(10):
-            Path(f"study/scores/{index}_{task}.json").touch()
+            Path(f"study/scores/{10 * index + task:032x}.json").touch()
     study.close()
     usage = pytest.importorskip("resource").getrusage
     before = sum(usage(-1)[:2])

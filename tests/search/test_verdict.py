@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.stats
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.stats import binomtest
 
 from distcl.api.request import Request
 from distcl.api.tuning import Search
@@ -48,7 +48,7 @@ def test_images_that_the_pairs_share_widen_the_interval():
 @given(st.integers(1, 2000), st.floats(0, 1))
 def test_a_scores_interval_is_wilsons(images, share):
     right = round(share * images)
-    expected = binomtest(right, images).proportion_ci(method="wilson")
+    expected = scipy.stats.binomtest(right, images).proportion_ci(method="wilson")
     assert score_interval(100 * right / images, images) == pytest.approx([100 * each for each in expected], abs=1e-6)
 
 
@@ -115,13 +115,25 @@ def test_a_winner_that_is_worse_than_the_starting_settings_is_called_so():
     assert (verdict.shown, verdict.high < 0, "worse than the starting" in verdict.statement) == (False, True, True)
 
 
-def test_settings_that_cannot_act_need_no_extra_run_and_are_named():
-    result = search({"method.temperature": [1, 4]}, settings={"method.beta": 0}, verdict=True)
-    verdict = result.verdict
-    assert (verdict.gain, verdict.shown, verdict.tasks_trained, verdict.tied) == (0, False, 0, [1])
-    assert (verdict.inert, result.reference.score) == (["method.temperature"], result.best.score)
-    raced = search({"method.temperature": [1, 4]}, "raced", settings={"method.beta": 0}, verdict=True, budget=3)
-    assert raced.verdict.inert == ["method.temperature"]
+def test_a_winner_that_is_the_starting_settings_needs_no_extra_run():
+    result = search({"method.alpha": [1]}, verdict=True)
+    assert (result.verdict.gain, result.verdict.tasks_trained, result.reference.score) == (0, 0, result.best.score)
+
+
+def test_a_setting_that_changed_nothing_is_named():
+    verdict = search({"train.clip": [1e6, 2e6]}, verdict=True, verdict_seeds=2).verdict
+    assert (verdict.tied, verdict.inert) == ([1], ["train.clip"])
+
+
+def test_adding_pairs_until_a_gain_appears_is_wrong_in_at_most_one_case_of_twenty():
+    bounds = {}
+    for pairs in range(2, 101):  # the half-width for pairs whose differences have a deviation of 1
+        sample = scipy.stats.zscore(np.arange(pairs), ddof=1)
+        bounds[pairs] = gain_interval(50 + sample, [50] * pairs, 10**9, 1)[2]
+    gains, counts = np.random.default_rng(0).standard_normal((20_000, 100)), np.array(list(bounds))
+    means = gains.cumsum(1)[:, 1:] / counts
+    deviations = np.sqrt((np.square(gains).cumsum(1)[:, 1:] - counts * means**2) / (counts - 1))
+    assert 0.03 < (means > deviations * list(bounds.values())).any(1).mean() < 0.05
 
 
 def test_picking_the_luckiest_of_equal_settings_is_rarely_called_a_gain():
@@ -175,4 +187,4 @@ def test_a_budget_of_hours_pays_for_the_verdict_too(monkeypatch, hours, seeds, r
 def test_options_that_contradict_the_verdict_are_refused():
     assert "cannot act with --no-verdict" in cli("tune", *SMOKE, "--no-verdict", "--verdict-seeds", 3).err
     with pytest.raises(InputError, match="takes --no-verdict"):
-        search({"scenario.fold": [0, 1]}, verdict=True)
+        search(ALPHAS, settings={"scenario.fold": 1}, verdict=True)

@@ -56,8 +56,12 @@ def test_a_workers_copy_of_a_folder_writes_only_while_its_driver_holds_the_lease
     with driver_lock.driver_lock(folder):
         workers = pickle.loads(pickle.dumps(folder / "inner"))
         workers.write("kept", b"1")
-        Folder(folder.location).write(driver_lock.LOCK, b"0 a-successor")
-        for change in (lambda: workers.write("kept", b"2"), lambda: workers.delete("kept"), folder.delete_folder):
+        Folder(folder.location).put(driver_lock.LOCK, b"0 a-successor")
+        for change in (
+            lambda: workers.write("kept", b"2"),
+            lambda: workers.delete("kept"),
+            lambda: workers.record("new"),
+        ):
             with pytest.raises(StorageError, match="lost its lease"):
                 change()
     assert (folder.read("inner/kept"), folder.read(driver_lock.LOCK)) == (b"1", b"0 a-successor")
@@ -105,7 +109,7 @@ def test_a_driver_frozen_past_its_lease_and_its_worker_write_nothing_after_it_wa
 def test_overwrite_leaves_what_a_new_folder_would_have_and_the_users_own_objects(testbed):
     used, fresh = Folder(testbed.uri("used")), Folder(testbed.uri("fresh"))
     search({"method.alpha": [1, 2]}, used.location, test_winner=True)
-    used.write("notes/todo.txt", b"mine")
+    used.put("notes/todo.txt", b"mine")
     train_json("--method", "er", "--overwrite", out=used.location)
     train_json("--method", "er", out=fresh.location)
     assert used.names() == sorted([*fresh.names(), "notes"])

@@ -14,7 +14,7 @@ import pytest
 from distcl.api.session import Session
 from distcl.cli.live_view import LiveView
 from distcl.scheduling.executor import InProcessExecutor
-from distcl.store.file_names import BACKUP
+from distcl.store.file_names import BACKUP, TABLES
 from helpers import ROOT, SMOKE, cli, contents, write_class_folders
 
 OUT = ["--set", "train.save_seconds=0", "--out", "out", "--json"]
@@ -130,7 +130,11 @@ def without(keys, text):
 
 def check(originals, name, file, damage, rng):
     content = (originals.folder(name) / file).read_bytes()
-    found = originals.outcomes(name, file, DAMAGES[damage](content, rng))
+    damaged = DAMAGES[damage](content, rng)
+    found = originals.outcomes(name, file, damaged)
+    if file.name in TABLES and damaged not in (None, content):  # that may be the user's edit, so it must stay
+        assert (found["rerun"].status, file.name in found["rerun"].err) == (2, True)
+        return
     for command, expected in originals.expected(name).items():
         outcome, case = found[command], f"{command}, after {damage} {file} of the {name}: {found[command].err}"
         is_named = file.name in outcome.err

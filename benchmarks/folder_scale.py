@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from contextlib import redirect_stderr
 from pathlib import Path
 
@@ -22,26 +23,28 @@ from PIL import Image
 from distcl.api.request import Request
 from distcl.api.training import Training
 from distcl.cli.plan_view import describe_plan
+from distcl.data.cache import cached_split
 from distcl.data.folders import list_folders
+from distcl.data.grouping import without_copies
 from distcl.distributed.collectives import Group, local_device
 from distcl.methods.resolved_config import as_layer
 from distcl.store.state import State
 from distcl.training.learn import Hooks, learn
 from own_data import cifar100
 
-STAGES = ("listing", "first start", "later start", "task 1", "task 2")
+STAGES = ("listing", "first start", "later start", "grouping", "task 1", "task 2")
 SETTINGS = {"train.epochs": 1, "memory.size": 2000, "memory.policy": "herding"}
 
 
 def write_copies(data: str, copies: int, root: Path) -> None:
-    """Each copy differs in one pixel, so that none is a duplicate."""
+    """Each copy is turned, mirrored or inverted in a way of its own, so that none is taken for a duplicate."""
     train = cifar100(data)[0]
     for row, label in enumerate(train.labels):
         (folder := root / train.class_names[label]).mkdir(parents=True, exist_ok=True)
         pixels = np.array(train.images.open(row))
         for copy in range(copies):
-            pixels[0, 0, 0] = copy
-            Image.fromarray(pixels).save(folder / f"{row}-{copy}.png", compress_level=1)
+            turned = np.rot90(pixels[:, ::-1] if copy & 4 else pixels, copy)
+            Image.fromarray(255 - turned if copy & 8 else turned).save(folder / f"{row}-{copy}.png", compress_level=1)
 
 
 def measure(stage: str, root: Path, scratch: Path) -> float:
@@ -50,6 +53,9 @@ def measure(stage: str, root: Path, scratch: Path) -> float:
     if stage == "listing":
         list_folders(root, "train", "auto")
         return time.perf_counter() - started
+    if stage == "grouping":
+        whole = cached_split(list_folders(root, "train", "auto"), request.resolve().settings.images, False, None)
+        return min(timeit.repeat(lambda: without_copies(whole, "subfolder"), number=1, repeat=3))
     training = Training.plan(request)
     experiment = training.experiment
     describe_plan(request, [experiment], training.folder, 1, single_job=True)

@@ -16,6 +16,7 @@ from distcl.api.finished_run import FinishedRun
 from distcl.caller_state import caller_state_restored
 from distcl.errors import DistclError
 from distcl.files import write_output
+from distcl.kernels.portable import PortableOperations
 from distcl.models.outputs import pooled
 from distcl.store.kept_images import KeptImages
 
@@ -50,7 +51,7 @@ def onnx_model(run: FinishedRun) -> tuple[bytes, float]:
     example = torch.zeros(3, images.size, images.size, 3, dtype=torch.uint8)
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(name).setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+    with warnings.catch_warnings(action="ignore"), torch.no_grad(), PortableOperations():
         program: Any = torch.onnx.export(
             network,
             (example,),

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
@@ -19,13 +20,24 @@ class Replacements(TorchFunctionMode):
         return (self.replacements.get(func, func) if args else func)(*args, **(kwargs or {}))
 
 
-class Fp32LayerNorm(Replacements):
-    """As autocast does on a GPU. A CPU would sum the norm's gradients in bf16, and miss by a tenth or more."""
-
+class CpuBf16Corrections(Replacements):
     def __init__(self) -> None:
-        super().__init__(
-            {F.layer_norm: lambda values, *rest, **options: F.layer_norm(values.float(), *rest, **options)}
-        )
+        super().__init__({F.layer_norm: _layer_norm_in_fp32, F.conv2d: _convolution})
+
+
+def _layer_norm_in_fp32(values: Tensor, *rest: Any, **options: Any) -> Tensor:
+    """As autocast does on a GPU. A CPU would sum the norm's gradients in bf16, and miss by a tenth or more."""
+    return F.layer_norm(values.float(), *rest, **options)
+
+
+def _convolution(
+    images: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Any = 1, *rest: Any, **options: Any
+) -> Tensor:
+    """In bf16, oneDNN gives a garbage gradient for a convolution that strides over a single position."""
+    if images.shape[-2:] != (1, 1) or stride in (1, (1, 1)):
+        return F.conv2d(images, weight, bias, stride, *rest, **options)
+    with torch.autocast("cpu", enabled=False):
+        return F.conv2d(images.float(), weight, bias, stride, *rest, **options)
 
 
 class NoDropout(Replacements):

@@ -8,7 +8,7 @@ from pydantic import PositiveInt, model_validator
 from torch import Tensor, nn
 
 from distcl.config.settings import Depth, Fraction, MlpRatio, Section, Width
-from distcl.models.layers import TaskTokenBackbone, merge_heads, split_heads, to_grid, to_tokens
+from distcl.models.layers import TaskTokenBackbone, for_each_image, merge_heads, split_heads, to_grid, to_tokens
 
 
 class DktNetworkSettings(Section):
@@ -121,17 +121,17 @@ class DktBackbone(TaskTokenBackbone):
 
     def patch_tokens(self, images: Tensor) -> Tensor:
         grid = self.stem(images)
-        tokens, side, count = to_tokens(grid), grid.shape[-1], grid.shape[0]
+        tokens, side = to_tokens(grid), grid.shape[-1]
         for block in self.sabs:
             tokens = block(tokens, side)
         if self.general_token is not None:
-            tokens = torch.cat([tokens, self.general_token.expand(count, -1, -1)], 1)
+            tokens = torch.cat([tokens, for_each_image(self.general_token, tokens)], 1)
         return self.gkab(tokens, side)
 
     def pool(self, tokens: Tensor) -> Tensor:
         *older, newest = self.task_tokens
         task_tokens = torch.cat([newest, *(older if self.old_tokens else [])], 1)
-        return self.skab(torch.cat([task_tokens.expand(tokens.shape[0], -1, -1), tokens], 1), 1)[:, 0]
+        return self.skab(torch.cat([for_each_image(task_tokens, tokens), tokens], 1), 1)[:, 0]
 
 
 class Head(nn.Module):

@@ -9,7 +9,7 @@ from pydantic import PositiveInt, model_validator
 from torch import Tensor, nn
 
 from distcl.config.settings import Depth, MlpRatio, Width
-from distcl.models.layers import NetworkSettings, TaskTokenBackbone, merge_heads, split_heads, to_tokens
+from distcl.models.layers import NetworkSettings, TaskTokenBackbone, for_each_image, merge_heads, split_heads, to_tokens
 
 PAPER_WIDTH = 384
 
@@ -119,7 +119,7 @@ class DytoxBackbone(TaskTokenBackbone):
         return self.sabs(to_tokens(self.patches(images)) + self.positions)
 
     def pool(self, tokens: Tensor) -> Tensor:
-        return self.tab(torch.cat(list(self.task_tokens), 1).expand(tokens.shape[0], -1, -1), tokens).flatten(1)
+        return self.tab(for_each_image(torch.cat(list(self.task_tokens), 1), tokens), tokens).flatten(1)
 
 
 class TaskHeads(nn.ModuleList):

@@ -59,6 +59,13 @@ def grown(head: nn.Linear | None, width: int, new_classes: int) -> nn.Linear:
     return larger
 
 
+def for_each_image(own_tokens: Tensor, image_tokens: Tensor) -> Tensor:
+    """A network's own tokens, repeated over a batch. OpenCV 4 cannot expand to a size that is not known yet."""
+    if torch.compiler.is_exporting():
+        return own_tokens + 0 * image_tokens[:, :1]
+    return own_tokens.expand(image_tokens.shape[0], -1, -1)
+
+
 def to_tokens(grid: Tensor) -> Tensor:
     """(images, width, side, side) to (images, tokens, width). Free for channels-last tensors."""
     return grid.permute(0, 2, 3, 1).flatten(1, 2)

@@ -21,4 +21,5 @@ def pooled(logits: Tensor, output_classes: OutputClasses) -> Tensor:
     members = outputs_by_class(output_classes)
     most = max(map(len, members))
     index = torch.tensor([each + [-1] * (most - len(each)) for each in members], device=logits.device)
-    return logits[:, index.clamp(min=0)].masked_fill(index < 0, -1e9).logsumexp(2)
+    padded = logits.index_select(1, index.clamp(min=0).flatten()).unflatten(1, index.shape)
+    return padded.masked_fill(index < 0, -1e9).logsumexp(2)

@@ -19,7 +19,7 @@ from distcl.hashing import array_digest, derive_seed, digest, generator
 from distcl.kernels.compiled import run_compiled
 from distcl.kernels.cpu_kernels import CpuKernels, has_bf16
 from distcl.kernels.cuda_kernels import CudaKernels
-from distcl.kernels.replacements import Fp32LayerNorm
+from distcl.kernels.replacements import CpuBf16Corrections
 from distcl.methods.registry import BUILT_IN
 from distcl.models.layers import Backbone
 from distcl.training.heartbeat import beat
@@ -58,7 +58,7 @@ def global_features(
         if over_workers and backbone.training:
             modes.enter_context(GlobalBatchNorm(group))
         if group.device.type == "cpu" and bf16 and not compiled:
-            modes.enter_context(Fp32LayerNorm())
+            modes.enter_context(CpuBf16Corrections())
         if group.device.type == "cpu" and settings.train.cpu_kernels and not compiled:
             modes.enter_context(CpuKernels(over_workers, bf16))
         if group.device.type == "cuda" and settings.train.cuda_kernels and not compiled:

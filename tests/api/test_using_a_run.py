@@ -6,6 +6,8 @@ import json
 import os
 import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -115,7 +117,7 @@ def test_extend_refuses(classes, options, message):
     "options",
     [
         ["--config", "lvt-plus", "--set", "model.downsample=pool"],
-        *(pytest.param(["--method", name], marks=pytest.mark.slow) for name in ("lvt", "dkt")),
+        *(pytest.param(["--method", name], marks=pytest.mark.slow) for name in ("lvt", "dkt", "dytox", "icarl")),
     ],
     ids=lambda options: options[1],
 )
@@ -124,7 +126,8 @@ def test_onnx_agrees_with_predict_given_only_its_own_metadata(options):
     assert cli("export", "first", "-o", "model.onnx").status == 0
     assert os.getcwd().encode() not in Path("model.onnx").read_bytes()
     model = onnx.load("model.onnx")
-    assert (model.ir_version, model.opset_import[0].version) == (8, 18)  # which onnxruntime 1.17 and OpenCV load
+    assert (model.ir_version, model.opset_import[0].version) == (8, 18)  # onnxruntime 1.17 needs these three
+    assert "BatchNormalization" not in {node.op_type for node in model.graph.node}
     onnx.checker.check_model(model, full_check=True)
     session = onnxruntime.InferenceSession("model.onnx")
     metadata = {key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()}
@@ -133,12 +136,23 @@ def test_onnx_agrees_with_predict_given_only_its_own_metadata(options):
     (probabilities,) = session.run(None, {"pixels": np.stack(pixels)})
     assert [metadata["classes"][label] for label in probabilities.argmax(1)] == [each.label for each in predictions]
     assert probabilities.max(1) == pytest.approx([each.confidence for each in predictions], abs=1e-4)
+    assert by_opencv(pixels[0]) == pytest.approx(probabilities[0], abs=1e-3)
+
+
+def by_opencv(pixels):
+    """In a process of its own, since it crashes on some graphs."""
+    np.save("pixels.npy", pixels[None])
+    script = "import cv2, numpy; net = cv2.dnn.readNet('model.onnx'); net.setInput(numpy.load('pixels.npy'))\n"
+    return json.loads(subprocess.check_output([sys.executable, "-c", script + "print(net.forward().tolist()[0])"]))
 
 
 def test_the_manuals_recipe_as_written_gives_predicts_answers_on_photos_that_are_not_square(capsys):
     train_on_photos("abcd", "--method", "ridge", "--set", "images.crop_fraction=0.6")
     distcl.extend("first", write_class_folders("more", {"b": 5, "e": 5}, seed=1), out="second")
     distcl.export_onnx(distcl.remove("second", "a", out="third").out, "model.onnx")
+    gray = np.full((16, 16, 3), 99, np.uint8)
+    expected = onnxruntime.InferenceSession("model.onnx").run(None, {"pixels": gray[None]})[0][0]
+    assert by_opencv(gray) == pytest.approx(expected, abs=1e-3)
     (recipe,) = [
         each
         for each in re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)

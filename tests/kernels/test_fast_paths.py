@@ -169,3 +169,12 @@ def test_a_dry_run_measures_an_estimate_that_grows_with_the_work():
     assert (one["steps"], ten["steps"]) == (180, 3600)
     assert 0 < one["estimate"]["seconds"] * 4 < ten["estimate"]["seconds"]
     assert ten["estimate"]["device_hours"] > 0
+
+
+def test_bf16_learns_as_fp32_does_where_a_convolution_strides_over_a_single_position():
+    in_bf16, in_fp32 = (
+        experiment("er", images__size=8, train__precision=each, train__lr=0.001) for each in ("bf16", "fp32")
+    )
+    name = "backbone.layers.5.first.0.weight"
+    moved = learn_tasks(in_bf16, 1).weights[name] - learn_tasks(in_fp32, 1).weights[name]
+    assert moved[:, :, 0].abs().max() == 0  # those taps only ever meet the padding

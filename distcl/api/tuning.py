@@ -38,7 +38,7 @@ from distcl.search.space import Space
 from distcl.search.study import Study
 from distcl.search.verdict import VerdictPlanner
 from distcl.store.claim import check_available, claim
-from distcl.store.file_names import VERDICT_RUNS
+from distcl.store.file_names import STARTING_SETTINGS, VERDICT_RUNS
 from distcl.store.folder import Folder
 from distcl.store.manifest import Manifest
 from distcl.store.state import State
@@ -200,7 +200,7 @@ class Search:
     def _test_recommended(self, session: Session, study: Study, best: TrialResult) -> None:
         name, title, params = f"winner-{best.number}", f"trial {best.number}", best.params
         if read_study(self.folder, live=True).keeps_starting_settings:
-            name, title, params = "starting-settings", "the starting settings", {}
+            name, title, params = STARTING_SETTINGS, "the starting settings", {}
         self.folder.record(name)
         training = Training.inside(self.folder / name, self.experiments.for_test(self.config_of(params)))
         tested = training.run(session, f"{title} on all data")

@@ -63,8 +63,8 @@ def show_study(study: "StudyResult") -> None:
         show("The search is not running. Its command resumes it, if its budget allows.")
     if study.test:
         figures = f"final {study.test['final_accuracy']:.2f}, average {study.test['average_accuracy']:.2f}"
-        tested = "The starting settings" if study.keeps_starting_settings else "The winner"
-        show(f"{tested}, trained on all data, on the test set: {figures}. It is in {Folder(study.test['out'])}")
+        place = Folder(study.test["out"])
+        show(f"The {study.tested}, trained on all data, on the test set: {figures}. It is in {place}")
     if study.verdict:
         show(f"\nVerdict. {study.verdict.statement}", style="bold green" if study.verdict.shown else "bold yellow")
     elif study.best and not study.live:

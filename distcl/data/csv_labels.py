@@ -29,6 +29,7 @@ class _Images:
     def __init__(self, root: Path, inventory: Inventory) -> None:
         self.root = root
         self.parts = {path: Path(path).relative_to(root).parts for path in find_images(root, inventory)}
+        self._wrappers = len(os.path.commonprefix([parts[:-1] for parts in self.parts.values()]))
         self._by_name: dict[str, list[str]] = defaultdict(list)
         for path, parts in self.parts.items():
             for ending in (composed("/".join(parts[start:])) for start in range(len(parts))):
@@ -49,7 +50,8 @@ class _Images:
         return exact or [path for path in found if self.role(path) == (role or "train")] or found
 
     def class_folder(self, path: str) -> str | None:
-        return next((part for part in self.parts[path][:-1] if not plain_role(part) and part != "images"), None)
+        folders = self.parts[path][self._wrappers : -1]
+        return next((part for part in folders if not plain_role(part) and part != "images"), None)
 
 
 def labelled_by_csv(root: Path, layout: Layout, inventory: Inventory) -> dict[Role, list[LabelledFile]] | None:

@@ -65,10 +65,11 @@ class LabelTable:
             return self.heading[column]
         if self.is_one_hot:
             return None
-        if len(self.other_columns) != 1:
+        values = [{row[column] for row in self.rows.values()} for column in self.other_columns]
+        if len(values) != 1 or len(values[0]) > (len(self.rows) + 1) / 2:  # captions differ from image to image
             raise InputError(
                 f"{self.path} names images, but it is unclear which column has their classes: {listed(self.heading)}. "
-                "Name that column label."
+                "Name that column label. If none has, add --layout classes or --layout splits."
             )
         return self.heading[self.other_columns[0]]
 

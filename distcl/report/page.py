@@ -43,9 +43,10 @@ def render_page(folder: Folder, photos: bool = False, paths: bool = False) -> st
     sections = build(folder, manifest, photos)
     if not paths:
         known = [folder.location, *manifest.command, *manifest.settings.values(), *manifest.methods]
-        for name in sections.keys() & {"scored_on", "verdict"}:
+        for name in sections.keys() & {"scored_on", "verdict", "space"}:
             sections[name] = without_folders(str(sections[name]), known)
         sections["failures"] = [without_folders(each, known) for each in cast(list[str], sections.get("failures", []))]
+        sections["leaderboard"] = last_names(sections.get("leaderboard"))
         manifest = replace(manifest, **{name: last_names(vars(manifest)[name]) for name in ("settings", "command")})
     settings = manifest.settings
     methods = manifest.methods or [manifest.method_name]
@@ -155,8 +156,7 @@ def _study(folder: Folder, manifest: Manifest, photos: bool) -> Sections:
             headline.insert(1, ("Reference", percent(study.reference.score)))
         sections["matrices"] = [(name, plots.accuracy_matrix(best.matrix))]
     if study.test:
-        tested = "Starting settings" if study.keeps_starting_settings else "Winner"
-        headline.insert(1, (f"{tested} on the test set", percent(study.test["final_accuracy"])))
+        headline.insert(1, (f"{study.tested.capitalize()} on the test set", percent(study.test["final_accuracy"])))
     return sections
 
 

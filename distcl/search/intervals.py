@@ -50,7 +50,7 @@ def gain_interval(
     spread = max(variance(gains), (100**2 * differing - gain**2) / images)
     repeated = (1 / distinct_share - 1) * sum(image_variance(fmean(scores), images) for scores in (winner, reference))
     half = float(stdtrit(pairs - 1, 1 - _false_gain_rate(pairs))) * math.sqrt((spread + repeated) / pairs)
-    return gain, gain - half, gain + half
+    return gain, max(-100, gain - half), min(100, gain + half)
 
 
 def _false_gain_rate(pairs: int) -> float:

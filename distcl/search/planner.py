@@ -84,7 +84,8 @@ class SearchPlanner(Planner):
         for stored in self.study.trials():
             self._load(stored)
         self._plan()
-        self.study.exclude([trial.number for trial in self.trial_of.values() if not self.competes(trial)])
+        outside = [trial.number for trial in self.trial_of.values() if not self.competes(trial)]
+        self.study.note_space(outside, list(space.seeds))
 
     def competes(self, trial: Trial) -> bool:
         """Whether it lies in this launch's space, and so also agrees with each setting that is now fixed."""

@@ -10,7 +10,7 @@ from distcl.json_types import Values
 from distcl.metrics import Matrix
 from distcl.store.checked_journal import CheckedJournal
 from distcl.store.driver_lock import is_live
-from distcl.store.file_names import SUMMARY
+from distcl.store.file_names import STARTING_SETTINGS, SUMMARY
 from distcl.store.folder import Folder
 from distcl.store.formats import Document
 from distcl.store.manifest import read_manifest
@@ -131,6 +131,12 @@ class StudyResult:
     @property
     def keeps_starting_settings(self) -> bool:
         return self.best is not None and did_worse(self.best, self.verdict, self.reference.score)
+
+    @property
+    def tested(self) -> str:
+        """What `test` is of. A later verdict may have changed what is recommended."""
+        is_start = self.test and self.test["out"].partition("?")[0].endswith(f"/{STARTING_SETTINGS}")
+        return "starting settings" if is_start else "winner"
 
     def ranking(self) -> list[TrialResult]:
         return rank(self.trials)

@@ -79,16 +79,18 @@ class Study:
         if self.notes.get(name) != value:
             self.storage.set_study_user_attr(self.id, name, value)
 
-    def exclude(self, numbers: list[int]) -> None:
-        """These trials stay in the study, and cannot win it."""
-        if numbers != self.notes.get("outside", []):
-            self.set_note("outside", numbers)
+    def note_space(self, outside: list[int], seeds: list[int]) -> None:
+        """The trials `outside` stay in the study, and cannot win it. `seeds` are repeats, and so no trial's own."""
+        for name, value in (("outside", outside), ("seeds", seeds)):
+            if value != self.notes.get(name, []):
+                self.set_note(name, value)
 
     def result(self, trial: FrozenTrial) -> TrialResult:
         outcome, notes, name = trial.user_attrs.get("outcome", {}), self.notes, str(trial.number)
+        point = trial.user_attrs["point"]
         return TrialResult(
             trial.number,
-            {key: value for key, value in trial.user_attrs["point"].items() if key != "seed"},
+            {key: value for key, value in point.items() if key != "seed" or [value] != notes.get("seeds", [])[:1]},
             _STATES[trial.state],
             trial.value if trial.state == TrialState.COMPLETE else None,
             len(trial.intermediate_values),

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from distcl.errors import InputError, StorageError
 from distcl.store.driver_lock import driver_lock, is_foreign_lock
-from distcl.store.file_names import BACKUP, FILES, LOCK, MANIFEST, METHOD_COPY, RECORD, RESULT
+from distcl.store.file_names import BACKUP, FILES, LOCK, MANIFEST, METHOD_COPY, RECORD, RESULT, STARTING_SETTINGS
 from distcl.store.folder import Folder
 from distcl.store.journal_file import JournalFile
 from distcl.store.manifest import Manifest, find_manifest
@@ -77,7 +77,9 @@ def _child_names(folder: Folder, manifest: Manifest) -> list[str]:
     names = [name for name in folder.names() if name not in (*FILES, MANIFEST, LOCK, RECORD)]
     if manifest.kind == "comparison":
         return [f"{name}/{each}" for name in names for each in folder.names(name) if _is_of_method(each)]
-    return [name for name in names if manifest.kind == "study" and re.fullmatch(r"winner-\d+|starting-settings", name)]
+    return [
+        name for name in names if manifest.kind == "study" and re.fullmatch(rf"winner-\d+|{STARTING_SETTINGS}", name)
+    ]
 
 
 def _is_of_method(name: str) -> bool:

@@ -91,6 +91,7 @@ def test_a_file_as_spreadsheets_and_pandas_save_it_gives_the_same(heading, row):
     ("heading", "row", "message"),
     [
         ("file,pet,owner", "{0}.png,{1},x", "unclear which column has their classes: file, pet, owner"),
+        ("file,text", "{0}.png,pet {0}", "unclear which column"),
         ("file,cat,dog", "{0}.png,1,{3}", "line 3: an image has one class, and this has cat, dog"),
         ("file,label", "{0}.png,{1}\n0.png,eel", "line 3: "),
     ],
@@ -117,3 +118,11 @@ def test_a_table_beside_class_folders_is_passed_over_only_if_it_agrees_with_them
     Path("photos/metadata.csv").write_text("\n".join(["file_name,label", *rows[:-1], "cat/3.png,dog"]))
     assert "add --layout csv" in plan().err
     assert counts("--layout", "csv") == {"cat": (2, 1), "dog": (2, 1)}
+
+
+def test_captions_are_never_taken_for_classes():
+    for pet in RED:
+        write(f"archive/train/{pet}", pets=[pet] * 3)
+    rows = [f"train/{pet}/{index}.png,a {pet} of {index}" for pet in RED for index in range(3)]
+    Path("photos/archive/captions.csv").write_text("\n".join(["file,text", *rows]))
+    assert counts() == {"cat": (2, 1), "dog": (2, 1)}

@@ -129,7 +129,7 @@ def test_adding_pairs_until_a_gain_appears_is_wrong_in_at_most_one_case_of_twent
     bounds = {}
     for pairs in range(2, 101):  # the half-width for pairs whose differences have a deviation of 1
         sample = scipy.stats.zscore(np.arange(pairs), ddof=1)
-        bounds[pairs] = gain_interval(50 + sample, [50] * pairs, 10**9, 1)[2]
+        bounds[pairs] = 10 * gain_interval(50 + sample / 10, [50] * pairs, 10**9, 1)[2]
     gains, counts = np.random.default_rng(0).standard_normal((20_000, 100)), np.array(list(bounds))
     means = gains.cumsum(1)[:, 1:] / counts
     deviations = np.sqrt((np.square(gains).cumsum(1)[:, 1:] - counts * means**2) / (counts - 1))

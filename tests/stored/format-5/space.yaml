@@ -1,0 +1,1 @@
+method.alpha: [1, 2]

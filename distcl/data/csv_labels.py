@@ -29,7 +29,8 @@ class _Images:
     def __init__(self, root: Path, inventory: Inventory) -> None:
         self.root = root
         self.parts = {path: Path(path).relative_to(root).parts for path in find_images(root, inventory)}
-        self._wrappers = len(os.path.commonprefix([parts[:-1] for parts in self.parts.values()]))
+        shared = Path(os.path.commonpath(set(map(os.path.dirname, self.parts)) or [root]))
+        self._wrappers = len(shared.relative_to(root).parts)
         self._by_name: dict[str, list[str]] = defaultdict(list)
         for path, parts in self.parts.items():
             for ending in (composed("/".join(parts[start:])) for start in range(len(parts))):

@@ -171,10 +171,12 @@ def test_a_dry_run_measures_an_estimate_that_grows_with_the_work():
     assert ten["estimate"]["device_hours"] > 0
 
 
-def test_bf16_learns_as_fp32_does_where_a_convolution_strides_over_a_single_position():
-    in_bf16, in_fp32 = (
-        experiment("er", images__size=8, train__precision=each, train__lr=0.001) for each in ("bf16", "fp32")
-    )
-    name = "backbone.layers.5.first.0.weight"
-    moved = learn_tasks(in_bf16, 1).weights[name] - learn_tasks(in_fp32, 1).weights[name]
-    assert moved[:, :, 0].abs().max() == 0  # those taps only ever meet the padding
+def test_in_bf16_a_convolution_that_strides_over_a_single_position_has_a_true_gradient():
+    settings = resolved("er", train__precision="bf16").settings
+    for _ in range(20):  # what oneDNN leaves there depends on what the memory held
+        torch.full((64, 32, 3, 3), 1e30)
+        layer = torch.nn.Conv2d(32, 64, 3, 2, 1, bias=False).to(memory_format=torch.channels_last)
+        images = torch.randn(8, 32, 1, 1).contiguous(memory_format=torch.channels_last)
+        global_features(layer, images, 8, CPU, settings).sum().backward()
+        expected = F.pad(images.sum(0).expand(64, -1, -1, -1), (1, 1, 1, 1))
+        assert torch.allclose(layer.weight.grad, expected, atol=0.1)

@@ -74,14 +74,14 @@ def delete_own_files(folder: Folder) -> None:
 
 def _parts(folder: Folder) -> list[Folder]:
     """The folder, and those of its subfolders that have a record of their own."""
-    inner = (folder / name for name in folder.names() if name in names.PARTS)
+    inner = (folder / name for name in names.PARTS if folder.exists(name))
     return [folder, *(part for each in inner for part in _parts(each))]
 
 
 def _files(folder: Folder) -> list[str]:
     """Those in the places where distcl writes, whoever wrote them."""
     present = set(folder.names())
-    inner = (name for each in names.SUBFOLDERS if each in present for name in folder.files_under(each))
+    inner = (name for each in names.SUBFOLDERS for name in folder.files_under(each))
     return [*inner, *(name for name in _FILES if name in present and (folder.remote or (folder.path / name).is_file()))]
 
 

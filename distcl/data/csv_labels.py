@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from distcl.config.settings import Layout
-from distcl.data.class_names import composed
+from distcl.data.class_names import alike_groups, composed
 from distcl.data.image_files import entries, find_images
 from distcl.data.label_table import LABEL_COLUMNS, SPLIT_COLUMNS, LabelTable
 from distcl.data.layout import Role, plain_role, role_of
@@ -69,6 +69,11 @@ def labelled_by_csv(root: Path, layout: Layout, inventory: Inventory) -> dict[Ro
             raise InputError(f"--layout csv needs a CSV file that names images, in {root} or in its splits.")
         return None
     labels = _labels(tables, images, found)
+    for group in alike_groups(sorted({each.name for each in labels.values()})) if layout != "csv" else []:
+        raise InputError(
+            f"{tables[0].path} has the classes {' and '.join(map(repr, group))}. If they are one, spell them alike. "
+            "If they differ, add --layout csv."
+        )
     by_role: dict[Role, list[LabelledFile]] = defaultdict(list)
     for path in images.parts:
         if label := labels.get(path):

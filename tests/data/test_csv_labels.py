@@ -126,3 +126,10 @@ def test_captions_are_never_taken_for_classes():
     rows = [f"train/{pet}/{index}.png,a {pet} of {index}" for pet in RED for index in range(3)]
     Path("photos/archive/captions.csv").write_text("\n".join(["file,text", *rows]))
     assert counts() == {"cat": (2, 1), "dog": (2, 1)}
+
+
+def test_a_label_that_is_spelt_in_two_ways_is_refused_until_the_user_confirms_it():
+    write(".", "labels.csv", pets=PETS * 2)
+    Path("photos/labels.csv").write_text(Path("photos/labels.csv").read_text().replace("dog", "Dog", 2))
+    assert "has the classes 'Dog' and 'dog'" in plan().err
+    assert plan("--layout", "csv").json["plan"]["classes"] == 3

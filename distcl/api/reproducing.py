@@ -50,13 +50,8 @@ def plan_table(name: str, table: TableFile, request: Request, part: Part) -> tup
     refuse_unused(request, [each for entrant in chosen for each in entrant.uses()], cells.stored)
     if len(selected) == len(requests.cells) and not changes:  # else a setting may be meant for what is not run
         for layer, variants in requests.layers():
-            uses = [
-                use
-                for cell, each in zip(selected, chosen, strict=True)
-                if cell.variant in variants
-                for use in each.uses()
-            ]
-            refuse_unused(Request(assignments=layer), uses, cells.stored)
+            given_to = [each for each in chosen if each.cell and each.cell["variant"] in variants]
+            refuse_unused(Request(assignments=layer), [use for each in given_to for use in each.uses()], cells.stored)
     layout = TableLayout(
         title=table.title or table.name,
         metrics=list(table.metrics),

@@ -185,13 +185,8 @@ class Search:
         if self.options.budget:
             started = sum(run.scores.tasks > 0 for run in runs)
             paused = min(len(runs), started + preview.planned_trainings() // stage_ends(runs[0].tasks)[0])
-        return [
-            Storage(
-                runs[len(runs) // 2].experiment,
-                len(pinned) + max(paused, min(preview.finalists, preview.trial_count), 1),
-                0,
-            )
-        ]
+        states = len(pinned) + max(paused, min(preview.finalists, preview.trial_count), 1)
+        return [Storage(runs[len(runs) // 2].experiment, states, 0)]
 
     def _write_thumbnails(self, experiment: Experiment, tasks: int) -> None:
         if content := StateStore(self.folder).read(experiment.keys[tasks - 1]):

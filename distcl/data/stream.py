@@ -102,7 +102,7 @@ def build_stream(scenario: ScenarioSettings, train: Split, test: Split | None, m
     """Without a test split, each task is scored on training images that it then never trains on."""
     order = class_order(scenario, train.class_names)
     trained, scored = zip(*(_class_rows(scenario, train, test, label) for label in order), strict=True)
-    if test is None or test is train:
+    if test is None or scenario.test_share:
         # Classes are divided one by one, and a photo may have been given several labels.
         is_trained_on = np.isin(train.photos, train.photos[np.concatenate(trained)])
         trained = tuple(np.append(own, held[is_trained_on[held]]) for own, held in zip(trained, scored, strict=True))

@@ -84,12 +84,12 @@ class Space:
         return replace(self, dimensions=dimensions)
 
     def corners(self) -> Iterator[Point]:
-        """Combinations of the lists' values and the ranges' ends, those nearest the first one first."""
-        ends = {k: each if isinstance(each, list) else [each.low, each.high] for k, each in self.dimensions.items()}
+        """Enough points to tell whether a setting acts at any: the first, and those that differ from it a little."""
+        ends = {key: _few_values(values) for key, values in self.dimensions.items()}
         first: Point = {key: values[0] for key, values in ends.items()}
-        for count in range(min(len(ends), MOST_SETTINGS_IN_A_CONDITION) + 1):
+        for count in range(MOST_SETTINGS_IN_A_CONDITION + 1):
             for keys in itertools.combinations(ends, count):
-                for values in itertools.product(*(ends[key][1:MOST_STORED_CHOICES] for key in keys)):
+                for values in itertools.product(*(ends[key][1:] for key in keys)):
                     yield first | dict(zip(keys, values, strict=True))
 
     @cached_property
@@ -122,6 +122,11 @@ class Space:
             point[key] in values if isinstance(values, list) else values.contains(point[key] or 0)
             for key, values in self.dimensions.items()
         )
+
+
+def _few_values(values: list[Json] | Range) -> list[Json]:
+    """No setting has more than five named choices."""
+    return [values.low, values.high] if isinstance(values, Range) else values[:4] + values[4:][-1:]
 
 
 def _primitive(value: Json) -> CategoricalChoiceType:

@@ -35,7 +35,8 @@ def _of_the_data(experiment: Experiment) -> Rules:
     settings, stream = experiment.config.settings, experiment.stream
     scenario, has_validation = settings.scenario, stream.train.reserved.any()
     yield settings.dataset in NAMED_DATASETS, "scenario.group_by", "a named data set is used as it was published"
-    yield settings.dataset == "digits", "layout", "digits is no folder"
+    listing = stream.train.listing
+    yield listing and not listing.paths, "layout", "the data is not a folder of image files"
     yield not experiment.is_search, " ".join(SEARCH_ONLY), "only a search holds training images out"
     yield has_validation, "scenario.validation", "the data has a validation split of its own"
     yield not has_validation, "scenario.verdict_share", "the data has no validation split of its own"

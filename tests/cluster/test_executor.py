@@ -78,12 +78,14 @@ def test_compare_in_python_gives_what_the_command_stores():
 @pytest.mark.parametrize("workers, faults", [(1, ["sleep", "freeze", "exit"]), (2, ["sleep"])])
 def test_trials_that_hang_freeze_or_exit_fail_and_the_rest_go_on(workers, faults):
     code = {"sleep": "time.sleep(1e6)", "freeze": "os.kill(os.getpid(), signal.SIGSTOP)", "exit": "sys.exit(0)"}
-    by_seed = f"[{', '.join(f'lambda: {code[fault]}' for fault in faults)}, int][self.settings.seed]()"
-    method = write_method(loss=f"if task.number == 2 and task.group.rank == task.group.size - 1: {by_seed}")
-    Path("space.yaml").write_text(f"seed: {list(range(len(faults) + 1))}")
+    by_rate = (
+        f"[{', '.join(f'lambda: {code[fault]}' for fault in faults)}, int][round(100 * self.settings.train.lr) - 1]()"
+    )
+    method = write_method(loss=f"if task.number == 2 and task.group.rank == task.group.size - 1: {by_rate}")
+    Path("space.yaml").write_text(f"train.lr: {[rate / 100 for rate in range(1, len(faults) + 2)]}")
     options = ["--space", "space.yaml", "--set", "train.stall_minutes=0.1", "--workers", workers, "--no-verdict"]
     outcome = cli("tune", *SMOKE, "--method", method, *options, "--json")
-    *failed, sound = sorted(outcome.json["trials"], key=lambda trial: trial["params"]["seed"])
+    *failed, sound = sorted(outcome.json["trials"], key=lambda trial: trial["params"]["train.lr"])
     assert f"trial {failed[0]['number']} has made no progress for 0.05 min, in a step of task 2" in outcome.err
     assert sound["state"] == "complete"
     for fault, trial in zip(faults, failed, strict=True):

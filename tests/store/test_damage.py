@@ -110,7 +110,9 @@ class Originals:
         with chdir(work), mock.patch.multiple("distcl.report.plots", **plots):
             found = {key: cli(*arguments) for key, arguments in commands.items()}
             if found["report"].status == 0:
-                found["report"] = found["report"]._replace(out=Path("page.html").read_text())
+                found["report"] = found["report"]._replace(
+                    out=Path("page.html").read_text().partition("<!-- distcl")[0]
+                )
         return found
 
     def expected(self, name):

@@ -15,6 +15,7 @@ class PortableOperations(Replacements):
         super().__init__(
             {
                 F.batch_norm: _batch_norm,
+                F.conv2d: _convolution,
                 F.gelu: _gelu,
                 F.normalize: _normalize,
                 F.scaled_dot_product_attention: _attention,
@@ -30,6 +31,13 @@ def _batch_norm(values: Tensor, mean: Tensor | None, variance: Tensor | None, **
         return F.batch_norm(values, mean, variance, **options)
     scale, shape = options["weight"] * (variance + options["eps"]).rsqrt(), (1, -1, *[1] * (values.dim() - 2))
     return values * scale.view(shape) + (options["bias"] - mean * scale).view(shape)
+
+
+def _convolution(images: Tensor, weight: Tensor, bias: Tensor | None = None, *rest: Any, **options: Any) -> Tensor:
+    """OpenCV 4 gets a padded depthwise convolution of a single position wrong. Only its centre tap meets that."""
+    if images.shape[-2:] == (1, 1) and weight.shape[1:] == (1, 3, 3) and rest[1:] == ((1, 1), (1, 1), len(weight)):
+        return images * weight[None, :, 0, 1:2, 1:2] + (0 if bias is None else bias[None, :, None, None])
+    return F.conv2d(images, weight, bias, *rest, **options)
 
 
 def _gelu(values: Tensor, approximate: str = "none") -> Tensor:

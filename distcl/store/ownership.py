@@ -74,7 +74,7 @@ def delete_own_files(folder: Folder) -> None:
 
 def _parts(folder: Folder) -> list[Folder]:
     """The folder, and those of its subfolders that have a record of their own."""
-    inner = (folder / name for name in names.PARTS if folder.exists(name))
+    inner = (folder / name for name in names.PARTS if folder.names(name))
     return [folder, *(part for each in inner for part in _parts(each))]
 
 

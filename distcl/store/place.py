@@ -78,11 +78,11 @@ class Place:
     def exists(self, name: str) -> bool:
         if not self.remote:
             return os.path.lexists(self.path / name)
-        from pyarrow.fs import FileType
-
-        with naming_path(self / name):
+        with naming_path(self / name), suppress(FileNotFoundError):
             filesystem, root = self._bucket
-            return filesystem.get_file_info(f"{root}/{name}").type != FileType.NotFound
+            filesystem.open_input_file(f"{root}/{name}").close()  # one request, where asking for its type takes three
+            return True
+        return False
 
     def touch(self, name: str) -> None:
         if self.remote:

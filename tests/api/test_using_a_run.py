@@ -203,7 +203,7 @@ def test_a_run_logs_to_tensorboard():
 @pytest.mark.slow
 @pytest.mark.parametrize("method", [name for name in BUILT_IN if name not in FIRST_METHODS])
 def test_every_later_method_extends_predicts_and_exports(method):
-    first = train_on_photos("wxyz", "--method", method, "--set", "train.lr=0.02")
+    first = train_on_photos("wxyz", "--method", method, *([] if method == "ridge" else ["--set", "train.lr=0.02"]))
     second = cli("extend", "first", write_class_folders("may", {"a": 10, "b": 10}), "--out", "second", "--json").json
     assert (second["classes"], second["matrix"][:-1]) == (list("wxyzab"), first["matrix"])
     assert (method != "ridge") <= len(second["exemplars"]) <= 20

@@ -214,10 +214,7 @@ def test_class_folders_train_at_224(method):
 @pytest.mark.slow
 def test_streaming_memory_does_not_grow_with_the_images():
     def peak_memory(count):
-        root = write_class_folders(f"photos-{count}", {"a": 1, "b": 1}, 224, "jpg")
-        for name in "ab":
-            for index in range(1, count):
-                os.link(root / name / "0.jpg", root / name / f"{index}.jpg")
+        root = write_class_folders(f"photos-{count}", {"a": count, "b": count}, 224, "jpg")
         settings = ["images.size=224", "images.resident_mb=0", "scenario.images_per_class=null", "model.width=2"]
         options = [word for setting in settings for word in ("--set", setting)]
         process = subprocess.Popen([*DISTCL, "train", root, "--method", "er", "--preset", "smoke", *options])

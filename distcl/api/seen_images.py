@@ -10,15 +10,13 @@ from PIL import Image
 
 from distcl.config.settings import GroupBy
 from distcl.data.decoding import content_hash
-from distcl.data.grouping import photos_of_both
+from distcl.data.grouping import Identities, photos_of_both
 from distcl.data.likeness import no_signatures, signature
 from distcl.data.split import Split
 from distcl.data.stream import OutputClasses, classes_of
 from distcl.store.kept_images import KeptImages, pixels_of
 
 CROPS_AT_ONCE = 256
-Identities = tuple[np.ndarray, np.ndarray]
-"""The hashes and the signatures of some images."""
 
 
 class Sighting(NamedTuple):

@@ -177,5 +177,5 @@ def show_estimate(request: Request, plan: dict[str, Any], loads: list[Load], pri
 
 
 def resolved(experiment: Experiment, as_json: bool) -> Values:
-    """The YAML may be saved as a config, so it leaves to the data what the settings do."""
+    """Only JSON fills in the numbers of classes and tasks. YAML may be saved as a config and used on other data."""
     return nested(experiment.config.values | (experiment.counts if as_json else {}))

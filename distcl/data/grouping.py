@@ -12,6 +12,8 @@ from distcl.data.split import Split
 
 FEWEST_SUBFOLDERS = 3
 """One each to test, to validate and to train on."""
+Identities = tuple[np.ndarray, np.ndarray]
+"""The hashes and the signatures of some images."""
 
 
 def without_copies(split: Split, group_by: GroupBy) -> Split:
@@ -46,10 +48,8 @@ def not_trained_on(test: Split, train: Split, group_by: GroupBy) -> Split:
     return test.only(~repeats)
 
 
-def photos_of_both(
-    first: tuple[np.ndarray, np.ndarray], second: tuple[np.ndarray, np.ndarray], group_by: GroupBy
-) -> list[np.ndarray]:
-    """Numbers the photos of two sets of images alike. Each set is its hashes and its signatures."""
+def photos_of_both(first: Identities, second: Identities, group_by: GroupBy) -> list[np.ndarray]:
+    """Numbers the photos of two sets of images alike."""
     hashes, signatures = map(np.concatenate, zip(first, second, strict=True))
     return np.split(photo_numbers(hashes, None if group_by == "pixels" else signatures), [len(first[0])])
 

@@ -62,8 +62,8 @@ def update_record(folder: Folder, unrecorded: UnrecordedFolder | None, children:
 def delete_own_files(folder: Folder) -> None:
     """All but the manifest."""
     for part in (parts := _parts(folder)):
-        for name in _files(part):
-            if name in _FILES and (name != names.MANIFEST or part is not folder):
+        for name in _top_files(part):
+            if name != names.MANIFEST or part is not folder:
                 part.delete(name)
         for subfolder in names.SUBFOLDERS:
             part.delete_folder(subfolder)
@@ -80,9 +80,12 @@ def _parts(folder: Folder) -> list[Folder]:
 
 def _files(folder: Folder) -> list[str]:
     """Those in the places where distcl writes, whoever wrote them."""
+    return [*(name for each in names.SUBFOLDERS for name in folder.files_under(each)), *_top_files(folder)]
+
+
+def _top_files(folder: Folder) -> list[str]:
     present = set(folder.names())
-    inner = (name for each in names.SUBFOLDERS for name in folder.files_under(each))
-    return [*inner, *(name for name in _FILES if name in present and (folder.remote or (folder.path / name).is_file()))]
+    return [name for name in _FILES if name in present and (folder.remote or (folder.path / name).is_file())]
 
 
 def _forget_missing_files(folder: Folder, files: list[str], children: list[str]) -> None:

@@ -99,13 +99,13 @@ def consolidate(task: TaskContext, hooks: Hooks) -> None:
     attributes = snapshot(task.method)
     task.method.consolidate(task)
     for name in changed_since(attributes, task.method):
-        loss = (
+        message = (
             f"{type(task.method).__name__}.consolidate stores tensors in self.{name}, and the next task and "
             "`distcl predict` will not have them. Only parameters, buffers and the memory carry over."
         )
         if type(task.method).closing_phase is Method.closing_phase:  # else that may be what they are for
-            raise InputError(f"{loss} Register a buffer in `__init__` or `grow`, and fill that.")
-        hooks.note(loss)
+            raise InputError(f"{message} Register a buffer in `__init__` or `grow`, and fill that.")
+        hooks.note(message)
     task.complete_memory()
 
 

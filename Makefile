@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 PYTEST := tests/isolated $(VENV)/bin/pytest --numprocesses 2 --dist loadgroup
 
-.PHONY: install demo test test-slow lint
+.PHONY: install demo test test-slow test-all lint docs
 
 install: $(VENV)/installed
 
@@ -18,7 +18,13 @@ test: install
 	$(PYTEST)
 
 test-slow: install
-	$(PYTEST) -m slow
+	$(PYTEST) -m 'slow and not exhaustive'
+
+test-all: install
+	$(PYTEST) -m ''
+
+docs: install
+	$(VENV)/bin/mkdocs build --strict
 
 lint: install
 	$(VENV)/bin/ruff check .

@@ -20,16 +20,16 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from distcl.api.request import Request
-from distcl.api.training import Training
-from distcl.cli.plan_view import describe_plan
+from distcl.cli.views.plan import describe_plan
 from distcl.data.cache import cached_split
-from distcl.data.folders import list_folders
 from distcl.data.grouping import without_copies
+from distcl.data.sources.folders import list_folders
 from distcl.distributed.collectives import Group, local_device
-from distcl.methods.resolved_config import as_layer
+from distcl.experiment.resolved_config import as_layer
 from distcl.store.state import State
 from distcl.training.learn import Hooks, learn
+from distcl.workflows.request import Request
+from distcl.workflows.training import Training
 from own_data import cifar100
 
 STAGES = ("listing", "first start", "later start", "grouping", "task 1", "task 2")

@@ -5,8 +5,8 @@ python benchmarks/network_sizes.py
 
 import torch
 
-from distcl.methods.growing import add_classes
-from distcl.methods.resolved_config import as_layer, resolve
+from distcl.experiment.resolved_config import as_layer, resolve
+from distcl.methods.base import add_classes
 from distcl.models.flops import count_flops
 
 NETWORKS = {

@@ -17,9 +17,9 @@ from statistics import fmean
 
 import numpy as np
 
-from distcl.data.sources import load_split
+from distcl.data.sources.source import load_split
 from distcl.data.split import Split
-from distcl.methods.resolved_config import as_layer, resolve
+from distcl.experiment.resolved_config import as_layer, resolve
 
 METHODS = {
     "ridge": ["--method", "ridge"],

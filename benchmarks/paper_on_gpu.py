@@ -15,18 +15,18 @@ from statistics import fmean
 
 from torch.profiler import profile
 
-from distcl.api.request import Request
-from distcl.api.session import Session
-from distcl.api.training import Training
+from distcl.checks.doctor import steps, suite
+from distcl.checks.doctor.runner import Check, CheckRunner, Finding
+from distcl.config.keys import Values
+from distcl.costs.dry_run import dry_run_task, on_noise
+from distcl.costs.timing import step_timer
 from distcl.distributed.collectives import Group, local_device
-from distcl.doctor import steps, suite
-from distcl.doctor.runner import Check, CheckRunner, Finding
+from distcl.experiment.resolved_config import as_layer, resolve
 from distcl.files import replace_file
-from distcl.json_types import Values
-from distcl.methods.resolved_config import as_layer, resolve
 from distcl.scheduling.planner import Planner
-from distcl.training.dry_run import dry_run_task, on_noise
-from distcl.training.estimate import step_timer
+from distcl.workflows.request import Request
+from distcl.workflows.session import Session
+from distcl.workflows.training import Training
 from plain_loop import plain_loop_seconds
 
 PUBLISHED = {"lvt": ("final_accuracy", 43.51), "dkt": ("average_accuracy", 75.83)}

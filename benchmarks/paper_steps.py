@@ -8,13 +8,13 @@ import resource
 import sys
 from dataclasses import replace
 
+from distcl.costs.dry_run import dry_run_task
 from distcl.distributed.collectives import Group, local_device
+from distcl.experiment.experiment import Experiments
+from distcl.experiment.resolved_config import as_layer, resolve
 from distcl.kernels.allocator import keep_freed_memory
-from distcl.methods.resolved_config import as_layer, resolve
 from distcl.store.state import State
-from distcl.training.dry_run import dry_run_task
 from distcl.training.evaluation import evaluate
-from distcl.training.experiment import Experiments
 from distcl.training.learn import Hooks, fit
 
 

@@ -17,11 +17,11 @@ from timm.data.auto_augment import rand_augment_transform
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
+from distcl.costs.dry_run import dry_run_task
 from distcl.distributed.collectives import Group, local_device
-from distcl.methods.resolved_config import ResolvedConfig
+from distcl.experiment.experiment import Experiment, Experiments
+from distcl.experiment.resolved_config import ResolvedConfig
 from distcl.methods.task import Batch
-from distcl.training.dry_run import dry_run_task
-from distcl.training.experiment import Experiment, Experiments
 
 
 class Pictures(Dataset):

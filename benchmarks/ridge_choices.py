@@ -9,10 +9,10 @@ import numpy as np
 import torch
 
 from distcl.distributed.collectives import Group
-from distcl.methods.resolved_config import as_layer, resolve
+from distcl.experiment.experiment import Experiments
+from distcl.experiment.resolved_config import as_layer, resolve
 from distcl.models.ridge import RidgeClassifier
 from distcl.store.state import State
-from distcl.training.experiment import Experiments
 from distcl.training.learn import begin_task
 
 CLASSES, HELD_OUT = 20, 100

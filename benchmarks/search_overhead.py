@@ -12,14 +12,14 @@ import time
 from pathlib import Path
 from statistics import median
 
-from distcl.api.request import Request
-from distcl.api.session import Session
-from distcl.api.tuning import Search
 from distcl.cluster.compute import Compute
 from distcl.scheduling.planner import Planner
 from distcl.search.options import SearchOptions
 from distcl.store.folder import Folder
 from distcl.store.state_store import StateStore
+from distcl.workflows.request import Request
+from distcl.workflows.session import Session
+from distcl.workflows.tuning import Search
 
 
 def start_times(workers: int, out: Path) -> tuple[float, float]:

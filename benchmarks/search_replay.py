@@ -12,15 +12,15 @@ import tempfile
 from pathlib import Path
 from statistics import fmean, stdev
 
-from distcl.api.request import Request
+from distcl.experiment.experiment import Experiments
+from distcl.experiment.resolved_config import as_layer
 from distcl.hashing import digest
-from distcl.methods.resolved_config import as_layer
 from distcl.metrics import Matrix, final_accuracy
 from distcl.search.race import Race
 from distcl.search.results import read_study
 from distcl.store.folder import Folder
 from distcl.store.manifest import read_manifest
-from distcl.training.experiment import Experiments
+from distcl.workflows.request import Request
 from simulation import SimulatedWorkers, simulate
 
 RANDOM_SEARCHES = 5000

@@ -11,7 +11,7 @@ import tempfile
 from contextlib import redirect_stderr
 from pathlib import Path
 
-from distcl.cli.live_view import LiveView
+from distcl.cli.views.live import LiveView
 from simulation import SimulatedWorkers, simulate
 
 MODES = {"grid": {}, "--prune": {"prune": True}, "--gpu-hours": {"gpu_hours": 1e6}}

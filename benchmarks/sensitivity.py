@@ -11,18 +11,18 @@ from statistics import fmean
 
 import torch
 
-from distcl.api.request import Request
 from distcl.config.yaml_file import parse_assignments
 from distcl.data.augment import normalise
 from distcl.distributed.collectives import Group
+from distcl.experiment.experiment import Experiment, Experiments
 from distcl.kernels.allocator import keep_freed_memory
 from distcl.models.external_attention import external_attention
 from distcl.models.layers import split_heads
 from distcl.models.lvt import InterTaskAttention
 from distcl.store.folder import Folder
 from distcl.store.state import State
-from distcl.training.experiment import Experiment, Experiments
 from distcl.training.learn import Hooks, learn
+from distcl.workflows.request import Request
 from emulated_bf16 import EmulatedBf16
 
 CPU = Group(torch.device("cpu"))

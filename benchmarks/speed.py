@@ -20,12 +20,12 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from distcl.config.yaml_file import Entry, parse_assignments
+from distcl.costs.dry_run import dry_run_task
+from distcl.costs.timing import step_seconds
 from distcl.distributed.collectives import Group, local_device
+from distcl.experiment.experiment import Experiment, Experiments
+from distcl.experiment.resolved_config import ResolvedConfig, as_layer, resolve
 from distcl.kernels.allocator import keep_freed_memory
-from distcl.methods.resolved_config import ResolvedConfig, as_layer, resolve
-from distcl.training.dry_run import dry_run_task
-from distcl.training.estimate import step_seconds
-from distcl.training.experiment import Experiment, Experiments
 from distcl.training.feed import feed
 from distcl.training.forward import uses_bf16
 from distcl.training.step import Stepper

@@ -10,10 +10,10 @@ import math
 import tempfile
 from statistics import fmean
 
-from distcl.api.request import Request
+from distcl.experiment.experiment import Experiments
 from distcl.hashing import generator
 from distcl.search.space import load_space
-from distcl.training.experiment import Experiments
+from distcl.workflows.request import Request
 from simulation import NoisyScores, SimulatedWorkers, simulate
 
 KEYS = ("method.alpha", "method.beta", "method.r0", "method.temperature")

@@ -11,13 +11,13 @@ from statistics import fmean, median
 import torch
 import torch.distributed as dist
 
+from distcl.costs.dry_run import dry_run_task
+from distcl.costs.timing import step_timer
 from distcl.distributed.collectives import Group
+from distcl.experiment.experiment import Experiment, Experiments
+from distcl.experiment.resolved_config import ResolvedConfig, as_layer
 from distcl.kernels.allocator import keep_freed_memory
 from distcl.kernels.replacements import NoDropout
-from distcl.methods.resolved_config import ResolvedConfig, as_layer
-from distcl.training.dry_run import dry_run_task
-from distcl.training.estimate import step_timer
-from distcl.training.experiment import Experiment, Experiments
 
 WORKERS = 2
 

@@ -6,14 +6,12 @@ from typing import TYPE_CHECKING
 from distcl.caller_state import environment_restored
 
 if TYPE_CHECKING:
-    from distcl.api.evaluating import EvaluationResult, evaluate
-    from distcl.api.functions import compare, train, tune
-    from distcl.api.onnx_export import export_onnx
-    from distcl.api.predicting import Classifier, Prediction, load
-    from distcl.api.reading import read
-    from distcl.api.run_functions import extend, remove, rename
+    from distcl.api import compare, extend, read, remove, rename, train, tune
     from distcl.config.settings import MethodSettings
     from distcl.errors import DistclError, InputError
+    from distcl.inference.evaluating import EvaluationResult, evaluate
+    from distcl.inference.onnx_export import export_onnx
+    from distcl.inference.predicting import Classifier, Prediction, load
     from distcl.methods.base import Method
     from distcl.methods.task import Batch, BatchIndices, Phase, Task
     from distcl.models.layers import Backbone, NetworkSettings
@@ -21,7 +19,8 @@ if TYPE_CHECKING:
     from distcl.search.results import StudyResult, TrialResult
     from distcl.store.result import RunResult
 
-__version__ = "0.1.0"
+__version__ = "0.5.0"
+"""Its second number is the format of the stored files."""
 __all__ = [
     "Backbone",
     "Batch",
@@ -57,30 +56,30 @@ _MODULES = {
     "Backbone": "models.layers",
     "Batch": "methods.task",
     "BatchIndices": "methods.task",
-    "Classifier": "api.predicting",
+    "Classifier": "inference.predicting",
     "ComparisonResult": "report.comparison",
     "DistclError": "errors",
-    "EvaluationResult": "api.evaluating",
+    "EvaluationResult": "inference.evaluating",
     "InputError": "errors",
     "Method": "methods.base",
     "MethodSettings": "config.settings",
     "NetworkSettings": "models.layers",
     "Phase": "methods.task",
-    "Prediction": "api.predicting",
+    "Prediction": "inference.predicting",
     "RunResult": "store.result",
     "StudyResult": "search.results",
     "Task": "methods.task",
     "TrialResult": "search.results",
-    "compare": "api.functions",
-    "evaluate": "api.evaluating",
-    "export_onnx": "api.onnx_export",
-    "extend": "api.run_functions",
-    "load": "api.predicting",
-    "read": "api.reading",
-    "remove": "api.run_functions",
-    "rename": "api.run_functions",
-    "train": "api.functions",
-    "tune": "api.functions",
+    "compare": "api",
+    "evaluate": "inference.evaluating",
+    "export_onnx": "inference.onnx_export",
+    "extend": "api",
+    "load": "inference.predicting",
+    "read": "api",
+    "remove": "api",
+    "rename": "api",
+    "train": "api",
+    "tune": "api",
 }
 
 

@@ -6,8 +6,8 @@ import torch
 from hypothesis import settings
 
 from distcl.config.presets import preset_values
-from distcl.methods import resolved_config
-from distcl.training import estimate
+from distcl.costs import timing
+from distcl.experiment import resolved_config
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -21,8 +21,8 @@ def pytest_collection_finish():
 
 @pytest.fixture(autouse=True)
 def brief_estimates(monkeypatch):
-    monkeypatch.setattr(estimate, "SECONDS_TIMED", 0.2)
-    monkeypatch.setattr(estimate, "SAMPLE_SECONDS", 0.05)
+    monkeypatch.setattr(timing, "SECONDS_TIMED", 0.2)
+    monkeypatch.setattr(timing, "SAMPLE_SECONDS", 0.05)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -17,19 +17,19 @@ import torch
 from huggingface_hub import try_to_load_from_cache
 from PIL import Image
 
-from distcl.api.request import Request
-from distcl.api.session import Session
-from distcl.api.tuning import Search
 from distcl.cli.app import main
 from distcl.cluster.compute import this_machine
 from distcl.distributed.collectives import Group
-from distcl.methods.resolved_config import as_layer, resolve
+from distcl.experiment.experiment import Experiments
+from distcl.experiment.resolved_config import as_layer, resolve
 from distcl.scheduling.executor import InProcessExecutor
 from distcl.search.options import SearchOptions
 from distcl.store.config_file import find_config, read_config
 from distcl.store.state import State
-from distcl.training.experiment import Experiments
 from distcl.training.learn import Hooks, learn
+from distcl.workflows.request import Request
+from distcl.workflows.session import Session
+from distcl.workflows.tuning import Search
 
 ROOT = Path(__file__).parent.parent
 EXAMPLE_METHOD = str(ROOT / "examples/smoothed_replay.py")

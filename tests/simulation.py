@@ -8,16 +8,16 @@ import itertools
 import time
 from dataclasses import dataclass, field, replace
 
-from distcl.api.request import Request
-from distcl.api.session import Session
-from distcl.api.tuning import Search
+from distcl.experiment.resolved_config import as_layer
 from distcl.hashing import digest, generator
-from distcl.methods.resolved_config import as_layer
 from distcl.metrics import Scores
 from distcl.scheduling.events import Started
 from distcl.search.options import SearchOptions
 from distcl.store.state import State
 from distcl.store.state_store import StateStore
+from distcl.workflows.request import Request
+from distcl.workflows.session import Session
+from distcl.workflows.tuning import Search
 
 CONDITIONS = {"device": "cpu", "precision": "fp32", "workers": 1, "revision": 1}
 EMPTY_STATE = State().to_bytes()

@@ -8,7 +8,7 @@ import pytest
 
 from distcl.config.validation import fields_by_key
 from distcl.methods.er import Er, ErSettings
-from distcl.methods.registry import BUILT_IN
+from distcl.plugins.registry import BUILT_IN
 from helpers import ROOT, resolved
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from distcl import __version__
-from distcl.cli import (
+from distcl.cli.commands import (
     check,
     cluster,
     compare,
@@ -28,7 +28,7 @@ from distcl.cli import (
     train,
     tune,
 )
-from distcl.cli.output import say, show_notes
+from distcl.cli.views.output import say, show_notes
 from distcl.errors import DistclError, InputError, exit_message, exiting_package
 from distcl.kernels.allocator import keep_freed_memory
 

@@ -8,25 +8,25 @@ from typing import Any
 
 import typer
 
-from distcl.api.method_requests import method_requests, spaces_by_method
-from distcl.api.request import Request
-from distcl.api.table_requests import Part, TableRequests
 from distcl.cluster.compute import make_compute
 from distcl.config.presets import NAMED_DATASETS
 from distcl.config.table_file import TableFile
 from distcl.config.validation import options_from
 from distcl.config.yaml_file import Entry, parse_assignments, read_limited
-from distcl.data.cifar import is_downloaded
 from distcl.data.listing import SplitName
+from distcl.data.sources.cifar import is_downloaded
 from distcl.errors import NOTES, InputError
+from distcl.experiment.resolved_config import ResolvedConfig
 from distcl.launch.bundle import Bundle
 from distcl.launch.cluster_file import ClusterFile
-from distcl.methods.registry import absolute_name, shipped_file_name, short_name
-from distcl.methods.resolved_config import ResolvedConfig
+from distcl.plugins.registry import absolute_name, shipped_file_name, short_name
 from distcl.search.options import SearchOptions
 from distcl.search.samplers import trial_budget
 from distcl.search.space import find_space, load_space
 from distcl.store.config_file import find_config, to_yaml
+from distcl.workflows.method_requests import method_requests, spaces_by_method
+from distcl.workflows.request import Request
+from distcl.workflows.table_requests import Part, TableRequests
 
 COMMANDS = ("tune", "train", "compare", "reproduce")
 

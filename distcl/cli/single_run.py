@@ -1,13 +1,13 @@
 """What `train` and `extend` do with a run once it is planned."""
 
-from distcl.api.request import Request
-from distcl.api.session import Session
-from distcl.api.training import Training
-from distcl.cli.live_view import LiveView
-from distcl.cli.output import show_json
-from distcl.cli.plan_view import describe_disk, describe_plan, resolved, show_dry_run
-from distcl.cli.result_view import show_run
+from distcl.cli.views.live import LiveView
+from distcl.cli.views.output import show_json
+from distcl.cli.views.plan import describe_disk, describe_plan, resolved, show_dry_run
+from distcl.cli.views.result import show_run
 from distcl.store.result import RunResult
+from distcl.workflows.request import Request
+from distcl.workflows.session import Session
+from distcl.workflows.training import Training
 
 
 def run_and_show(

@@ -8,7 +8,7 @@ import yaml
 
 from distcl.cluster.compute import Node, nodes_allowed_by
 from distcl.cluster.ray_internals import autoscaler_config
-from distcl.shipped import POSSIBLE_NODES
+from distcl.config.shipped import POSSIBLE_NODES
 
 
 def live_nodes() -> list[Node]:

@@ -7,8 +7,8 @@ import time
 from distcl.cluster.capacity import live_nodes
 from distcl.cluster.compute import Allocation
 from distcl.cluster.ray_internals import autoscaler_activity, autoscaler_error, log_folder
+from distcl.config.shipped import DEFAULT_WAIT_MINUTES, WAIT_MINUTES
 from distcl.errors import NOTES, DistclError, InputError
-from distcl.shipped import DEFAULT_WAIT_MINUTES, WAIT_MINUTES
 
 LOOK_SECONDS = 3
 REPEAT_SECONDS = 120

@@ -7,12 +7,12 @@ import ray
 
 from distcl.cluster.compute import Allocation, Compute, Node
 from distcl.cluster.node_wait import LOOK_SECONDS, NodeWait
+from distcl.costs.gpu_use import GpuUse, measure_gpu_use
 from distcl.errors import NOTES, first_line
+from distcl.experiment.experiment import Experiment
 from distcl.hashing import digest
 from distcl.scheduling.planner import Planner
 from distcl.scheduling.stall_watch import SLOW_WORK_FACTOR
-from distcl.training.experiment import Experiment
-from distcl.training.gpu_use import GpuUse, measure_gpu_use
 
 SIZE_SETTINGS = (
     "model.",

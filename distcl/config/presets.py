@@ -1,7 +1,7 @@
 """What each preset sets for every method. A method's own `preset` goes on top."""
 
+from distcl.config.keys import Values
 from distcl.config.settings import Preset
-from distcl.json_types import Values
 
 NAMED_DATASETS = ("cifar100", "tiny-imagenet", "imagenet100", "imagenet1000", "digits")
 IMAGENETS = ("imagenet100", "imagenet1000")

@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from distcl.json_types import Json, Values
+from distcl.config.keys import Json, Values
 
 T = TypeVar("T")
 ListOf = Annotated[list[T], BeforeValidator(lambda v: v if isinstance(v, list | tuple) else [v])]

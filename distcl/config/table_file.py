@@ -12,10 +12,10 @@ from typing import Annotated, Any, NamedTuple, Self
 from pydantic import BeforeValidator, Field, PrivateAttr, TypeAdapter, ValidationError
 
 from distcl.config.settings import SECTIONS, ListOf, Section
+from distcl.config.shipped import shipped_files
 from distcl.config.yaml_file import Entry, Layer, read_layer
 from distcl.errors import InputError, suggestion
 from distcl.metrics import TableMetric
-from distcl.shipped import shipped_files
 
 MAX_SEEDS = 100
 MAX_AXES = 4

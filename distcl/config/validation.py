@@ -7,10 +7,10 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
+from distcl.config.keys import Json, Values
 from distcl.config.settings import SECTIONS, Added, AnySettings
 from distcl.config.yaml_file import Entry, Layer
 from distcl.errors import InputError, suggestion
-from distcl.json_types import Json, Values
 
 Options = TypeVar("Options", bound=BaseModel)
 

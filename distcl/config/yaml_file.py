@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import yaml
 
+from distcl.config.keys import Json
 from distcl.config.settings import SECTIONS
 from distcl.errors import InputError
-from distcl.json_types import Json
 
 MAX_BYTES = 256_000
 MAX_VALUES, MAX_CHARACTERS = 100_000, 10_000_000  # aliases can expand a small file without bound

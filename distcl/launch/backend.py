@@ -7,9 +7,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import NamedTuple
 
+from distcl.config.shipped import DEFAULT_WAIT_MINUTES
 from distcl.errors import DistclError
 from distcl.launch.bundle import RESULT_MARK, Bundle
-from distcl.shipped import DEFAULT_WAIT_MINUTES
 
 POLL_SECONDS = 2
 POLLS_MISSED = 5

@@ -7,7 +7,7 @@ import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from distcl.shipped import PACKAGE, shipped_folder
+from distcl.config.shipped import PACKAGE, shipped_folder
 
 ENTRYPOINT = ["python", "-m", "distcl.launch.entry"]
 RESULT_MARK = "distcl-result "

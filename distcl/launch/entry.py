@@ -10,8 +10,8 @@ import signal
 import subprocess
 import sys
 
+from distcl.config.shipped import PACKAGE, RESULTS_ROOT, SHIPPED_METHODS, WAIT_MINUTES
 from distcl.launch.bundle import RESULT_MARK
-from distcl.shipped import PACKAGE, RESULTS_ROOT, SHIPPED_METHODS, WAIT_MINUTES
 
 
 def main() -> int:

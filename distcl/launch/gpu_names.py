@@ -4,8 +4,8 @@ import re
 import subprocess
 from contextlib import suppress
 
+from distcl.config.keys import Values
 from distcl.errors import DistclError, InputError
-from distcl.json_types import Values
 from distcl.launch.tools import capture
 
 PRODUCT_LABEL, GKE_LABEL = "nvidia.com/gpu.product", "cloud.google.com/gke-accelerator"

@@ -5,13 +5,13 @@ import os
 from importlib.util import find_spec
 from urllib.parse import urlsplit
 
+from distcl.config.shipped import shipped_folder
 from distcl.errors import InputError
 from distcl.launch.cluster_file import ClusterFile, dig
 from distcl.launch.kubernetes import kubectl
 from distcl.launch.launcher_config import write_launcher_config
 from distcl.launch.rayjob import CLUSTER_LABEL
 from distcl.launch.tools import Step, require_tool
-from distcl.shipped import shipped_folder
 
 _LAUNCHER_NEEDS = {"aws": ("boto3", "boto3"), "gcp": ("googleapiclient", "google-api-python-client cryptography")}
 GCP_APIS = ("compute.googleapis.com", "iam.googleapis.com", "cloudresourcemanager.googleapis.com")

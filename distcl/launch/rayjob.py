@@ -9,10 +9,10 @@ from typing import Any
 
 import yaml
 
+from distcl.config.shipped import DEFAULT_WAIT_MINUTES, POSSIBLE_NODES
 from distcl.errors import InputError
 from distcl.launch.bundle import ENTRYPOINT, Bundle
 from distcl.launch.cluster_file import ClusterFile, dig
-from distcl.shipped import DEFAULT_WAIT_MINUTES, POSSIBLE_NODES
 
 CLUSTER_LABEL, JOB_LABEL = "distcl/cluster", "distcl/job"
 MOUNT = "/mnt/distcl"

@@ -13,10 +13,10 @@ from typing import Literal
 from pydantic import Field
 
 from distcl.config.settings import Section
+from distcl.config.shipped import shipped_folder
 from distcl.errors import InputError, suggestion
 from distcl.launch.cluster_file import DEFAULT_HOURS, MOST_HOURS
 from distcl.launch.gpu_names import node_affinity, slurm_type
-from distcl.shipped import shipped_folder
 
 Kind = Literal["aws", "gcp", "kubernetes", "slurm"]
 PYTHON_TAG = f"py{sys.version_info.major}{sys.version_info.minor}"

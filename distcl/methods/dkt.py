@@ -12,8 +12,8 @@ import torch.nn.functional as F
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch import Tensor, nn
 
+from distcl.config.keys import Values
 from distcl.config.settings import AnySettings, MethodSettings, Preset, Repeats
-from distcl.json_types import Values
 from distcl.methods.base import Method
 from distcl.methods.dkt_presets import dkt_preset
 from distcl.methods.sampling import for_task, learning_rate, repeated, shuffled, steps_per_epoch

@@ -1,8 +1,8 @@
 """DKT's published protocols, and its scaled-down ones."""
 
+from distcl.config.keys import Values
 from distcl.config.presets import IMAGENETS
 from distcl.config.settings import Preset
-from distcl.json_types import Values
 
 # fmt: off
 CIFAR100_ORDER = [

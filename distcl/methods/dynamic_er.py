@@ -12,9 +12,9 @@ import torch.nn.functional as F
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch import Tensor, nn
 
+from distcl.config.keys import Values
 from distcl.config.settings import AnySettings, MethodSettings, Preset
 from distcl.errors import InputError
-from distcl.json_types import Values
 from distcl.methods.base import Method
 from distcl.methods.dkt_presets import dkt_benchmark
 from distcl.methods.losses import new_or_old

@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch import Tensor
 
+from distcl.config.keys import Values
 from distcl.config.settings import AnySettings, MethodSettings, Preset
-from distcl.json_types import Values
 from distcl.methods.base import Method
 from distcl.methods.dkt import binary_cross_entropy, distillation
 from distcl.methods.dkt_presets import ADAMW_AND_HERDING, dkt_benchmark

@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from pydantic import Field, NonNegativeInt, PositiveFloat
 from torch import Tensor, nn
 
+from distcl.config.keys import Values
 from distcl.config.settings import AnySettings, Preset
-from distcl.json_types import Values
 from distcl.methods.er import Er, ErSettings
 from distcl.methods.sampling import shuffled, steps_per_epoch
 from distcl.methods.task import Batch, BatchIndices, Phase, Task

@@ -6,13 +6,13 @@ import torch.nn.functional as F
 from pydantic import PositiveInt
 from torch import Tensor
 
+from distcl.config.keys import Values
 from distcl.config.settings import Preset
-from distcl.json_types import Values
 from distcl.methods.er import Er, ErSettings
 from distcl.methods.losses import cross_entropy_of
-from distcl.methods.modes import eval_mode
 from distcl.methods.sampling import steps_per_epoch
 from distcl.methods.task import BatchIndices, Task
+from distcl.models.freezing import eval_mode
 
 FIRST_SCORE = 1.0
 """Of the first images, which have nothing to be compared with. It is that of a cosine of 0."""

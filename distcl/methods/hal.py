@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from distcl.config.settings import AnySettings
 from distcl.methods.er import Er, ErSettings
 from distcl.methods.losses import cross_entropy_of
-from distcl.methods.modes import eval_mode
 from distcl.methods.sampling import shuffled
 from distcl.methods.task import Batch, Task
+from distcl.models.freezing import eval_mode
 
 
 class HalSettings(ErSettings):

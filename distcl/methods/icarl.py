@@ -6,9 +6,9 @@ import torch.nn.functional as F
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
+from distcl.config.keys import Values
 from distcl.config.settings import AnySettings, MethodSettings, Preset
 from distcl.errors import InputError
-from distcl.json_types import Values
 from distcl.methods.base import Method
 from distcl.methods.task import Batch, Task
 

@@ -13,8 +13,8 @@ import torch.nn.functional as F
 from pydantic import NonNegativeFloat, PositiveFloat, model_validator
 from torch import Tensor, nn
 
+from distcl.config.keys import Values
 from distcl.config.settings import Added, AnySettings, Fraction, MethodSettings, Preset
-from distcl.json_types import Values
 from distcl.methods.base import Method
 from distcl.methods.lvt_presets import lvt_preset
 from distcl.methods.task import Batch, Task

@@ -3,11 +3,11 @@
 from functools import cache
 from typing import cast
 
+from distcl.config.keys import Json, Values
 from distcl.config.presets import NAMED_DATASETS
 from distcl.config.settings import Preset
+from distcl.config.shipped import shipped_files
 from distcl.config.yaml_file import read_layer
-from distcl.json_types import Json, Values
-from distcl.shipped import shipped_files
 
 _LAPTOP: Values = {
     "model.depth": 1,

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from pydantic import Field
 
+from distcl.config.keys import Values
 from distcl.config.settings import AnySettings, MethodSettings, Preset
 from distcl.data.listing import places_of_groups
 from distcl.data.stream import OutputClasses
 from distcl.errors import InputError
-from distcl.json_types import Values
 from distcl.methods.base import Method
 from distcl.methods.task import Task
 from distcl.models.resnet import pretrained_name

@@ -6,9 +6,9 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
+from distcl.config.keys import Values
 from distcl.config.settings import AnySettings, Preset, Repeats
 from distcl.errors import InputError
-from distcl.json_types import Values
 from distcl.methods.base import check_quota
 from distcl.methods.er import Er, ErSettings
 from distcl.methods.task import Batch, Task

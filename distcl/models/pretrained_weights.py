@@ -9,8 +9,8 @@ from typing import Any
 
 from torch import Tensor
 
+from distcl.config.keys import Values
 from distcl.errors import InputError, first_line
-from distcl.json_types import Values
 
 FILE_NAMES = ("model.safetensors", "pytorch_model.bin")
 SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")

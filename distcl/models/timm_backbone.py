@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from distcl.config.keys import Values
 from distcl.errors import InputError, suggestion
-from distcl.json_types import Values
 from distcl.models.layers import Backbone
 from distcl.models.pretrained_weights import input_settings
 

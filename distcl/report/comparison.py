@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import TYPE_CHECKING, TypedDict
 
+from distcl.config.keys import Values
 from distcl.errors import InputError
-from distcl.json_types import Values
 from distcl.metrics import final_accuracy
 from distcl.store.file_names import RESULT
 from distcl.store.folder import Folder

@@ -8,8 +8,8 @@ from typing import cast
 
 import jinja2
 
+from distcl.config.keys import Values
 from distcl.errors import DamagedFileError, note_once
-from distcl.json_types import Values
 from distcl.metrics import Matrix, final_accuracy, forgetting, mean_curve, row_mean
 from distcl.report import plots
 from distcl.report.comparison import read_comparison

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from distcl.config.abbreviation import short_key
+from distcl.config.keys import short_key
 from distcl.metrics import Matrix
 from distcl.report.escaping import printable
 from distcl.search.effects import Effect

@@ -6,8 +6,8 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
+from distcl.config.keys import Values
 from distcl.errors import InputError, suggestion
-from distcl.json_types import Values
 from distcl.metrics import Scores, row_mean
 from distcl.search.results import State
 from distcl.store.folder import Folder

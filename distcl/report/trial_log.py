@@ -6,8 +6,8 @@ import uuid
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
+from distcl.config.keys import Values
 from distcl.errors import NOTES, DamagedFileError
-from distcl.json_types import Values
 from distcl.report.trackers import TRACKERS, TrackedTrial, figures_after
 from distcl.search.planner import SearchPlanner, Trial
 from distcl.search.results import TrialResult

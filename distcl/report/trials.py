@@ -2,8 +2,7 @@
 
 from collections import Counter
 
-from distcl.config.abbreviation import short_key, short_value
-from distcl.json_types import Values
+from distcl.config.keys import Values, short_key, short_value
 from distcl.report.escaping import to_csv
 from distcl.search.results import StudyResult
 

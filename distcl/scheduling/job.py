@@ -9,13 +9,13 @@ from dataclasses import dataclass
 import torch
 
 from distcl.distributed.collectives import Group
+from distcl.experiment.experiment import Experiment
 from distcl.metrics import Progress
 from distcl.scheduling.events import Event, Heartbeat, Note, Started
 from distcl.store.folder import Folder
 from distcl.store.state import State
 from distcl.store.state_store import StateStore
 from distcl.store.tensorboard_log import log_task
-from distcl.training.experiment import Experiment
 from distcl.training.heartbeat import listening
 from distcl.training.learn import Hooks, learn
 

@@ -5,10 +5,10 @@ import uuid
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 
+from distcl.config.shipped import PACKAGE
 from distcl.errors import InputError, StorageError
 from distcl.files import PARTIAL
 from distcl.hashing import digest
-from distcl.shipped import PACKAGE
 from distcl.store.file_names import MANIFEST, VERDICT_MARK
 from distcl.store.folder import Folder
 

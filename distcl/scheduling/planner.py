@@ -6,13 +6,13 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from distcl.json_types import Values
+from distcl.config.keys import Values
+from distcl.experiment.experiment import Experiment
 from distcl.metrics import Objective, Progress, Scores
 from distcl.scheduling.events import Failure, Started
 from distcl.scheduling.job import Job
 from distcl.store.folder import Folder
 from distcl.store.usage import Usage
-from distcl.training.experiment import Experiment
 
 
 @dataclass(eq=False)

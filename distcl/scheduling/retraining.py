@@ -1,10 +1,10 @@
 """Trains one of a study's states again, and leaves its other states as they are."""
 
+from distcl.experiment.experiment import Experiment
 from distcl.scheduling.planner import Planner, ScheduledRun
 from distcl.store.folder import Folder
 from distcl.store.state_store import StateStore
 from distcl.store.usage import Usage
-from distcl.training.experiment import Experiment
 
 
 class Retraining(Planner):

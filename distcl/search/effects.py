@@ -7,9 +7,8 @@ from typing import Literal
 import numpy as np
 from scipy.special import fdtrc
 
-from distcl.config.abbreviation import short_value
+from distcl.config.keys import Json, Values, short_value
 from distcl.hashing import digest
-from distcl.json_types import Json, Values
 from distcl.search.results import TrialResult
 
 MOST_GROUPS = 8

@@ -2,9 +2,9 @@
 
 from typing import cast
 
+from distcl.config.keys import Json, Values
 from distcl.config.validation import with_one_limit
 from distcl.config.yaml_file import Entry
-from distcl.json_types import Json, Values
 from distcl.search.results import StudyResult, TrialResult
 from distcl.store.config_file import nested
 from distcl.store.formats import FORMAT

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from optuna.trial import FrozenTrial, TrialState
 
-from distcl.config.abbreviation import short_key, short_value
+from distcl.config.keys import Values, short_key, short_value
 from distcl.errors import InputError
+from distcl.experiment.experiment import Experiment, Experiments
+from distcl.experiment.resolved_config import ResolvedConfig, as_layer
 from distcl.hashing import digest
-from distcl.json_types import Values
-from distcl.methods.resolved_config import ResolvedConfig, as_layer
 from distcl.metrics import OBJECTIVES, Scores
 from distcl.scheduling.events import Failure
 from distcl.scheduling.planner import Planner, ScheduledRun
@@ -23,7 +23,6 @@ from distcl.search.space import Point, Space
 from distcl.search.study import Study
 from distcl.store.folder import Folder
 from distcl.store.usage import Usage
-from distcl.training.experiment import Experiment, Experiments
 
 COMMIT_SECONDS = 1
 """The journal may lag by this much. Scores are stored with the states, so a kill loses none."""

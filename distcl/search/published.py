@@ -3,13 +3,13 @@
 from functools import cache
 from typing import TypedDict
 
-from distcl.config.non_result_keys import NON_RESULT_KEYS
+from distcl.config.keys import NON_RESULT_KEYS
 from distcl.config.settings import Preset
+from distcl.config.shipped import shipped_files
 from distcl.config.table_file import TableFile
-from distcl.data.sources import is_whole
-from distcl.methods.resolved_config import ResolvedConfig, as_layer, resolve
-from distcl.shipped import shipped_files
-from distcl.training.experiment import Experiment
+from distcl.data.sources.source import is_whole
+from distcl.experiment.experiment import Experiment
+from distcl.experiment.resolved_config import ResolvedConfig, as_layer, resolve
 
 
 class Published(TypedDict):

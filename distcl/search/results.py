@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from distcl.config.keys import Values
 from distcl.errors import InputError
-from distcl.json_types import Values
 from distcl.metrics import Matrix
 from distcl.store.checked_journal import CheckedJournal
 from distcl.store.driver_lock import is_live

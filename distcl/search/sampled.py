@@ -5,13 +5,13 @@ import time
 
 from optuna.trial import TrialState
 
+from distcl.experiment.experiment import Experiment
 from distcl.scheduling.planner import ScheduledRun, is_settled, trainings_left
 from distcl.search.bracket import Bracket
 from distcl.search.budget import fund, tasks_between_fundings
 from distcl.search.planner import SearchPlanner, Trial
 from distcl.search.samplers import CallersSampler, planned_points, propose
 from distcl.search.space import Point
-from distcl.training.experiment import Experiment
 
 ADAPTIVE_BRACKET = 16
 

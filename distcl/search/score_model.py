@@ -13,8 +13,8 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.special import ndtr
 
+from distcl.config.keys import Values
 from distcl.hashing import generator
-from distcl.json_types import Values
 from distcl.metrics import Matrix, Objective, row_mean
 from distcl.search.intervals import image_variance
 

@@ -18,16 +18,15 @@ from optuna.distributions import (
 )
 from pydantic import TypeAdapter, ValidationError
 
-from distcl.config.non_result_keys import NON_RESULT_KEYS
+from distcl.config.keys import NON_RESULT_KEYS, Json, Values
+from distcl.config.shipped import find_file, shipped_files
 from distcl.config.table_file import MAX_SEEDS
 from distcl.config.validation import validate_key
 from distcl.config.yaml_file import Entry, Layer, read_layer
 from distcl.errors import InputError, suggestion
-from distcl.json_types import Json, Values
-from distcl.methods.registry import BUILT_IN
-from distcl.methods.resolved_config import ResolvedConfig
+from distcl.experiment.resolved_config import ResolvedConfig
+from distcl.plugins.registry import BUILT_IN
 from distcl.search.options import MAX_TRIALS
-from distcl.shipped import find_file, shipped_files
 
 Point = Values
 """One value for each searched setting."""

@@ -7,7 +7,7 @@ from optuna.distributions import BaseDistribution
 from optuna.storages import JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
-from distcl.json_types import Values
+from distcl.config.keys import Values
 from distcl.search.journal import Journal, explaining_damage
 from distcl.search.results import State, Summary, TrialResult, rank
 from distcl.store.folder import Folder

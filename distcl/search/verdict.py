@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
-from distcl.json_types import Values
+from distcl.config.keys import Values
 from distcl.scheduling.planner import Planner, ScheduledRun
 from distcl.search.budget import tasks_affordable
 from distcl.search.effects import effects

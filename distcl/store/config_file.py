@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import yaml
 
+from distcl.config.keys import Values
 from distcl.config.settings import SECTIONS
+from distcl.config.shipped import find_file
 from distcl.config.yaml_file import Entry, Layer, read_layer
 from distcl.errors import InputError
-from distcl.json_types import Values
-from distcl.shipped import find_file
 from distcl.store.formats import check_format
 
 

@@ -3,10 +3,9 @@
 from dataclasses import asdict, dataclass, field
 from typing import Literal, cast
 
-from distcl.config.non_result_keys import NON_RESULT_KEYS
+from distcl.config.keys import NON_RESULT_KEYS, Values
 from distcl.errors import InputError
-from distcl.json_types import Values
-from distcl.methods.method_code import MethodCode, SourceFiles
+from distcl.plugins.method_code import MethodCode, SourceFiles
 from distcl.store.file_names import MANIFEST, METHOD_COPY
 from distcl.store.folder import Folder
 from distcl.store.formats import Document, upgrade_manifest

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from distcl.errors import NOTES, InputError, listed
 from distcl.hashing import digest
-from distcl.methods.method_code import MethodCode, SourceFiles
-from distcl.methods.registry import BUILT_IN, method_code, read_files, split_name
+from distcl.plugins.method_code import MethodCode, SourceFiles
+from distcl.plugins.registry import BUILT_IN, method_code, read_files, split_name
 from distcl.store.file_names import METHOD_COPY
 from distcl.store.folder import Folder
 from distcl.store.manifest import Manifest

@@ -7,12 +7,11 @@ import torch
 from torch import Tensor
 
 from distcl.config.settings import MethodSettings
+from distcl.experiment.resolved_config import ResolvedConfig
 from distcl.memory.store import Memory
-from distcl.methods.base import Method
-from distcl.methods.freezing import freeze_exactly
-from distcl.methods.growing import add_classes
-from distcl.methods.resolved_config import ResolvedConfig
+from distcl.methods.base import Method, add_classes
 from distcl.metrics import Scores
+from distcl.models.freezing import freeze_exactly
 from distcl.store.checksums import tensor_facts, tensor_metadata
 from distcl.store.formats import upgrade_scores
 

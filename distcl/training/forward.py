@@ -20,8 +20,8 @@ from distcl.kernels.compiled import run_compiled
 from distcl.kernels.cpu_kernels import CpuKernels, has_bf16
 from distcl.kernels.cuda_kernels import CudaKernels
 from distcl.kernels.replacements import CpuBf16Corrections
-from distcl.methods.registry import BUILT_IN
 from distcl.models.layers import Backbone
+from distcl.plugins.registry import BUILT_IN
 from distcl.training.heartbeat import beat
 
 _FROZEN_FEATURES: WeakKeyDictionary[Images, dict[str, dict[str, Tensor]]] = WeakKeyDictionary()

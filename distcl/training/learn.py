@@ -14,13 +14,12 @@ import torch
 from distcl.data.stream import Stream
 from distcl.distributed.collectives import Group
 from distcl.errors import DivergedError, InputError
-from distcl.methods.base import Method
-from distcl.methods.freezing import freeze_exactly, frozen_names
-from distcl.methods.growing import add_classes
-from distcl.methods.resolved_config import ResolvedConfig
+from distcl.experiment.resolved_config import ResolvedConfig
+from distcl.methods.base import Method, add_classes
 from distcl.methods.task import BatchIndices, Phase
 from distcl.metrics import Progress, Scores, TrainedWith
 from distcl.models.flops import count_flops
+from distcl.models.freezing import freeze_exactly, frozen_names
 from distcl.store.state import State, place
 from distcl.training.evaluation import evaluate
 from distcl.training.fast_paths import check_fast_paths

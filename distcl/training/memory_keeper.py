@@ -13,11 +13,11 @@ from distcl.data.stream import Stream
 from distcl.distributed.collectives import Group
 from distcl.errors import DistclError, InputError
 from distcl.hashing import array_digest
+from distcl.memory.policies import by_herding, by_merit, log_odds
 from distcl.memory.reservoir import Reservoir
 from distcl.memory.store import Memory
 from distcl.methods.base import Method
 from distcl.methods.task import BatchIndices, Task
-from distcl.training.exemplars import select
 
 
 class MemoryKeeper(Task):
@@ -136,3 +136,20 @@ class MemoryKeeper(Task):
         arrays = [tensor.cpu().numpy() for tensor in self.memory.tensors().values()]
         if len(set(self.group.collect(array_digest(*arrays)))) > 1:
             raise DistclError("The workers' memories differ, so their results cannot be trusted.")
+
+
+def select(
+    method: Method[MethodSettings], task: Task, ids: np.ndarray, features: Tensor | None, quota: int
+) -> np.ndarray:
+    """`ids` and `features` are those of the task's rows. The random policy needs no features."""
+    labels = task.labels[task.rows]
+    rank: Callable[[np.ndarray, np.ndarray, int], np.ndarray]
+    if features is None:
+        rank, merit = by_merit, task.generator("exemplars").random(len(ids))
+    elif method.settings.memory.policy == "herding":
+        rank, merit = by_herding, features.cpu().numpy()
+    else:
+        logits = method.new_class_logits(task, features).cpu()
+        rank, merit = by_merit, log_odds(logits, torch.from_numpy(labels - task.classes.start)).numpy()
+    members = [np.flatnonzero(labels == label) for label in task.classes]
+    return task.rows[np.concatenate([each[rank(merit[each], ids[each], quota)] for each in members])]

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 import distcl
-from distcl.api.session import Session
 from distcl.scheduling.executor import InProcessExecutor
 from distcl.store.state import State
+from distcl.workflows.session import Session
 from helpers import SMOKE, cli, write_method
 
 

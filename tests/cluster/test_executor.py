@@ -8,7 +8,7 @@ import pytest
 
 import distcl
 from distcl.methods.finetune import Finetune
-from distcl.methods.registry import BUILT_IN
+from distcl.plugins.registry import BUILT_IN
 from helpers import (
     EXAMPLE_METHOD,
     SMOKE,

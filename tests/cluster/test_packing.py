@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from distcl.cluster.compute import Allocation, Compute, advice_on_workers
 from distcl.cluster.packing import most_on_a_gpu
-from distcl.training.gpu_use import GpuUse
+from distcl.costs.gpu_use import GpuUse
 from helpers import ROOT, SMOKE, cli, needs_two_cpus, uses_ray
 
 GIB = 2**30
@@ -26,7 +26,7 @@ with ray_session(None):
     from distcl.cluster.compute import Allocation, Compute
     from distcl.cluster.packing import packed
     from distcl.scheduling.planner import Planner, ScheduledRun
-    from distcl.training.gpu_use import GpuUse
+    from distcl.costs.gpu_use import GpuUse
     from helpers import experiment
 
     def share(compute=Compute(), key="seed", minutes=10, **options):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from distcl.methods.registry import BUILT_IN
+from distcl.plugins.registry import BUILT_IN
 from helpers import ROOT, SMOKE, needs, resolved, train_json
 
 CAPPED = """

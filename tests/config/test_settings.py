@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from distcl.config.presets import NAMED_DATASETS
 from distcl.config.yaml_file import parse_assignments, read_layer
 from distcl.errors import InputError
-from distcl.methods.registry import BUILT_IN
-from distcl.methods.resolved_config import as_layer, resolve
+from distcl.experiment.resolved_config import as_layer, resolve
+from distcl.plugins.registry import BUILT_IN
 from distcl.search.space import load_space, shipped_spaces
 from distcl.store.config_file import nested, read_config, to_yaml
 from helpers import SMOKE, cli, resolved

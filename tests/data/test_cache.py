@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from distcl.data.sources import load_split
+from distcl.data.sources.source import load_split
 from distcl.errors import InputError
 from helpers import resolved, write_class_folders
 

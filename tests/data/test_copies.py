@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import distcl
-from distcl.api.request import Request
-from distcl.api.tuning import Search
+from distcl.experiment.experiment import Experiments
 from distcl.search.options import SearchOptions
-from distcl.training.experiment import Experiments
+from distcl.workflows.request import Request
+from distcl.workflows.tuning import Search
 from helpers import cifar_photos, cli, in_process, learn_tasks, needs_data, resolved, same_state, write_photos
 
 pytestmark = needs_data

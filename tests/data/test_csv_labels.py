@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from distcl.data.sources import load_split
+from distcl.data.sources.source import load_split
 from helpers import cli, resolved
 
 RED = {"cat": 40, "dog": 200}

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 import distcl
 from distcl.data.class_names import lookalikes
 from distcl.data.decoding import open_rgb
-from distcl.data.image_files import find_images
 from distcl.data.listing import Inventory
+from distcl.data.sources.image_files import find_images
 from helpers import cli, write_class_folders
 
 PETS = {"cat": 5, "dog": 5}

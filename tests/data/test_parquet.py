@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from distcl.data.sources import load_split
+from distcl.data.sources.source import load_split
 from helpers import cli, resolved, write_class_folders
 
 IMAGE = pa.struct({"bytes": pa.binary(), "path": pa.string()})

@@ -19,9 +19,9 @@ from PIL import Image
 
 from distcl.data import cache
 from distcl.data.decoding import open_rgb
-from distcl.data.sources import load_split
+from distcl.data.sources.source import load_split
 from distcl.errors import InputError
-from distcl.training.experiment import Experiments
+from distcl.experiment.experiment import Experiments
 from helpers import CPU, DATA, DISTCL, cli, learn_tasks, needs_data, resolved, run, same_state, write_class_folders
 
 NAMES = [f"class {label}" for label in range(6)]

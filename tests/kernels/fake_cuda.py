@@ -16,8 +16,8 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from distcl.costs.dry_run import dry_run_task, on_noise
 from distcl.distributed.collectives import Group
-from distcl.training.dry_run import dry_run_task, on_noise
 from distcl.training.feed import feed
 from distcl.training.step import Stepper
 from distcl.training.task_context import TaskContext

@@ -6,14 +6,14 @@ from dataclasses import replace
 import pytest
 import torch
 
+from distcl.checks.doctor.steps import check_method
+from distcl.checks.doctor.suite import STEPPING_METHODS
+from distcl.costs.dry_run import dry_run_task
+from distcl.costs.gpu_use import measure_gpu_use
 from distcl.data.augment import DRAWS, augment
 from distcl.distributed.collectives import Group
-from distcl.doctor.steps import check_method
-from distcl.doctor.suite import STEPPING_METHODS
 from distcl.hashing import generator
-from distcl.training.dry_run import dry_run_task
 from distcl.training.feed import feed
-from distcl.training.gpu_use import measure_gpu_use
 from distcl.training.learn import Hooks, fit
 from distcl.training.step import Stepper
 from helpers import experiment, learn_tasks, run, update_error

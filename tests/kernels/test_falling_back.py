@@ -5,12 +5,12 @@ from functools import partial
 import pytest
 import torch
 
+from distcl.costs.dry_run import dry_run_task
 from distcl.kernels import cpu_kernels, tiled_attention
 from distcl.kernels.graphed_step import checked_replay
 from distcl.models.lvt import LvtBackbone
 from distcl.store.state import State
 from distcl.training import fast_paths
-from distcl.training.dry_run import dry_run_task
 from distcl.training.feed import feed
 from distcl.training.learn import Hooks, learn
 from distcl.training.step import Stepper

@@ -10,15 +10,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils.flop_counter import FlopCounterMode
 
+from distcl.costs.dry_run import dry_run_task, on_noise
+from distcl.experiment.resolved_config import ResolvedConfig
 from distcl.kernels import cpu_kernels
 from distcl.kernels.cpu_kernels import CpuKernels
 from distcl.kernels.cuda_kernels import CudaKernels
 from distcl.kernels.tiled_attention import tiled_attention
 from distcl.kernels.winograd import winograd_convolution
-from distcl.methods.resolved_config import ResolvedConfig
 from distcl.models.external_attention import folded_attention, plain_attention
 from distcl.store.state import State
-from distcl.training.dry_run import dry_run_task, on_noise
 from distcl.training.forward import global_features, uses_bf16
 from distcl.training.learn import Hooks, learn
 from helpers import CPU, SMOKE, cli, experiment, learn_tasks, resolved, update_error

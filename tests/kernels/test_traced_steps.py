@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from distcl.doctor.suite import STEPPING_METHODS
-from distcl.methods.registry import load_method
+from distcl.checks.doctor.suite import STEPPING_METHODS
+from distcl.plugins.registry import load_method
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("fake cuda")]
 MOST_LAUNCHES = {"lvt": 555, "dkt": 615, "er": 175}

@@ -4,10 +4,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from distcl.costs.dry_run import steps_by_task
+from distcl.experiment.experiment import Experiments
 from distcl.memory.policies import by_herding, by_merit, log_odds
 from distcl.memory.reservoir import Reservoir
-from distcl.training.dry_run import steps_by_task
-from distcl.training.experiment import Experiments
 from helpers import experiment, learn_tasks, resolved, write_class_folders
 
 

@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 import torch
 
-from distcl.api.request import Request
 from distcl.errors import InputError
-from distcl.methods.resolved_config import as_layer
-from distcl.training.experiment import Experiment
+from distcl.experiment.experiment import Experiment
+from distcl.experiment.resolved_config import as_layer
+from distcl.workflows.request import Request
 from helpers import SMOKE, cli, experiment, learn_tasks, resolved, train_json
 
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from distcl.config.validation import fields_by_key
-from distcl.methods.resolved_config import as_layer
+from distcl.experiment.experiment import Experiment
+from distcl.experiment.resolved_config import as_layer
 from distcl.store.state import State, place
 from distcl.training.evaluation import evaluate
-from distcl.training.experiment import Experiment
 from distcl.training.learn import Hooks, begin_task, learn
 from helpers import CPU, EXAMPLE_METHOD, FIRST_METHODS, experiment, experiments, learn_tasks, resolved, same_state
 

@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 import torch
 
-from distcl.contract.exact_arithmetic import DoublePrecision
+from distcl.checks.contract.exact_arithmetic import DoublePrecision
 from distcl.data.augment import normalise
+from distcl.experiment.resolved_config import ResolvedConfig
 from distcl.hashing import array_digest
 from distcl.methods.er import Er
-from distcl.methods.registry import BUILT_IN
-from distcl.methods.resolved_config import ResolvedConfig
+from distcl.plugins.registry import BUILT_IN
 from helpers import CPU, experiments, learn_tasks, resolved
 
 RECORD = Path(__file__).with_name("smoke_results.json")

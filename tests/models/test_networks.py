@@ -5,11 +5,11 @@ from scipy.special import softmax
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
+from distcl.costs.dry_run import steps_by_task
 from distcl.models.dkt import DuplexClassifier
 from distcl.models.flops import count_flops
 from distcl.models.lvt import InterTaskAttention, LvtNetworkSettings
 from distcl.store.state import State
-from distcl.training.dry_run import steps_by_task
 from distcl.training.learn import Hooks, begin_task, fit
 from helpers import CPU, DATA, experiment, learn_tasks, needs_data, resolved, same_state
 

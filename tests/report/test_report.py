@@ -8,10 +8,10 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from distcl.api.comparing import Comparison
-from distcl.api.request import Request
 from distcl.report.comparison import ComparisonResult, MethodResult, summarise
 from distcl.report.comparison_tables import as_csv, as_latex, as_markdown
+from distcl.workflows.comparing import Comparison
+from distcl.workflows.request import Request
 from helpers import SMOKE, cli, in_process, needs, needs_isolation, search, write_class_folders
 
 AWKWARD = ["<script>", "=1+1", "[red]", "a_b&c"]

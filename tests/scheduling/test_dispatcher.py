@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from distcl.cli.live_view import LiveView
+from distcl.cli.views.live import LiveView
 from distcl.metrics import Progress, Scores
 from distcl.scheduling.dispatcher import Dispatcher
 from distcl.scheduling.events import Failure

@@ -8,7 +8,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from distcl.api.tuning import SearchFailedError
 from distcl.metrics import Scores
 from distcl.scheduling import dispatcher
 from distcl.scheduling.events import Started
@@ -17,6 +16,7 @@ from distcl.search.budget import fund
 from distcl.search.options import SearchOptions
 from distcl.store.folder import Folder
 from distcl.store.state_store import StateStore
+from distcl.workflows.tuning import SearchFailedError
 from helpers import SMOKE, cli, experiment, search
 
 SIX = {"method.alpha": [0.5, 1, 2], "method.r0": [0.1, 1]}  # three tasks, of which all share the first

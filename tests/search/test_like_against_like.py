@@ -8,13 +8,13 @@ from statistics import fmean
 import pytest
 import yaml
 
-from distcl.api.request import Request
-from distcl.api.tuning import Search
 from distcl.config.validation import fields_by_key
 from distcl.errors import InputError
-from distcl.methods.resolved_config import as_layer
+from distcl.experiment.experiment import Experiments
+from distcl.experiment.resolved_config import as_layer
 from distcl.search.options import SearchOptions
-from distcl.training.experiment import Experiments
+from distcl.workflows.request import Request
+from distcl.workflows.tuning import Search
 from helpers import SMOKE, cli, in_process, resolved, search, write_class_folders
 from simulation import NoisyScores, SimulatedWorkers, simulate
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from distcl.errors import InputError
+from distcl.experiment.experiment import Experiments
 from distcl.search.score_model import stage_accuracies, stage_ends
-from distcl.training.experiment import Experiments
 from helpers import SMOKE, cli, interrupt_when, search
 from simulation import NoisyScores, SimulatedWorkers, simulate
 

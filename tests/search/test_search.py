@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 import yaml
 
-from distcl.api.tuning import SearchFailedError
-from distcl.data import sources
+from distcl.data.sources import source
 from distcl.errors import InputError
 from distcl.search.results import read_study
 from distcl.search.study import Study
 from distcl.store.folder import Folder
+from distcl.workflows.tuning import SearchFailedError
 from helpers import SMOKE, cli, dotted, experiments, interrupt_when, learn_tasks, resolved, run, search
 from simulation import NoisyScores, SimulatedWorkers, simulate
 
@@ -165,8 +165,8 @@ def test_the_top_trials_are_ranked_by_their_mean_over_seeds():
 
 
 def test_the_test_set_is_opened_only_for_the_winner_whose_export_gives_the_same_result(monkeypatch):
-    opened, list_digits = [], sources._list_digits
-    monkeypatch.setattr(sources, "_list_digits", lambda split: opened.append(split) or list_digits(split))
+    opened, list_digits = [], source._list_digits
+    monkeypatch.setattr(source, "_list_digits", lambda split: opened.append(split) or list_digits(split))
     search(EIGHT)
     assert opened == ["train"]
     result = search(EIGHT, test_winner=True)
@@ -255,7 +255,7 @@ def test_a_callers_own_optuna_sampler_proposes_the_points(name):
 
 
 def test_a_dry_run_can_skip_its_timing(monkeypatch):
-    monkeypatch.setattr("distcl.api.estimating.task_seconds", lambda *arguments: pytest.fail("it timed a step"))
+    monkeypatch.setattr("distcl.workflows.estimating.task_seconds", lambda *arguments: pytest.fail("it timed a step"))
     for command in (["tune"], ["train"], ["compare", "--methods", "er,lvt"]):
         assert cli(*command, *SMOKE, "--dry-run", "--no-estimate", "--json").json["plan"]["estimate"] is None
     assert [cli("train", *SMOKE, "--no-estimate", *more).status for more in ([], ["--dry-run", "--price=1"])] == [2, 2]

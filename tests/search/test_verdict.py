@@ -10,14 +10,14 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from distcl.api.request import Request
-from distcl.api.tuning import Search
 from distcl.errors import InputError
+from distcl.experiment.experiment import Experiments
 from distcl.scheduling import dispatcher
 from distcl.search.intervals import effective_images, gain_interval, score_interval, tie_margin
 from distcl.search.options import SearchOptions
 from distcl.search.verdict import VerdictPlanner
-from distcl.training.experiment import Experiments
+from distcl.workflows.request import Request
+from distcl.workflows.tuning import Search
 from helpers import SMOKE, cli, experiments, in_process, interrupt_when, learn_tasks, resolved, search
 from simulation import NoisyScores, SimulatedWorkers, simulate
 

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from distcl.api.comparing import Comparison
-from distcl.api.request import Request
 from distcl.errors import InputError
-from distcl.methods.resolved_config import as_layer
+from distcl.experiment.resolved_config import as_layer
 from distcl.store.driver_lock import driver_lock
 from distcl.store.folder import Folder
+from distcl.workflows.comparing import Comparison
+from distcl.workflows.request import Request
 from helpers import SMOKE, cli, in_process, search, train_json, write_class_folders
 
 

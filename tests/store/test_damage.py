@@ -11,10 +11,10 @@ from unittest import mock
 
 import pytest
 
-from distcl.api.session import Session
-from distcl.cli.live_view import LiveView
+from distcl.cli.views.live import LiveView
 from distcl.scheduling.executor import InProcessExecutor
 from distcl.store.file_names import BACKUP, TABLES
+from distcl.workflows.session import Session
 from helpers import ROOT, SMOKE, cli, contents, write_class_folders
 
 OUT = ["--set", "train.save_seconds=0", "--out", "out", "--json"]

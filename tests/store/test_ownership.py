@@ -10,8 +10,8 @@ from unittest import mock
 
 import pytest
 
-from distcl.api.session import Session
 from distcl.scheduling.executor import InProcessExecutor
+from distcl.workflows.session import Session
 from helpers import EXAMPLE_METHOD, ROOT, SMOKE, cli, contents, train_json, write_class_folders
 
 TINY = [*SMOKE, "--set", "images.size=8", "--set", "scenario.classes=4"]

@@ -5,10 +5,10 @@ import shutil
 
 import pytest
 
-from distcl.api.request import Request
-from distcl.api.tuning import Search
 from distcl.search.options import SearchOptions
 from distcl.store.formats import FORMAT
+from distcl.workflows.request import Request
+from distcl.workflows.tuning import Search
 from helpers import ROOT, cli, in_process, write_class_folders
 
 

@@ -1,0 +1,1 @@
+"""`distcl doctor`, which checks a machine, and `distcl check`, which checks a method."""

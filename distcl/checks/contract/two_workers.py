@@ -1,0 +1,65 @@
+"""Checks that two workers compute what one does. They are processes on this machine, and need no Ray."""
+
+import multiprocessing
+import os
+import pickle
+import sys
+import tempfile
+from datetime import timedelta
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+from distcl.checks.contract.exact_arithmetic import DoublePrecision
+from distcl.checks.contract.subject import ONE_WORKER, BreachError, Subject, difference, learn_tasks, require
+from distcl.distributed.collectives import Group
+from distcl.experiment.experiment import Experiment
+from distcl.kernels.replacements import NoDropout
+from distcl.store.state import State
+
+WORKERS = 2
+TOLERANCE = 1e-5
+PATIENCE = timedelta(minutes=2)
+"""How long a worker waits for the other, which a method that branches on its own images may never send."""
+
+
+def agrees_on_two_workers(subject: Subject) -> None:
+    """Two workers end two tasks with the weights and the memory of one."""
+    case = subject.experiment({"train.batch_size": 13})  # which does not divide evenly
+    with tempfile.TemporaryDirectory() as folder:
+        # Workers are forked from one fresh process, so that they share its slow imports.
+        multiprocessing.set_forkserver_preload([__name__, "torch._dynamo"])
+        arguments = pickle.dumps(case), folder
+        workers = torch.multiprocessing.start_processes(_work, arguments, WORKERS, False, start_method="forkserver")
+        assert workers is not None
+        try:
+            alone = _train(case, ONE_WORKER)
+            while not workers.join():
+                pass
+        except torch.multiprocessing.ProcessRaisedException as error:
+            raise BreachError(f"A worker failed: {str(error).strip().splitlines()[-1]}") from error
+        finally:
+            for process in workers.processes:
+                process.kill()
+        first, second = (State.from_bytes(Path(folder, str(rank)).read_bytes()) for rank in range(WORKERS))
+    advice = "Take gradients from adjust_gradient or task.gradient, and a step's random numbers from task.uniform."
+    require(not (found := difference(first, second)), f"The two workers differ in {found}. {advice}")
+    require(not (found := difference(first, alone, TOLERANCE)), f"Two workers differ from one in {found}. {advice}")
+
+
+def _train(case: Experiment, group: Group) -> State:
+    with DoublePrecision(), NoDropout():
+        return learn_tasks(case, 2, group)[-1]
+
+
+def _work(rank: int, pickled: bytes, folder: str) -> None:
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+    torch.set_num_threads(1)
+    # torch advises on speed here. The same run on one worker shows any warning that concerns the method.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+    store = Path(folder, "store").as_uri()
+    dist.init_process_group("gloo", store, PATIENCE, world_size=WORKERS, rank=rank)
+    state = _train(pickle.loads(pickled), Group(torch.device("cpu"), distributed=True))
+    Path(folder, str(rank)).write_bytes(state.to_bytes())
+    dist.destroy_process_group()

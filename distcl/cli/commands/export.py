@@ -1,0 +1,78 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from distcl.cli import options as shared
+from distcl.cli.views.output import command_line, refuse_to_replace, say, show_json, write_file
+from distcl.errors import DistclError, InputError
+from distcl.store.checksums import with_last_line_checksum
+from distcl.store.folder import Folder
+
+
+def export(
+    source: Annotated[str, Argument(metavar="STUDY_OR_RUN", help="A folder or URI.")],
+    output: Annotated[
+        Path | None,
+        Option("-o", "--output", metavar="FILE", help="Default: stdout. FILE.csv implies --csv. For a run, FILE.onnx."),
+    ] = None,
+    top: Annotated[int, Option(metavar="K", help="The K best: FILE, then FILE-2 and so on.")] = 1,
+    as_csv: Annotated[bool, Option("--csv", help="All trials, as CSV.")] = False,
+    trust_code: shared.TrustCode = False,
+    as_json: shared.Json = False,
+) -> None:
+    """Write a study's best config or all its trials, or a run's model as ONNX."""
+    from distcl.report.trials import KEEP_STARTING_SETTINGS, trials_csv
+    from distcl.search.export import best_configs
+    from distcl.search.results import read_study
+    from distcl.store.config_file import to_yaml
+    from distcl.store.manifest import read_manifest
+
+    if top < 1:
+        raise InputError(f"--top must be at least 1, not {top}.")
+    folder = Folder(source)
+    manifest = read_manifest(folder, "study", "run")
+    as_onnx = output is not None and output.suffix.lower() == ".onnx"
+    if manifest.kind == "run":
+        if not (output and as_onnx) or top > 1 or as_csv or as_json:
+            raise InputError(f"{folder} is a run, whose model is exported with -o FILE.onnx and no other option.")
+        return _export_model(source, output, trust_code)
+    if as_onnx:
+        raise InputError(f"{folder} is a study, which has no model. Export its config, and train that first.")
+    study = read_study(folder)
+    if as_csv or (output and output.suffix.lower() == ".csv"):
+        if top > 1 or as_json:
+            raise InputError("A CSV export holds all trials, so it takes neither --top nor --json.")
+        table = trials_csv(study)
+        return write_file(output, table.encode()) if output else print(table, end="")
+    configs = best_configs(manifest, study, top)
+    if not configs:
+        raise DistclError(f"No trial in {folder} is complete, so there is nothing to export.")
+    if study.live or study.waiting or any(trial.state == "running" for trial in study.trials):
+        say("The search has not finished. This is its best so far.", style="yellow")
+    if study.verdict:
+        say(study.verdict.statement, style="" if study.verdict.shown else "yellow")
+    if study.keeps_starting_settings:
+        say(KEEP_STARTING_SETTINGS, style="bold")
+    if len(configs) < top:
+        say(f"Only {len(configs)} of the trials are complete.", style="yellow")
+    if output:
+        others = [output.with_stem(f"{output.stem}-{rank}") for rank in range(2, len(configs) + 1)]
+        for path in others:
+            refuse_to_replace(path)
+        for path, config in zip([output, *others], configs, strict=True):
+            write_file(path, with_last_line_checksum(to_yaml(config).encode()))
+        say(f"Next: {command_line('train', '--config', output)}", style="bold")
+    if as_json:
+        show_json(configs if top > 1 else configs[0])
+    elif not output:
+        print("---\n".join(map(to_yaml, configs)), end="")
+
+
+def _export_model(source: str, output: Path, trust_code: bool) -> None:
+    from distcl.inference.finished_run import FinishedRun
+    from distcl.inference.onnx_export import onnx_model
+
+    content, difference = onnx_model(FinishedRun.open(source, trust_code))
+    write_file(output, content)
+    say(f"onnxruntime's probabilities match PyTorch's to {difference:.1g}.")

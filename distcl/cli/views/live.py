@@ -1,0 +1,140 @@
+"""Progress: a live table on a terminal, and plain lines in a pipe."""
+
+import math
+import time
+from typing import Self
+
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from distcl.cli.views.output import err, say
+from distcl.metrics import final_accuracy
+from distcl.report.escaping import printable
+from distcl.report.wording import duration
+from distcl.scheduling.events import Started
+from distcl.scheduling.planner import Planner, ScheduledRun
+from distcl.search.planner import SearchPlanner, describe
+from distcl.search.verdict import VerdictPlanner
+
+ROWS_SHOWN = 12
+QUIET_SECONDS = 60
+"""In a pipe, a long task gets a line this often."""
+
+
+class LiveView:
+    def __init__(self, names_nodes: bool) -> None:
+        self.names_nodes = names_nodes
+        self._starts: dict[ScheduledRun, Started] = {}
+        self._live = Live(console=err, transient=True, refresh_per_second=2) if err.is_terminal else None
+        self._planner: Planner | None = None
+        self._reported: dict[ScheduledRun, tuple[int, int, bool]] = {}
+        self._running: dict[ScheduledRun, None] = {}
+        self._ended: set[ScheduledRun] = set()
+        self._seconds = self._tasks = 0.0
+        self._trainings_left, self._counted = 0, -math.inf
+        self._last_line = self._last_drawn = time.monotonic()
+
+    def __enter__(self) -> Self:
+        if self._live:
+            self._live.start()
+            self._live.update(Text("Starting", "dim"))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._live:
+            self._live.stop()
+
+    def __call__(self, planner: Planner) -> None:
+        if planner is not self._planner:
+            self._planner, self._seconds, self._tasks, self._ended, self._counted = planner, 0, 0, set(), -math.inf
+            self._reported = {run: _milestones(run) for run in planner.runs}
+            if isinstance(planner, VerdictPlanner):
+                if planner.pairs and planner.planned_trainings():
+                    say(f"For the verdict, the winner and the reference train on {len(planner.pairs)} fresh seeds.")
+            elif resumed := [run for run in planner.runs if run.scores.tasks > len(run.experiment.inherited)]:
+                done = sum(run.done for run in resumed)
+                say(f"Resuming: {done} done, {len(resumed) - done} part done.")
+        for run in planner.latest:
+            self._track(planner, run)
+        for run in planner.latest:
+            self._report(planner, run)
+        if self._live and time.monotonic() - self._last_drawn > 0.25:
+            self._live.update(self._render(planner))
+            self._last_drawn = time.monotonic()
+        elif not self._live and time.monotonic() - self._last_line > QUIET_SECONDS:
+            for run in self._running:
+                if step := run.progress:
+                    self._line(f"{run.name}: task {step.task}, step {step.step}/{step.steps}, loss {step.loss:.3f}")
+
+    def _track(self, planner: Planner, run: ScheduledRun) -> None:
+        """Keeps the running jobs and the ended trials at hand, so that no event has to go through all runs."""
+        if run.job:
+            self._running[run] = None
+        else:
+            self._running.pop(run, None)
+        trial = planner.trial_of.get(run) if isinstance(planner, SearchPlanner) else None
+        if trial and trial.is_included and not trial.open:
+            self._ended.add(run)
+        else:
+            self._ended.discard(run)
+
+    def _report(self, planner: Planner, run: ScheduledRun) -> None:
+        tasks, workers_lost, failed = self._reported.get(run, (0, 0, False))
+        self._reported[run] = _milestones(run)
+        if self.names_nodes and run.started and run.started is not self._starts.get(run):
+            self._starts[run] = run.started
+            self._line(f"{run.name} started on {', '.join(run.started.nodes)} ({run.started.device})")
+        if run.failure and not failed:
+            self._line(f"{run.name} failed. {run.failure.reason}", "red")
+        elif run.workers_lost > workers_lost:
+            self._line(f"{run.name} lost a worker, and resumes from its last stored state.", "yellow")
+        if run.scores.tasks <= tasks:
+            return
+        if run.job and run.scores.history:
+            self._seconds, self._tasks = self._seconds + run.scores.history[-1]["seconds"], self._tasks + 1
+        accuracy = f"accuracy {final_accuracy(run.scores.matrix):.2f}"
+        if run.done and len(planner.runs) > 1:
+            point = _point(run)
+            self._line(f"{run.name} complete, {accuracy}{f' ({point})' if point else ''}. {self._summary(planner)}")
+        elif run.job and (not self._live or len(planner.runs) == 1):
+            self._line(f"{run.name}: task {run.scores.tasks}/{run.tasks} done, {accuracy}")
+
+    def _line(self, text: str, style: str = "") -> None:
+        say(text, style)
+        self._last_line = time.monotonic()
+
+    def _summary(self, planner: Planner) -> str:
+        parts = []
+        if isinstance(planner, SearchPlanner):
+            if not planner.options.budget:
+                parts.append(f"{len(self._ended)}/{planner.trial_count} trials")
+            for run in planner.leaders[:1]:
+                parts.append(f"best so far {planner.score(run):.2f} ({run.name})")
+        if time.monotonic() - self._counted > 1:  # counting goes through all runs
+            self._trainings_left, self._counted = planner.planned_trainings(), time.monotonic()
+        if self._tasks and self._trainings_left:
+            running = max(1, sum(bool(run.started) for run in self._running))
+            parts.append(f"about {duration(self._trainings_left * self._seconds / self._tasks / running)} left")
+        return ", ".join(parts)
+
+    def _render(self, planner: Planner) -> RenderableType:
+        table = Table.grid(padding=(0, 2))
+        for run in list(self._running)[:ROWS_SHOWN]:
+            step = run.progress
+            done = run.scores.tasks + (step.step / step.steps if step else 0)
+            state = f"task {min(run.scores.tasks + 1, run.tasks)}/{run.tasks}" if run.started else "queued"
+            accuracy = f"{final_accuracy(run.scores.matrix):.1f}%" if run.scores.tasks else ""
+            cells = (state, accuracy, _point(run))
+            table.add_row(Text(printable(run.name), no_wrap=True), ProgressBar(run.tasks, done, 20), *map(Text, cells))
+        return Group(table, Text(self._summary(planner), "bold"))
+
+
+def _milestones(run: ScheduledRun) -> tuple[int, int, bool]:
+    return run.scores.tasks, run.workers_lost, run.failure is not None
+
+
+def _point(run: ScheduledRun) -> str:
+    return printable(describe(run.params))

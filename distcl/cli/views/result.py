@@ -1,0 +1,86 @@
+"""Finished runs and studies, for people."""
+
+from typing import TYPE_CHECKING
+
+from distcl.cli.views.output import command_line, make_table, out, show
+from distcl.metrics import final_accuracy
+from distcl.report.wording import percent, provenance
+from distcl.store.folder import Folder
+
+if TYPE_CHECKING:
+    from distcl.report.comparison import ComparisonResult
+    from distcl.search.results import StudyResult
+    from distcl.store.result import RunResult
+
+LEADERS_SHOWN = 10
+FAILURES_SHOWN = 5
+
+
+def show_run(result: "RunResult") -> None:
+    if before := result.class_accuracy_before:
+        earlier = [*map(percent, before), *["new"] * (len(result.classes) - len(before))]
+        out.print(
+            make_table(
+                ["Class", "Before", "After"],
+                zip(result.classes, earlier, map(percent, result.class_accuracy), strict=True),
+            )
+        )
+        show(f"\nThe old classes' mean accuracy changed by {-(result.old_class_drop or 0):+.2f} points.\n")
+    by_class = [
+        ("Final accuracy over all images", percent(result.overall_accuracy)),
+        ("Average accuracy, weighted by class", percent(result.weighted_average_accuracy)),
+    ]
+    rows = [
+        ("Final accuracy", percent(result.final_accuracy)),
+        ("Average accuracy", percent(result.average_accuracy)),
+        *(by_class if len(set(result.task_sizes)) > 1 else []),
+        ("Final Task-IL accuracy", percent(final_accuracy(result.task_il_matrix))),
+        ("Forgetting", percent(result.forgetting)),
+        ("Backward transfer", percent(result.backward_transfer)),
+    ]
+    out.print(make_table(["On the test set", "%"], rows))
+    show(f"\n{len(result.classes)} classes, {result.parameters:,} parameters, {len(result.exemplars)} exemplars.")
+    if (first := result.history[0].get("flops")) and (last := result.history[-1].get("flops")):
+        show(f"FLOPs for one image: {first / 1e9:.3g} G after the first task, {last / 1e9:.3g} G after the last.")
+    show(provenance(result.trained_with))
+    show(f"Next: {command_line('predict', Folder(result.out), 'IMAGE')}", style="bold")
+
+
+def show_study(study: "StudyResult") -> None:
+    from distcl.report.trials import KEEP_STARTING_SETTINGS, NO_VERDICT, leaderboard, scored_on, tally
+
+    folder = Folder(study.out)
+    if study.best:
+        heading, *rows = leaderboard(study, LEADERS_SHOWN)
+        show(f"Best trials, by {scored_on(study)}", style="bold")
+        out.print(make_table(heading, rows, text_columns=()))
+    show(f"\nTrials: {tally(study)}. Task trainings: {study.tasks_trained}. Method revision: {study.revision}.")
+    for trial in [trial for trial in study.trials if trial.reason][:FAILURES_SHOWN]:
+        show(f"Trial {trial.number} failed. {trial.reason}", style="red")
+    if study.live:
+        show("The search is running.")
+    elif study.waiting or any(trial.state == "running" for trial in study.trials):
+        show("The search is not running. Its command resumes it, if its budget allows.")
+    if study.test:
+        figures = f"final {study.test['final_accuracy']:.2f}, average {study.test['average_accuracy']:.2f}"
+        place = Folder(study.test["out"])
+        show(f"The {study.tested}, trained on all data, on the test set: {figures}. It is in {place}")
+    if study.verdict:
+        show(f"\nVerdict. {study.verdict.statement}", style="bold green" if study.verdict.shown else "bold yellow")
+    elif study.best and not study.live:
+        show(NO_VERDICT)
+    if study.keeps_starting_settings:
+        show(KEEP_STARTING_SETTINGS, style="bold yellow")
+    if study.best:
+        show(f"Next: {command_line('export', folder, '-o', 'best.yaml')}", style="bold")
+
+
+def show_comparison(comparison: "ComparisonResult") -> None:
+    from distcl.report.comparison_tables import caption, table
+
+    heading, *rows = table(comparison)
+    show(caption(comparison), style="bold")
+    out.print(make_table(heading, rows))
+    for failure in [each for method in comparison.methods for each in method.failures][:FAILURES_SHOWN]:
+        show(failure, style="red")
+    show(f"\ntable.md, table.tex and table.csv are in {Folder(comparison.out)}")

@@ -1,0 +1,1 @@
+"""Estimates of the time, disk space and GPU memory that training takes."""

@@ -1,0 +1,54 @@
+"""The disk space that a plan needs, and how much there is."""
+
+import shutil
+from typing import NamedTuple
+
+from distcl.experiment.experiment import Experiment
+from distcl.hashing import digest
+from distcl.methods.base import add_classes
+from distcl.store.folder import Folder
+from distcl.store.kept_images import held_out_rows
+
+STATES_OF_A_JOB = 3
+"""A job's last state, and a half-done task's, which the optimiser's tensors make about twice as large."""
+
+
+class Storage(NamedTuple):
+    """A number of states that stay, and of finished runs with their kept images, each the size of this experiment's."""
+
+    experiment: Experiment
+    states: int
+    runs: int
+
+
+def bytes_needed(storage: list[Storage], concurrency: int) -> int:
+    weights: dict[str, int] = {}
+    total = largest = 0
+    for experiment, states, runs in storage:
+        settings, stream = experiment.config.settings, experiment.stream
+        # A table's many cells share a few networks.
+        sizes = [len(task.classes) for task in stream.tasks]
+        key = digest(settings.method.model_dump_json(), settings.model.model_dump_json(), settings.images.size, sizes)
+        if key not in weights:
+            weights[key] = _weight_bytes(experiment)
+        capacity = settings.memory.capacity(len(stream.order)) if experiment.config.method.keeps_memory else 0
+        exemplars = min(capacity, len(stream.train.labels))
+        state = weights[key] + 4 * exemplars * len(stream.order)
+        kept_images = (exemplars + len(held_out_rows(stream))) * 3 * settings.images.size**2 if runs else 0
+        total, largest = total + states * state + runs * kept_images, max(largest, state)
+    return total + concurrency * STATES_OF_A_JOB * largest
+
+
+def _weight_bytes(experiment: Experiment) -> int:
+    method = experiment.config.method(experiment.config.settings)
+    for task in experiment.stream.tasks:
+        add_classes(method, len(task.classes))
+    return sum(tensor.nbytes for tensor in method.state_dict().values())
+
+
+def bytes_available(folder: Folder) -> int | None:
+    """The states that the folder already holds count too, since they are part of what it needs. None for a bucket."""
+    if folder.remote:
+        return None
+    nearest = next(each for each in (folder.path, *folder.path.parents) if each.exists())
+    return shutil.disk_usage(nearest).free + sum(each.stat().st_size for each in folder.path.rglob("*.safetensors"))

@@ -1,0 +1,55 @@
+"""Sets up an experiment's tasks without training them, so that a dry run can count and time their steps."""
+
+from collections.abc import Iterator
+
+import torch
+
+from distcl.config.keys import Values
+from distcl.config.settings import Preset
+from distcl.data.sources.noise import noise_split
+from distcl.data.stream import build_stream
+from distcl.distributed.collectives import Group
+from distcl.experiment.experiment import Experiment
+from distcl.experiment.resolved_config import as_layer, resolve
+from distcl.memory.store import Memory
+from distcl.methods.base import add_classes
+from distcl.metrics import Scores
+from distcl.store.state import State
+from distcl.training.learn import begin_task
+from distcl.training.task_context import TaskContext
+
+
+def on_noise(method: str, values: Values, preset: Preset = "paper") -> Experiment:
+    """A method's protocol for CIFAR-100, on random images."""
+    config = resolve({}, as_layer({"dataset": "cifar100", "method.name": method} | values, "the check"), preset)
+    return Experiment(config, build_stream(config.settings.scenario, noise_split(), noise_split()))
+
+
+def dummy_memory(experiment: Experiment, tasks: int) -> Memory:
+    """A memory of the size that the real one would have after `tasks` tasks."""
+    if tasks == 0 or not experiment.config.method.keeps_memory:
+        return Memory()
+    settings = experiment.config.settings.memory
+    rows, classes = experiment.stream.train_rows(tasks), experiment.stream.tasks[tasks - 1].classes.stop
+    memory = Memory(rows, torch.zeros(len(rows), classes), torch.full((len(rows),), classes))
+    return memory.cut(experiment.stream.train_labels, settings.capacity(classes) // classes)
+
+
+def dry_run_task(experiment: Experiment, number: int, group: Group) -> TaskContext:
+    sizes = [len(task.classes) for task in experiment.stream.tasks[: number - 1]]
+    previous = State(memory=dummy_memory(experiment, number - 1), scores=Scores([[0]] * len(sizes), task_sizes=sizes))
+    return begin_task(previous, experiment.config, experiment.stream, group)
+
+
+def steps_by_task(experiment: Experiment) -> Iterator[int]:
+    method, group = experiment.config.method(experiment.config.settings), Group(torch.device("cpu"))
+    for number, data in enumerate(experiment.stream.tasks, 1):
+        add_classes(method, len(data.classes))
+        if number <= len(experiment.inherited):
+            yield 0
+            continue
+        task = TaskContext(number, method, None, dummy_memory(experiment, number - 1), experiment.stream, group)
+        steps = method.main_phase(task).steps
+        task.memory = dummy_memory(experiment, number)
+        closing = method.closing_phase(task)
+        yield steps + (closing.steps if closing else 0)

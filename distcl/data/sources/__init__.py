@@ -1,0 +1,1 @@
+"""Reading each layout and format of labelled images."""

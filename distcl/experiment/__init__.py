@@ -1,0 +1,1 @@
+"""A method with a value for every setting, on a stream of tasks."""

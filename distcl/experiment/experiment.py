@@ -1,0 +1,96 @@
+"""An experiment is a resolved config on a stream of tasks. It gives the key of the state after each task."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from distcl.config.keys import NON_RESULT_KEYS, Values
+from distcl.config.settings import AnySettings
+from distcl.data.class_order import class_order
+from distcl.data.listing import SplitName
+from distcl.data.sources.source import Source
+from distcl.data.split import Split
+from distcl.data.stream import Stream, build_stream
+from distcl.experiment.resolved_config import ResolvedConfig
+from distcl.hashing import digest
+from distcl.models.size_limit import check_size
+
+KEY_SCHEME = 1
+"""Changing this, or anything else about how keys are made, would orphan every stored state."""
+
+
+@dataclass(frozen=True, eq=False)
+class Experiment:
+    config: ResolvedConfig
+    stream: Stream
+    inherited: tuple[str, ...] = ()
+    """Keys for the tasks that an extended run has already learnt."""
+    is_search: bool = False
+    """Whether it is scored on a validation split, and not on the test set."""
+
+    def idle_settings(self, task: int) -> set[str]:
+        method, settings = self.config.method, self.config.settings
+        # Declarations take it that task 1 has nothing to replay, which a memory that fills during a task belies.
+        if task == 1 and method.keeps_memory and settings.memory.policy in ("reservoir", "own"):
+            return set()
+        return set(method.idle_settings(settings, task))
+
+    def acting_settings(self, task: int) -> Values:
+        """The settings that go into a task's key."""
+        config = self.config
+        idle = self.idle_settings(task) | NON_RESULT_KEYS
+        idle |= {key for key, old_value in config.old_values.items() if config.values[key] == old_value}
+        idle |= set() if config.method.keeps_memory else {"memory.size", "memory.per_class", "memory.policy"}
+        idle |= {"method.name"} if config.code_key else set()  # the code counts, and not where it is
+        # The scenario acts only through the task's images, which are in the key too.
+        return {k: v for k, v in config.values.items() if k not in idle and not k.startswith("scenario.")}
+
+    @cached_property
+    def keys(self) -> list[str]:
+        """Two experiments with the same key at a task have the same state after it."""
+        # The revision is in each task's key, since an extension's keys start from its parent's.
+        revision = [self.config.revision] if self.config.revision > 1 else []
+        keys = [digest(KEY_SCHEME, self.config.code_key, self.config.method.__name__)]
+        keys += self.inherited
+        for task, images in list(enumerate(self.stream.task_digests, 1))[len(self.inherited) :]:
+            keys.append(digest(keys[-1], images, self.acting_settings(task), *revision))
+        return keys[1:]
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The settings that may have been left to the data."""
+        return {"scenario.classes": len(self.stream.order), "scenario.tasks": len(self.stream.tasks)}
+
+
+class Experiments:
+    """Makes experiments, loading each split and dividing each scenario once."""
+
+    def __init__(self) -> None:
+        self._sources: dict[str, Source] = {}
+        self._streams: dict[str, Stream] = {}
+
+    def for_search(self, config: ResolvedConfig) -> Experiment:
+        """Scored on held-out training images. The test split is not opened."""
+        return self._experiment(config, None)
+
+    def for_test(self, config: ResolvedConfig) -> Experiment:
+        train = self._split(config.settings, "train")  # first, so that its faults are the ones reported
+        test = train if config.settings.scenario.test_share else self._split(config.settings, "test")
+        return self._experiment(config, test)
+
+    def class_count(self, settings: AnySettings) -> int:
+        return len(class_order(settings.scenario, self._split(settings, "train").class_names))
+
+    def _experiment(self, config: ResolvedConfig, test: Split | None) -> Experiment:
+        settings = config.settings
+        check_size(settings)
+        train = self._split(settings, "train")
+        key = digest(id(train), id(test), settings.scenario.model_dump())
+        if key not in self._streams:
+            self._streams[key] = build_stream(settings.scenario, train, test)
+        config.method.check(settings, len(self._streams[key].order))
+        return Experiment(config, self._streams[key], is_search=test is None)
+
+    def _split(self, settings: AnySettings, name: SplitName) -> Split:
+        place = settings.dataset, settings.data, settings.layout
+        key = digest(place, settings.images.model_dump(), settings.augment.crop, settings.scenario.group_by)
+        return self._sources.setdefault(key, Source(settings)).split(name)

@@ -1,0 +1,1 @@
+"""Using a trained model: predicting, evaluating, calibrating and exporting it."""

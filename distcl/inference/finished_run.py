@@ -1,0 +1,58 @@
+"""A finished run, opened to be used."""
+
+import os
+from dataclasses import dataclass
+
+from distcl.config.settings import MethodSettings
+from distcl.data.stream import Stream
+from distcl.distributed.collectives import Group, local_device
+from distcl.errors import NOTES
+from distcl.experiment.resolved_config import ResolvedConfig
+from distcl.inference.calibrating import calibrate
+from distcl.methods.base import Method
+from distcl.plugins.registry import short_name
+from distcl.store.calibration import Calibration
+from distcl.store.folder import Folder
+from distcl.store.kept_images import KeptImages
+from distcl.store.manifest import read_manifest
+from distcl.store.method_copy import code_of_run
+from distcl.store.result import RunResult, read_result
+from distcl.store.state import State, place
+from distcl.store.state_store import StateStore
+
+
+@dataclass(frozen=True)
+class FinishedRun:
+    folder: Folder
+    config: ResolvedConfig
+    result: RunResult
+    state: State
+    grey_bits: int | None
+    """The scale at which it read 16-bit grey images, if it has met any."""
+
+    @classmethod
+    def open(cls, location: str | os.PathLike[str], trust_code: bool = False) -> "FinishedRun":
+        folder = Folder(os.fspath(location))
+        manifest, result = read_manifest(folder, "run"), read_result(folder)
+        config = ResolvedConfig.from_stored(manifest.settings, code_of_run(folder, manifest, trust_code))
+        if manifest.revision != config.revision:
+            NOTES.warning(
+                f"{folder} was trained by revision {manifest.revision} of {short_name(manifest.method_name)}, "
+                f"and this distcl has revision {config.revision}."
+            )
+        return cls(
+            folder, config, result, State.from_bytes(StateStore(folder).require(result.state)), manifest.grey_bits
+        )
+
+    def method(self) -> Method[MethodSettings]:
+        return self.state.restore(self.config).eval()
+
+    def kept_stream(self, kept: KeptImages) -> Stream:
+        return kept.as_stream(self.result.classes, self.result.task_sizes, self.result.output_classes)
+
+    def calibration(self) -> Calibration:
+        """A run inside a comparison stores none, nor did formats 1 and 2. It is then measured now."""
+        if stored := Calibration.read(self.folder, self.result.state):
+            return stored
+        stream, group = self.kept_stream(KeptImages.read(self.folder)), Group(local_device())
+        return calibrate(place(self.method(), group.device), stream, self.result.state, group)

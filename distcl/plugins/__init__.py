@@ -1,0 +1,1 @@
+"""Finding, importing and fingerprinting a method's code."""

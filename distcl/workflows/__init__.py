@@ -1,0 +1,1 @@
+"""Turning a request into a plan, and carrying that out: train, tune, table and extend."""

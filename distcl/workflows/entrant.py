@@ -1,0 +1,127 @@
+"""One line of a comparison: a method with its settings, perhaps searched first, then tested over seeds."""
+
+from dataclasses import dataclass, replace
+
+from distcl.config.keys import Values
+from distcl.config.yaml_file import Entry
+from distcl.costs.disk_space import Storage
+from distcl.errors import InputError
+from distcl.experiment.experiment import Experiment, Experiments
+from distcl.experiment.resolved_config import ResolvedConfig
+from distcl.report.comparison import MethodResult, TableCell, summarise
+from distcl.scheduling.planner import ScheduledRun
+from distcl.search.options import SearchOptions
+from distcl.search.published import published_result
+from distcl.search.results import rank
+from distcl.store.claim import check_available, claim_subfolder
+from distcl.store.folder import Folder
+from distcl.workflows.estimating import Load
+from distcl.workflows.request import Request
+from distcl.workflows.resume_notes import note_code, note_conditions
+from distcl.workflows.session import Session, check_batch
+from distcl.workflows.training import Training
+from distcl.workflows.tuning import Search
+
+Scheduled = dict[int, tuple[Training, ScheduledRun]]
+
+
+def run_name(name: str, seed: int) -> str:
+    return f"{name}/seed-{seed}"
+
+
+@dataclass
+class Entrant:
+    name: str
+    request: Request
+    config: ResolvedConfig
+    seeds: list[int]
+    root: Folder
+    """The comparison's."""
+    experiments: Experiments
+    cell: TableCell | None = None
+    search: Search | None = None
+    tuned: Values | None = None
+
+    @property
+    def experiment(self) -> Experiment:
+        return self.experiments.for_test(self.config)
+
+    def plan(self, tuning: SearchOptions | None, space: str | None = None) -> None:
+        """Checks everything, and writes nothing."""
+        request, folder = self.request, self.root / self.name
+        check_batch(self.experiment, request.compute)
+        if tuning:
+            tuning = tuning.model_copy(update={"verdict": False})  # its winner goes on to be tested over seeds
+            self.search = Search.plan(
+                replace(request, out=(folder / "study").location), space, tuning, self.experiments, is_part=True
+            )
+        elif folder.names():
+            trainings = self.trainings().values()
+            for training in trainings:
+                check_available(training.folder, training.manifest, request.overwrite)
+            if request.stored:
+                note_code(folder, request.stored, self.config)
+                note_conditions(folder, [training.folder for training in trainings], self.config, request.compute)
+
+    def uses(self) -> list[Experiment]:
+        return [self.experiment, *(self.search.uses() if self.search else [])]
+
+    def check_budget(self) -> None:
+        if self.search and (size := self.search.preview.trial_count) < (self.search.options.trials or 0):
+            advice = f"Give it `trials: {size}`." if self.cell else f"For equal budgets, give --trials {size}."
+            raise InputError(f"{self.name}'s space has only {size} points. {advice}")
+
+    def trainings(self) -> dict[int, Training]:
+        configs = {seed: self.config.changed({"seed": Entry(seed, "--seeds")}) for seed in self.seeds}
+        return {
+            seed: Training.inside(self.root / run_name(self.name, seed), self.experiments.for_test(each), self.request)
+            for seed, each in configs.items()
+        }
+
+    def loads(self) -> list[Load]:
+        """Until a search has its winner, the runs after it count in full."""
+        first_tasks, later_tasks = len(self.seeds), len(self.seeds) * (len(self.experiment.keys) - 1)
+        if self.search and (self.search.preview.planned_trainings() or self.request.overwrite):
+            return [Load(self.experiment, first_tasks, later_tasks), *self.search.loads()]
+        entrant = self
+        if self.search and (ranking := rank(self.search.preview.study.summary().trials)):
+            entrant = replace(self, config=self.search.config_of(ranking[0].params))
+        if not self.request.overwrite and (self.root / self.name).names():
+            left = [load for training in entrant.trainings().values() for load in training.loads()]
+            first_tasks, later_tasks = sum(each.first_tasks for each in left), sum(each.later_tasks for each in left)
+        return [Load(self.experiment, first_tasks, later_tasks)]
+
+    def storage(self) -> list[Storage]:
+        runs = Storage(self.experiment, len(self.seeds), len(self.seeds))
+        return [runs, *(self.search.storage() if self.search else [])]
+
+    def tune(self, session: Session) -> None:
+        if self.search:
+            self.root.record(f"{self.name}/study")
+            best = self.search.run(session).ranking()[0]
+            self.config, self.tuned = self.search.config_of(best.params), best.params
+
+    def schedule(self) -> Scheduled:
+        trainings = self.trainings()
+        for seed, training in trainings.items():
+            self.root.record(run_name(self.name, seed))
+            claim_subfolder(training.folder, training.manifest, self.request.overwrite)
+        return {seed: (each, each.schedule(f"{self.name}, seed {seed}")) for seed, each in trainings.items()}
+
+    def write_results(self, scheduled: Scheduled) -> MethodResult:
+        for training, run in scheduled.values():
+            if run.failure:
+                training.record_failure(run.failure)
+        results = {seed: training.write_result() for seed, (training, run) in scheduled.items() if run.done}
+        return MethodResult(
+            self.name,
+            list(results),
+            [run_name(self.name, seed) for seed in results],
+            summarise(list(results.values())),
+            next((result.parameters for result in results.values()), None),
+            self.tuned,
+            None if self.cell else published_result(self.experiment),
+            [f"{run.name}: {run.failure.reason}" for _, run in scheduled.values() if run.failure],
+            self.config.revision,
+            self.cell,
+        )

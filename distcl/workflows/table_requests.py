@@ -1,0 +1,185 @@
+"""Turns a table's file into its cells, and each cell into a request. It reads no data."""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from distcl.config.keys import Values
+from distcl.config.table_file import Cell, TableFile
+from distcl.config.validation import options_from
+from distcl.config.yaml_file import Entry, Layer
+from distcl.errors import InputError, suggestion
+from distcl.experiment.resolved_config import as_layer, merge_layers
+from distcl.plugins.registry import split_name
+from distcl.search.options import SearchOptions
+from distcl.store.file_names import FILES, FOLDERS, LOCK, MANIFEST
+from distcl.workflows.method_requests import is_shared, keys_of, method_class
+from distcl.workflows.request import Request
+
+SMOKE: Values = {
+    "dataset": "digits",
+    "data": None,
+    "preset": "smoke",
+    "scenario.classes": 4,
+    "scenario.tasks": 2,
+    "scenario.first_task": None,
+    "scenario.order": "labels",
+    "scenario.images_per_class": 20,
+    "memory.size": 20,
+    "memory.per_class": None,
+    "train.epochs": 1,
+    "train.min_steps": 0,
+}
+SMOKE_TRIALS = 2
+
+
+@dataclass(frozen=True)
+class Part:
+    """Which of a table to run."""
+
+    variants: str | None = None
+    only: list[str] = field(default_factory=list)
+    """Each is AXIS=LABEL,LABEL."""
+    seeds: int | None = None
+    smoke: bool = False
+
+
+@dataclass
+class TableRequests:
+    table: TableFile
+    request: Request
+    """What the command gives. That goes over all that the file does."""
+    part: Part
+    prepare: Callable[[Request], Request] = lambda request: request
+    """Applied to each request before it is resolved."""
+
+    def __post_init__(self) -> None:
+        layers = [self._table_settings, self._overrides]
+        layers += [layer for axis in self.table.parsed_axes.values() for layer in axis.points.values()]
+        for key, entry in (item for layer in layers for item in layer.items()):
+            if key not in (known := set().union(*self._keys.values())):
+                raise InputError(f"{entry.source}: unknown setting {key}. {suggestion(key, known)}")
+        for name, axis in self.table.parsed_axes.items():
+            for key in axis.keys & self.request.overrides().keys():
+                raise InputError(f"The axis {name} sets {key}. Choose among its values with --only {name}=VALUE.")
+            if "seed" in axis.keys:
+                raise InputError(f"{self.table.where('axes', name)}: every cell runs the same seeds. Give `seeds`.")
+        if "method.name" in self._overrides:
+            raise InputError("A table takes its methods from its variants alone.")
+
+    @cached_property
+    def methods(self) -> dict[str, str]:
+        methods = {}
+        for name, variant in self.table.variants.items():
+            own = Request(config=self.table.beside(variant.config)).given().get("method.name", Entry(name, ""))
+            place, class_name = split_name(variant.method or str(own.value))
+            is_file = variant.method and place.endswith(".py")
+            methods[name] = f"{self.table.beside(place) if is_file else place}{class_name and ':'}{class_name}"
+        return methods
+
+    @cached_property
+    def published(self) -> dict[str, dict[str, float]]:
+        """By cell name."""
+        found = {}
+        for variant in self.table.variants:
+            axes = self._axes_of(variant)
+            for labels, figures in self.table.published(variant, axes).items():
+                found[Cell(variant, dict(zip(axes, labels, strict=True))).name] = figures
+        return found
+
+    @cached_property
+    def cells(self) -> list[Cell]:
+        cells = [cell for variant in self.table.variants for cell in self._cells_of(variant)]
+        names = Counter(name.lower() for name in (*FILES, *FOLDERS, MANIFEST, LOCK, *(cell.name for cell in cells)))
+        for cell in cells:
+            if names[cell.name.lower()] > 1:
+                where = self.table.where("variants", cell.variant)
+                raise InputError(f"{where}: its folder would be {cell.name}, which is taken. Rename it or a label.")
+        return cells
+
+    def selected(self) -> list[Cell]:
+        axes = self.table.parsed_axes
+        variants = _chosen("--variants", self.part.variants, list(self.table.variants))
+        labels = {name: list(axis.points)[: 1 if self.part.smoke else None] for name, axis in axes.items()}
+        given = [[word.strip() for word in each.partition("=")] for each in self.part.only]
+        for name, _, listed in given:
+            if name not in axes:
+                raise InputError(f"--only: the table has no axis {name}. {suggestion(name, axes) if axes else ''}")
+            if sum(other == name for other, *_ in given) > 1:
+                raise InputError(f"--only gives {name} twice. Separate its values with commas.")
+            labels[name] = _chosen(f"--only {name}", listed, list(axes[name].points))
+        wanted = (cell for cell in self.cells if cell.variant in variants)
+        return [cell for cell in wanted if all(label in labels[axis] for axis, label in cell.labels.items())]
+
+    def request_of(self, cell: Cell) -> Request:
+        """Every variant gets the first one's tasks and memory, unless its own `settings` say otherwise."""
+        point = Layer()
+        for name, axis in self.table.parsed_axes.items():
+            point |= axis.points[cell.labels.get(name, next(iter(axis.points)))]
+        first = self._request(next(iter(self.table.variants)), {}, point).resolve().values
+        shared = {key: value for key, value in first.items() if is_shared(key) or key in ("dataset", "data", "seed")}
+        own = self.table.layer(self.table.variants[cell.variant].settings, "variants", cell.variant, "settings")
+        for key in own.keys() & (point.keys() | {"seed"}):
+            raise InputError(f"{own[key].source}: {key} is set by {'an axis' if key in point else 'the table'}.")
+        return self._request(cell.variant, merge_layers(as_layer(shared, "the first variant"), own), point)
+
+    def layers(self) -> Iterator[tuple[Layer, Collection[str]]]:
+        """The settings that the file gives, each with the variants that it gives them to."""
+        yield self._table_settings, self.table.variants
+        for axis in self.table.parsed_axes.values():
+            yield from ((layer, self.table.variants) for layer in axis.points.values())
+        for name, variant in self.table.variants.items():
+            yield self.table.layer(variant.settings, "variants", name, "settings"), [name]
+
+    def tuning_of(self, cell: Cell) -> SearchOptions | None:
+        variant = self.table.variants[cell.variant]
+        if variant.space is None and variant.trials is None:
+            return None
+        trials = min(variant.trials or SMOKE_TRIALS, SMOKE_TRIALS) if self.part.smoke else variant.trials
+        try:
+            return options_from(SearchOptions, trials=trials)
+        except InputError as error:
+            raise InputError(f"{self.table.where('variants', cell.variant)}: {str(error).lstrip('-')}") from error
+
+    def _request(self, variant: str, own: Layer, point: Layer) -> Request:
+        def known(layer: Layer) -> Layer:
+            return {key: entry for key, entry in layer.items() if key in self._keys[variant]}
+
+        layer = known(self._table_settings)
+        for above in (own, known(point), known(self._overrides)):
+            layer = merge_layers(layer, above)
+        config = self.table.beside(self.table.variants[variant].config or self.table.config)
+        return self.prepare(Request(None, self.methods[variant], None, config, layer, compute=self.request.compute))
+
+    def _cells_of(self, variant: str) -> Iterator[Cell]:
+        axes = self._axes_of(variant)
+        for labels in itertools.product(*(self.table.parsed_axes[axis].points for axis in axes)):
+            yield Cell(variant, dict(zip(axes, labels, strict=True)))
+
+    def _axes_of(self, variant: str) -> list[str]:
+        """A method is not run again along an axis that cannot act on it."""
+        keeps_memory = method_class(self.methods[variant]).keeps_memory
+        acting = {key for key in self._keys[variant] if keeps_memory or not key.startswith("memory.")}
+        return [name for name, axis in self.table.parsed_axes.items() if axis.keys & acting]
+
+    @cached_property
+    def _keys(self) -> dict[str, set[str]]:
+        return {variant: keys_of(method) for variant, method in self.methods.items()}
+
+    @cached_property
+    def _table_settings(self) -> Layer:
+        return self.table.layer(self.table.settings, "settings")
+
+    @cached_property
+    def _overrides(self) -> Layer:
+        return merge_layers(as_layer(SMOKE if self.part.smoke else {}, "--smoke"), self.request.overrides())
+
+
+def _chosen(option: str, listed: str | None, known: list[str]) -> list[str]:
+    chosen = known if listed is None else [each.strip() for each in listed.split(",")]
+    for each in chosen:
+        if each not in known:
+            raise InputError(f"{option}: the table has no {each or 'empty name'}. It has {', '.join(known)}.")
+    return chosen

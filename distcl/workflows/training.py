@@ -1,0 +1,145 @@
+"""Training one model on all training images, and testing it."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from distcl.costs.disk_space import Storage
+from distcl.data.summary import DataSummary
+from distcl.distributed.collectives import Group, local_device
+from distcl.errors import DamagedFileError, DistclError
+from distcl.experiment.experiment import Experiment, Experiments
+from distcl.experiment.inactive import inactive_in
+from distcl.experiment.resolved_config import command_arguments
+from distcl.inference.calibrating import calibrate
+from distcl.scheduling.events import Failure
+from distcl.scheduling.planner import Planner, ScheduledRun
+from distcl.scheduling.state_index import StateIndex
+from distcl.store.calibration import Calibration
+from distcl.store.claim import check_available, claim
+from distcl.store.file_names import CALIBRATION, FAILURE
+from distcl.store.folder import Folder
+from distcl.store.kept_images import KeptImages
+from distcl.store.manifest import Manifest
+from distcl.store.result import RunResult
+from distcl.store.run_failure import RunFailure
+from distcl.store.state import State, place
+from distcl.store.state_store import StateStore
+from distcl.store.thumbnails import write_thumbnails
+from distcl.workflows.data_notes import summarise
+from distcl.workflows.estimating import Load
+from distcl.workflows.locating import default_name, locate, manifest_of
+from distcl.workflows.request import Request
+from distcl.workflows.resume_notes import note_on_resuming
+from distcl.workflows.session import Session, check_batch, local_allocation
+from distcl.workflows.unused_settings import refuse_unused
+
+
+@dataclass
+class Training:
+    experiment: Experiment
+    folder: Folder
+    manifest: Manifest
+    overwrite: bool
+
+    @classmethod
+    def plan(cls, request: Request) -> "Training":
+        """Checks everything, and writes nothing."""
+        local_allocation(request.compute, single_job=True)
+        experiments = Experiments()
+
+        def draft(request: Request) -> tuple[Experiment, Manifest]:
+            experiment = experiments.for_test(request.resolve_for(experiments))
+            return experiment, _manifest(experiment, request)
+
+        folder, request = locate(request, "run", lambda each: default_name(draft(each)[1]))
+        experiment, manifest = draft(request)
+        check_batch(experiment, request.compute)
+        refuse_unused(request, [experiment])
+        check_available(folder, manifest, request.overwrite)
+        note_on_resuming(folder, request, experiment.config, experiments)
+        return cls(experiment, folder, manifest, request.overwrite)
+
+    @classmethod
+    def inside(cls, folder: Folder, experiment: Experiment, request: Request | None = None) -> "Training":
+        """A run that is part of a study or a comparison."""
+        return cls(experiment, folder, _manifest(experiment, request or Request()), overwrite=False)
+
+    def schedule(self, name: str) -> ScheduledRun:
+        """For the folder's driver."""
+        store, tasks = StateStore(self.folder), len(self.experiment.keys)
+        store.repair()
+        self.folder.delete(FAILURE)
+        if self.experiment.keys[-1] not in store.stored_keys():
+            self.folder.delete(CALIBRATION)  # of lost weights, which another device would not repeat
+            self.store_first_state()
+        return ScheduledRun(name, self.experiment, self.folder, tasks, until=tasks)
+
+    def store_first_state(self) -> None:
+        """For a run that does not start from nothing."""
+
+    def record_failure(self, failure: Failure) -> None:
+        store, keys, learnt = StateStore(self.folder), self.experiment.keys, self._tasks_stored()
+        files = [store.file_name(key, progress=True) for key in store.unfinished_keys() & set(keys[learnt:][:1])]
+        files += [store.file_name(key) for key in keys[:learnt][-1:]]
+        RunFailure(failure.kind, failure.reason, learnt + 1, next(iter(files), None)).write(self.folder)
+
+    def run(self, session: Session, name: str = "run") -> RunResult:
+        with claim(self.folder, self.manifest, self.overwrite):
+            run = self.schedule(name)
+            session.run(Planner([run]), single_job=True)
+            if run.failure:
+                self.record_failure(run.failure)
+                raise DistclError(run.failure.reason)
+            return self.write_result(Group(local_device(session.compute.gpus_per_worker != 0)))
+
+    def write_result(self, calibrate_on: Group | None = None) -> RunResult:
+        """Writes the files of a finished run, from its last state. A comparison's many runs are not calibrated."""
+        experiment, key = self.experiment, self.experiment.keys[-1]
+        state, calibration = State.from_bytes(StateStore(self.folder).require(key)), None
+        self.kept_images(state).write(self.folder)
+        write_thumbnails(self.folder, experiment.stream, state.memory.rows)
+        with suppress(DamagedFileError):  # it is replaced, as the other files are
+            calibration = Calibration.read(self.folder, key)
+        if calibrate_on and not calibration:
+            method = place(state.restore(experiment.config), calibrate_on.device)
+            calibration = calibrate(method, experiment.stream, key, calibrate_on)
+        if calibration:
+            calibration.write(self.folder)
+        result = self.result(state)
+        result.write(self.folder)  # last: it marks the run finished
+        return result
+
+    def kept_images(self, state: State) -> KeptImages:
+        return KeptImages.of(self.experiment.stream, state.memory.rows)
+
+    def data_summary(self) -> DataSummary:
+        return summarise(self.experiment)
+
+    def result(self, state: State) -> RunResult:
+        stream = self.experiment.stream
+        exemplars = stream.train.ids[state.memory.rows].tolist()
+        return RunResult(
+            self.folder.location,
+            classes=stream.class_names,
+            exemplars=exemplars,
+            state=self.experiment.keys[-1],
+            output_classes=stream.output_classes,
+            **state.scores.summary(),
+        )
+
+    def loads(self) -> list[Load]:
+        experiment = self.experiment
+        learnt = max(0 if self.overwrite else self._tasks_stored(), len(experiment.inherited))
+        first_tasks = int(learnt == len(experiment.inherited) < len(experiment.keys))
+        return [Load(experiment, first_tasks, len(experiment.keys) - learnt - first_tasks)]
+
+    def storage(self) -> list[Storage]:
+        return [Storage(self.experiment, 1, 1)]
+
+    def _tasks_stored(self) -> int:
+        return StateIndex(self.folder, read_only=True).depth(self.experiment.keys)
+
+
+def _manifest(experiment: Experiment, request: Request) -> Manifest:
+    command = ["train", *command_arguments(experiment.config, inactive_in(experiment))]
+    return manifest_of("run", experiment, command, request, {})

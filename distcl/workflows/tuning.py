@@ -1,0 +1,227 @@
+"""Searching a space for the best settings, on held-out training images."""
+
+import itertools
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+
+from distcl.config.keys import Values
+from distcl.costs.disk_space import Storage
+from distcl.errors import NOTES, DistclError, InputError
+from distcl.experiment.experiment import Experiment, Experiments
+from distcl.experiment.inactive import inactive_in_all
+from distcl.experiment.resolved_config import ResolvedConfig, as_layer, command_arguments, preset_config
+from distcl.report.trial_log import TrialLog
+from distcl.scheduling.dispatcher import Dispatcher
+from distcl.scheduling.retraining import Retraining
+from distcl.search.budget import verdict_trainings
+from distcl.search.options import SearchOptions
+from distcl.search.planner import SearchPlanner
+from distcl.search.race import Race
+from distcl.search.results import StudyResult, TrialResult, rank, read_study
+from distcl.search.sampled import SampledSearch
+from distcl.search.score_model import stage_ends
+from distcl.search.space import Space
+from distcl.search.study import Study
+from distcl.search.verdict import VerdictPlanner
+from distcl.store.claim import check_available, claim
+from distcl.store.file_names import STARTING_SETTINGS, VERDICT_RUNS
+from distcl.store.folder import Folder
+from distcl.store.manifest import Manifest
+from distcl.store.state import State
+from distcl.store.state_store import StateStore
+from distcl.store.thumbnails import write_thumbnails
+from distcl.workflows.estimating import Load
+from distcl.workflows.locating import default_name, locate, manifest_of
+from distcl.workflows.request import Request
+from distcl.workflows.resume_notes import note_on_resuming
+from distcl.workflows.search_space import (
+    STORED_SPACE,
+    SpaceSource,
+    corner_experiments,
+    note_remembered_space,
+    pinned_space,
+    space_of,
+)
+from distcl.workflows.session import Session, check_batch, local_allocation
+from distcl.workflows.training import Training
+from distcl.workflows.unused_settings import refuse_unused
+
+
+class SearchFailedError(DistclError):
+    """No trial completed. The study says why."""
+
+    def __init__(self, message: str, study: StudyResult) -> None:
+        super().__init__(message)
+        self.study = study
+
+
+@dataclass
+class Search:
+    base: ResolvedConfig
+    space: Space
+    options: SearchOptions
+    experiments: Experiments
+    folder: Folder
+    manifest: Manifest
+    preview: SearchPlanner
+    """The search as it stands before this launch."""
+    overwrite: bool
+    wants_verdict: bool
+
+    @classmethod
+    def plan(
+        cls,
+        request: Request,
+        source: SpaceSource,
+        options: SearchOptions,
+        experiments: Experiments | None = None,
+        is_part: bool = False,
+    ) -> "Search":
+        """Checks everything, the data and every known point included, and writes nothing.
+
+        `is_part` is for a search within a comparison, where a setting may be meant for another method.
+        """
+        experiments = experiments or Experiments()
+        folder, request = locate(
+            request, "study", lambda each: default_name(_draft(each, source, options, experiments)[2])
+        )
+        base, space, manifest = _draft(request, source, options, experiments)
+        starts_anew = check_available(folder, manifest, request.overwrite)
+        # A caller's sampler would lose a point to the preview, so TPE stands in for it there.
+        previewed = options.model_copy(update={"sampler": "tpe"}) if options.is_adaptive else options
+        preview = planner_for(options)(base, space, previewed, experiments, folder, starts_anew)
+        for each in [trial.run.experiment for trial in preview.trials] + preview.edge_experiments():
+            check_batch(each, request.compute)
+        note_on_resuming(folder, request, base, experiments)
+        if space.origin == STORED_SPACE:
+            note_remembered_space(folder, space, request, options, experiments)
+        wants_verdict = preview.wants_verdict
+        if not starts_anew and StateStore(folder).scored_keys():  # the journal has only the trials that have ended
+            Dispatcher(preview, read_only=True)
+        search = cls(base, space, options, experiments, folder, manifest, preview, request.overwrite, wants_verdict)
+        if not is_part:
+            refuse_unused(request, search.uses())
+        return search
+
+    def run(self, session: Session, test_winner: bool = False, log: Sequence[str] = ()) -> StudyResult:
+        with claim(self.folder, self.manifest, self.overwrite):
+            damaged = StateStore(self.folder).repair()
+            StateStore(self.folder / VERDICT_RUNS).repair()
+            planner = planner_for(self.options)(self.base, self.space, self.options, self.experiments, self.folder)
+            wants_verdict = planner.wants_verdict  # which depends on the study as it was found
+            planner.start()
+            try:
+                with TrialLog(planner, log):
+                    session.run(planner)
+                    planner.finish()
+                    planner.commit()
+                if ranking := rank(planner.study.summary().trials):
+                    experiment, tasks = planner.run_numbered(ranking[0].number).experiment, ranking[0].tasks
+                    if experiment.keys[tasks - 1] in damaged:
+                        name = f"trial {ranking[0].number}"
+                        session.run(Retraining(name, experiment, self.folder, tasks, planner.usage))
+                    self._write_thumbnails(experiment, tasks)
+                    if wants_verdict:
+                        verdict = VerdictPlanner(planner, ranking)
+                        verdict.start()
+                        session.run(verdict)
+                        verdict.record()
+                    if test_winner:
+                        planner.commit()
+                        self._test_recommended(session, planner.study, ranking[0])
+            finally:
+                planner.commit()
+                planner.study.close()
+        result = read_study(self.folder, live=False)
+        if planner.unaffordable:
+            NOTES.warning(
+                f"The budget of {self.options.hours:g} GPU-hours ended the search early, after "
+                f"{result.device_hours:.3g}. The same command with a larger --gpu-hours goes on from here."
+            )
+        if result.best is None:
+            raise SearchFailedError(f"No trial completed. {self._cause(result, planner)}", result)
+        return result
+
+    def _cause(self, result: StudyResult, planner: SearchPlanner) -> str:
+        if reasons := Counter(trial.reason for trial in result.trials if trial.reason):
+            return reasons.most_common(1)[0][0]
+        if self.options.budget or planner.unaffordable:
+            return f"{'--budget' if self.options.budget else '--gpu-hours'} is too low for one."
+        return "The time budget ended before one could start."
+
+    def verdict_trainings(self) -> int:
+        """The most that the verdict adds. The count is exact once the winner is known."""
+        preview = self.preview
+        planned = preview.planned_trainings()
+        if not self.wants_verdict or (preview.study.notes.get("verdict") and not planned):
+            return 0
+        if planned or not (ranking := rank(preview.study.summary().trials)):
+            return verdict_trainings(self.options.verdict_seeds, preview.trials[0].run.tasks)
+        verdict = VerdictPlanner(preview, ranking)
+        Dispatcher(verdict, read_only=True)
+        return verdict.planned_trainings()
+
+    def config_of(self, params: Values) -> ResolvedConfig:
+        return self.base.changed(as_layer(params, "the best trial"))
+
+    def uses(self) -> list[Experiment]:
+        return [self.experiments.for_search(self.base), *corner_experiments(self.base, self.space, self.experiments)]
+
+    def loads(self) -> list[Load]:
+        runs = [trial.run for trial in self.preview.trials]
+        planned = self.preview.planned_trainings()
+        first_tasks = len({run.experiment.keys[0] for run in runs if run.scores.tasks == 0})
+        if self.options.budget:  # a race starts only some of its candidates
+            first_tasks = min(first_tasks, planned // stage_ends(runs[0].tasks)[0])
+        later_tasks = max(0, planned - first_tasks) + self.preview.rerun_trainings() + self.verdict_trainings()
+        return [Load(runs[len(runs) // 2].experiment, first_tasks, later_tasks)]
+
+    def storage(self) -> list[Storage]:
+        """A trial that is paused or pruned keeps its state, so that a later launch can take it further."""
+        preview, runs = self.preview, [trial.run for trial in self.preview.trials]
+        pinned = {key for run in runs for key in preview.pinned_states(run) if key == run.experiment.keys[0]}
+        paused = preview.trial_count if self.options.prune else 0
+        if self.options.budget:
+            started = sum(run.scores.tasks > 0 for run in runs)
+            paused = min(len(runs), started + preview.planned_trainings() // stage_ends(runs[0].tasks)[0])
+        states = len(pinned) + max(paused, min(preview.finalists, preview.trial_count), 1)
+        return [Storage(runs[len(runs) // 2].experiment, states, 0)]
+
+    def _write_thumbnails(self, experiment: Experiment, tasks: int) -> None:
+        if content := StateStore(self.folder).read(experiment.keys[tasks - 1]):
+            write_thumbnails(self.folder, experiment.stream, State.from_bytes(content).memory.rows)
+
+    def _test_recommended(self, session: Session, study: Study, best: TrialResult) -> None:
+        name, title, params = f"winner-{best.number}", f"trial {best.number}", best.params
+        if read_study(self.folder, live=True).keeps_starting_settings:
+            name, title, params = STARTING_SETTINGS, "the starting settings", {}
+        self.folder.record(name)
+        training = Training.inside(self.folder / name, self.experiments.for_test(self.config_of(params)))
+        tested = training.run(session, f"{title} on all data")
+        study.set_note("test", {"trial": best.number, **asdict(tested)})
+
+
+def planner_for(options: SearchOptions) -> type[SearchPlanner]:
+    return Race if options.budget else SampledSearch
+
+
+def _draft(
+    request: Request, source: SpaceSource, options: SearchOptions, experiments: Experiments
+) -> tuple[ResolvedConfig, Space, Manifest]:
+    local_allocation(request.compute, single_job=False)
+    base, space = space_of(request, source, options, experiments)
+    experiment = experiments.for_search(base)
+    if (options.first_tasks or 0) > len(experiment.keys):
+        raise InputError(f"--first-tasks is {options.first_tasks}, but there are only {len(experiment.keys)} tasks.")
+    if (options.confirm or options.budget) and space.seeds:
+        flag = "--confirm" if options.confirm else "--budget"
+        raise InputError(f"{flag} reruns trials on other seeds, so the space cannot also search seed.")
+    if options.verdict is not False and base.settings.scenario.fold:
+        raise InputError("The verdict needs folds that the search has not seen, so scenario.fold takes --no-verdict.")
+    changed = [key for key, value in preset_config(base).values.items() if value != base.values[key]]
+    inactive = inactive_in_all(itertools.chain([experiment], corner_experiments(base, space, experiments)), changed)
+    command = ["tune", *command_arguments(base, inactive), "--space", "space.yaml", *options.as_arguments()]
+    fixed: Values = {"--objective": options.objective, "--first-tasks": options.first_tasks}
+    manifest = manifest_of("study", experiment, command, request, fixed)
+    return base, space, replace(manifest, space=space.as_values(), pinned_space=pinned_space(request, source))

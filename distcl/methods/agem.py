@@ -4,7 +4,7 @@ import torch
 from pydantic import PositiveFloat
 from torch import Tensor
 
-from distcl.config.settings import AnySettings, MethodSettings
+from distcl.config.settings import MethodSettings
 from distcl.methods.base import Method
 from distcl.methods.losses import cross_entropy_of
 from distcl.methods.task import Batch, Task
@@ -24,10 +24,7 @@ def project(gradient: Tensor, reference: Tensor) -> Tensor:
 class Agem(Method[AgemSettings]):
     revision = 1
     Options = AgemSettings
-
-    @classmethod
-    def idle_settings(cls, settings: AnySettings, task: int) -> set[str]:
-        return {"method.replay_ratio"} if task == 1 else set()
+    idle_in_first_task = ("replay_ratio",)
 
     def replay_size(self) -> int:
         return max(1, round(self.options.replay_ratio * self.settings.train.batch_size))

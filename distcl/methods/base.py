@@ -24,7 +24,7 @@ class Method(nn.Module, Generic[MethodT]):
     """
 
     revision: ClassVar[int] = 1
-    """Of a built-in method. It is raised by any change to the method's results that is not a new setting."""
+    """A built-in method's version. Any change to its results that is not a new setting raises it."""
     Options: ClassVar[type[MethodSettings]] = MethodSettings
     """The `method.*` settings."""
     Network: ClassVar[type[Section]] = ResNetSettings
@@ -36,10 +36,13 @@ class Method(nn.Module, Generic[MethodT]):
     capturable: ClassVar[bool] = True
     """False if a step reads a tensor's value on the host. `train.cuda_graphs` then leaves the method's steps alone."""
     herds_augmented: ClassVar[bool] = False
+    """True if herding ranks the features of augmented images."""
+    idle_in_first_task: ClassVar[tuple[str, ...]] = ()
+    """The options that have no effect in task 1, such as the weights of losses on old classes."""
     closed_form: ClassVar[bool] = False
     """True if `consolidate` does all the learning. There are then no steps, and the backbone never changes."""
     unknown_score: ClassVar[Literal["entropy", "energy"]] = "entropy"
-    """What `predict --unknown` judges by. Energy needs logits whose level, and not only whose gaps, mean something."""
+    """What `predict --unknown` judges by. Energy needs logits whose absolute size means something."""
 
     def __init__(self, settings: AnySettings) -> None:
         super().__init__()
@@ -63,7 +66,7 @@ class Method(nn.Module, Generic[MethodT]):
     @classmethod
     def idle_settings(cls, settings: AnySettings, task: int) -> set[str]:
         """The settings that have no effect in `task`. Trials that differ only in these train that task once."""
-        return set()
+        return {f"method.{name}" for name in cls.idle_in_first_task} if task == 1 else set()
 
     @classmethod
     def check(cls, settings: AnySettings, classes: int) -> None:
@@ -116,7 +119,7 @@ class Method(nn.Module, Generic[MethodT]):
         """The place to change the memory with `task.keep`. The next step's images are drawn only afterwards."""
 
     def consolidate(self, task: Task) -> None:
-        """Called after the main phase. If it leaves the memory alone, the loop then calls `task.choose_exemplars`."""
+        """Called after the main phase. An override must fill the memory too, by `task.choose_exemplars` or `keep`."""
         if self.keeps_memory:
             task.choose_exemplars()
 
@@ -159,6 +162,7 @@ class _MissingHead:
 
 
 def add_classes(method: Method[MethodSettings], new_classes: int) -> None:
+    """Calls the method's `grow`, and grows the standard head if that override did not."""
     earlier_head, tasks = method.head, len(method.classes_by_task)
     method.grow(new_classes)
     head = method.head

@@ -8,7 +8,7 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from distcl.config.keys import Values
-from distcl.config.settings import AnySettings, MethodSettings, Preset
+from distcl.config.settings import MethodSettings, Preset
 from distcl.methods.base import Method
 from distcl.methods.sampling import draw_slots
 from distcl.methods.task import Batch, BatchIndices, Task
@@ -33,15 +33,12 @@ class DerppSettings(MethodSettings):
 class Derpp(Method[DerppSettings]):
     revision = 1
     Options = DerppSettings
+    idle_in_first_task = ("alpha", "beta")
 
     @classmethod
     def preset(cls, preset: Preset, dataset: str) -> Values:
         recipe = CIFAR100_RECIPE if (preset, dataset) == ("paper", "cifar100") else {}
         return super().preset(preset, dataset) | {"memory.policy": "reservoir"} | recipe
-
-    @classmethod
-    def idle_settings(cls, settings: AnySettings, task: int) -> set[str]:
-        return {"method.alpha", "method.beta"} if task == 1 else set()
 
     def add_replay(self, task: Task, draws: Iterator[BatchIndices]) -> Iterator[BatchIndices]:
         for step, draw in enumerate(draws):

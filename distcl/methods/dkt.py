@@ -3,7 +3,6 @@
 L = 2(1 − α)·L_bce + α·L_kd + 0.003·L_cs, where α is the old classes' share of all seen.
 """
 
-from collections.abc import Iterator
 from typing import Literal
 
 import numpy as np
@@ -149,12 +148,9 @@ class Dkt(Method[DktSettings]):
         epochs, rows, size = self.finetune_epochs(task), task.memory.rows, self.settings.train.batch_size
         if epochs == 0 or len(rows) == 0:
             return None
-        draws: Iterator[BatchIndices]
         if self.options.finetune_pass == "shuffled":
-            steps, draws = (
-                steps_per_epoch(len(rows), size),
-                shuffled(task, rows, epochs, size, "finetune order"),
-            )
+            steps = steps_per_epoch(len(rows), size)
+            draws = shuffled(task, rows, epochs, size, "finetune order")
         else:
             steps = max(1, len(rows) // size)
             draws = map(BatchIndices, np.tile(np.resize(rows, (steps, size)), (epochs, 1)))

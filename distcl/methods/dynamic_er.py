@@ -66,6 +66,7 @@ class ExpandingBackbone(Backbone):
 class DynamicEr(Method[DynamicErSettings]):
     revision = 1
     Options = DynamicErSettings
+    idle_in_first_task = ("auxiliary", "retrain_epochs", "retrain_lr", "temperature")
     backbone: ExpandingBackbone
 
     def __init__(self, settings: AnySettings) -> None:
@@ -76,10 +77,6 @@ class DynamicEr(Method[DynamicErSettings]):
     def preset(cls, preset: Preset, dataset: str) -> Values:
         own = _PAPER if preset == "paper" else {"method.retrain_epochs": 2} if preset == "smoke" else {}
         return super().preset(preset, dataset) | {"memory.policy": "herding"} | dkt_benchmark(preset, dataset) | own
-
-    @classmethod
-    def idle_settings(cls, settings: AnySettings, task: int) -> set[str]:
-        return {f"method.{name}" for name in DynamicErSettings.model_fields if task == 1 and name != "name"}
 
     @classmethod
     def check(cls, settings: AnySettings, classes: int) -> None:

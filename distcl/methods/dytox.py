@@ -48,6 +48,7 @@ class DytoxSettings(MethodSettings):
 class Dytox(Method[DytoxSettings]):
     revision = 1
     Options = DytoxSettings
+    idle_in_first_task = ("divergence", "finetune_epochs", "finetune_lr")
     Network = DytoxNetworkSettings
     needs_teacher = True
     backbone: DytoxBackbone
@@ -59,10 +60,6 @@ class Dytox(Method[DytoxSettings]):
     @classmethod
     def preset(cls, preset: Preset, dataset: str) -> Values:
         return ADAMW_AND_HERDING | dkt_benchmark(preset, dataset) | _PRESETS[preset]
-
-    @classmethod
-    def idle_settings(cls, settings: AnySettings, task: int) -> set[str]:
-        return {f"method.{name}" for name in DytoxSettings.model_fields if task == 1 and name != "name"}
 
     def grow(self, new_classes: int) -> None:
         self.backbone.add_task()

@@ -1,13 +1,13 @@
 """Experience replay: every batch is joined by a batch of exemplars."""
 
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import torch
 import torch.nn.functional as F
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
-from distcl.config.settings import Added, AnySettings, MethodSettings
+from distcl.config.settings import Added, MethodSettings
 from distcl.methods.base import Method
 from distcl.methods.task import Batch, Task
 
@@ -26,11 +26,7 @@ class ErSettings(MethodSettings):
 class Er(Method[ErSettings]):
     revision = 1
     Options = ErSettings
-
-    @classmethod
-    def idle_settings(cls, settings: AnySettings, task: int) -> set[str]:
-        names = ("replay_share", "replay_ratio", "separate_passes", "sum_losses")
-        return {f"method.{name}" for name in names} if task == 1 else set()
+    idle_in_first_task: ClassVar[tuple[str, ...]] = ("replay_share", "replay_ratio", "separate_passes", "sum_losses")
 
     def replay_size(self) -> int:
         return round(self.options.replay_ratio * self.settings.train.batch_size)

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
-from distcl.config.settings import AnySettings, MethodSettings
+from distcl.config.settings import MethodSettings
 from distcl.methods.base import Method
 from distcl.methods.task import Batch, Task
 
@@ -25,10 +25,7 @@ def function_distance(logits: Tensor, stored: Tensor, known: Tensor) -> Tensor:
 class Fdr(Method[FdrSettings]):
     revision = 1
     Options = FdrSettings
-
-    @classmethod
-    def idle_settings(cls, settings: AnySettings, task: int) -> set[str]:
-        return {"method.alpha"} if task == 1 else set()
+    idle_in_first_task = ("alpha",)
 
     def replay_size(self) -> int:
         return self.settings.train.batch_size

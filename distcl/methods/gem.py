@@ -9,7 +9,7 @@ from pydantic import NonNegativeFloat, PositiveInt
 from scipy.optimize import nnls
 from torch import Tensor
 
-from distcl.config.settings import AnySettings, MethodSettings
+from distcl.config.settings import MethodSettings
 from distcl.methods.base import Method
 from distcl.methods.losses import cross_entropy_of
 from distcl.methods.task import Batch, BatchIndices, Task
@@ -40,12 +40,9 @@ def project(gradient: Tensor, references: Tensor, margin: float) -> Tensor:
 class Gem(Method[GemSettings]):
     revision = 1
     Options = GemSettings
+    idle_in_first_task = ("margin", "reference_size")
     takes_reservoir = False
     capturable = False
-
-    @classmethod
-    def idle_settings(cls, settings: AnySettings, task: int) -> set[str]:
-        return {"method.margin", "method.reference_size"} if task == 1 else set()
 
     def add_replay(self, task: Task, draws: Iterator[BatchIndices]) -> Iterator[BatchIndices]:
         by_task, most = self._slots_by_task(task), self.options.reference_size

@@ -32,6 +32,7 @@ class HalSettings(ErSettings):
 class Hal(Er):
     revision = 1
     Options = HalSettings
+    idle_in_first_task = (*Er.idle_in_first_task, "anchoring")
     options: HalSettings
     anchors: Tensor
 
@@ -39,10 +40,6 @@ class Hal(Er):
         super().__init__(settings)
         shape = (self.backbone.width,) if self.backbone.frozen else (3, settings.images.size, settings.images.size)
         self.register_buffer("anchors", torch.zeros(0, *shape))
-
-    @classmethod
-    def idle_settings(cls, settings: AnySettings, task: int) -> set[str]:
-        return super().idle_settings(settings, task) | ({"method.anchoring"} if task == 1 else set())
 
     def grow(self, new_classes: int) -> None:
         super().grow(new_classes)

@@ -26,6 +26,7 @@ class IcarlSettings(MethodSettings):
 class Icarl(Method[IcarlSettings]):
     revision = 1
     Options = IcarlSettings
+    idle_in_first_task = ("distillation",)
     needs_teacher = True
     takes_reservoir = False
     class_means: Tensor
@@ -34,10 +35,6 @@ class Icarl(Method[IcarlSettings]):
     def preset(cls, preset: Preset, dataset: str) -> Values:
         recipe = CIFAR100_RECIPE if (preset, dataset) == ("paper", "cifar100") else {}
         return super().preset(preset, dataset) | {"memory.policy": "herding"} | recipe
-
-    @classmethod
-    def idle_settings(cls, settings: AnySettings, task: int) -> set[str]:
-        return {"method.distillation"} if task == 1 else set()
 
     @classmethod
     def check(cls, settings: AnySettings, classes: int) -> None:

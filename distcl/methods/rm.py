@@ -72,7 +72,7 @@ class Rm(Er):
     @torch.no_grad()
     def consolidate(self, task: Task) -> None:
         if self.settings.memory.policy != "own":
-            return
+            return task.choose_exemplars()
         rows, quota = np.concatenate([task.memory.rows, task.rows]), task.capacity // task.classes.stop
         votes = [self.head(task.features(rows, True, view=view)).argmax(1) for view in range(self.options.views)]
         unsure = uncertainty(torch.stack(votes, 1).cpu().numpy())

@@ -3,25 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 import numpy as np
 from torch import Tensor, nn
 
-from distcl.config.settings import MethodSettings
 from distcl.memory.store import Memory
 from distcl.models.layers import Backbone
-
-if TYPE_CHECKING:
-    from distcl.methods.base import Method
 
 
 def _no_slots() -> np.ndarray:
     return np.zeros(0, np.int64)
-
-
-def _no_images() -> Tensor:
-    raise NotImplementedError("This batch was made without its images.")
 
 
 @dataclass(frozen=True)
@@ -39,10 +31,6 @@ class BatchIndices:
         return self.rows[: len(self.rows) - len(self.slots)]
 
 
-Draw = BatchIndices
-"""The name that plug-ins written for distcl 0.1 import."""
-
-
 @dataclass(frozen=True)
 class Batch:
     """One step's batch on the device. Everything here covers the images of all workers."""
@@ -53,7 +41,7 @@ class Batch:
     features: Callable[..., Tensor]
     """`features(backbone)` passes the augmented images through a backbone, and gives the features of all of them.
     `features(backbone, part)` passes only that slice, so that batch norm sees it alone."""
-    images: Callable[[], Tensor] = _no_images
+    images: Callable[[], Tensor]
     """Gives the images themselves, for `Task.embed`. Under a frozen backbone, their features stand in."""
 
     @property
@@ -78,8 +66,17 @@ class Phase:
     """Not trained during this phase."""
     in_eval_mode: Sequence[nn.Module] = ()
     adjust_gradient: Callable[["Task", Batch, Tensor], Tensor] | None = None
-    """As `Method.adjust_gradient`, which the main phase gets without asking. So it is with `after_step`."""
+    """This and `after_step` are as in `Method`. In the main phase they default to the method's own."""
     after_step: Callable[["Task", int, BatchIndices], None] | None = None
+
+
+class Teacher(Protocol):
+    """A frozen copy of the `Method`. These are the parts that distillation uses."""
+
+    backbone: Backbone
+    head: Any
+
+    def classify(self, features: Tensor) -> Tensor: ...
 
 
 class Task(ABC):
@@ -93,19 +90,19 @@ class Task(ABC):
     labels: np.ndarray
     """The class of every row in the training split."""
     groups: np.ndarray
-    """A number for every such row. A method that holds images out should keep equal numbers, as of a clip, together."""
+    """The group of every such row, such as its video clip. A method that holds images out should not split a group."""
     output_classes: list[int | None]
     """`classes` and `labels` count the network's outputs. This gives the user's class for each of them so far.
     The two differ once `extend` has taught a class again, or a class has been merged or removed (None)."""
     memory: Memory
     capacity: int
     """The most exemplars that the memory may hold by the end of this task."""
-    teacher: "Method[MethodSettings] | None"
+    teacher: Teacher | None
     """The method as the previous task left it, frozen, if it sets `needs_teacher`."""
     diagnostics: dict[str, float]
     """Figures to store with the task's scores."""
     loss_terms: dict[str, Tensor]
-    """Those of the latest step."""
+    """The named parts of the latest step's loss."""
 
     def term(self, name: str, value: Tensor) -> Tensor:
         """Returns a part of the loss unchanged, and has it logged as `loss/NAME`."""
@@ -147,7 +144,7 @@ class Task(ABC):
 
     @abstractmethod
     def choose_exemplars(self) -> None:
-        """Cut the old classes to their quota and add the new ones, by `memory.policy`. It acts once in a task."""
+        """Cut the old classes to their quota and add the new ones, by `memory.policy`. A second call does nothing."""
 
     @abstractmethod
     def keep(self, rows: np.ndarray, scores: np.ndarray | None = None) -> None:

@@ -7,7 +7,7 @@ from pydantic import PositiveFloat
 from torch import Tensor
 
 from distcl.config.keys import Values
-from distcl.config.settings import AnySettings, MethodSettings, Preset
+from distcl.config.settings import MethodSettings, Preset
 from distcl.methods.base import Method
 from distcl.methods.task import Batch, Task
 
@@ -22,15 +22,12 @@ class WaSettings(MethodSettings):
 class Wa(Method[WaSettings]):
     revision = 1
     Options = WaSettings
+    idle_in_first_task = ("temperature",)
     needs_teacher = True
 
     @classmethod
     def preset(cls, preset: Preset, dataset: str) -> Values:
         return super().preset(preset, dataset) | {"memory.policy": "herding"}
-
-    @classmethod
-    def idle_settings(cls, settings: AnySettings, task: int) -> set[str]:
-        return {"method.temperature"} if task == 1 else set()
 
     def grow(self, new_classes: int) -> None:
         super().grow(new_classes)

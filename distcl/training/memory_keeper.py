@@ -40,7 +40,7 @@ class MemoryKeeper(Task):
         self._filled = self._chosen = self._loop_offers = False
 
     def resume_memory(self, stored: Memory, changed_by_steps: bool) -> None:
-        """Within a task. Rows that change as steps are drawn, as a reservoir's do, follow from drawing those again."""
+        """Restores an unfinished task's memory. A reservoir's rows need no restoring, since its steps are redrawn."""
         device = self.group.device
         self.memory.logits, self.memory.widths = (each.to(device, copy=True) for each in (stored.logits, stored.widths))
         if self._reservoir is None and changed_by_steps:
@@ -84,37 +84,45 @@ class MemoryKeeper(Task):
         self._filled = True
         self._check_memory()
 
-    def choose_exemplars(self) -> None:
-        self._choose(self.method.head or self.method.classify)
+    def _awaits_exemplars(self) -> bool:
+        """Whether `memory.policy` has yet to choose this task's exemplars."""
+        if self._chosen or self._filled or self.capacity < self.classes.stop:
+            return False
+        if (policy := self.settings.memory.policy) not in ("reservoir", "own"):
+            return True
+        if len(self.memory) == 0:
+            raise InputError(f"memory.policy is {policy}, but the method kept no exemplar in task {self.number}.")
+        return False
 
     @torch.no_grad()
-    def _choose(self, read_out: Callable[[Tensor], Tensor]) -> None:
-        quota, policy = self.capacity // self.classes.stop, self.settings.memory.policy
-        if self._chosen or self._filled or quota == 0:
+    def choose_exemplars(self) -> None:
+        if not self._awaits_exemplars():
             return
-        if policy in ("reservoir", "own"):
-            if len(self.memory):
-                return
-            raise InputError(f"memory.policy is {policy}, but the method kept no exemplar in task {self.number}.")
+        quota, policy = self.capacity // self.classes.stop, self.settings.memory.policy
         self.method.eval()
         features = None
         if policy != "random":
             features = self.features(self.rows, augmented=policy == "herding" and self.method.herds_augmented)
         ids = self.stream.train.ids[self.rows]
         rows = self.group.from_rank_zero(lambda: select(self.method, self, ids, features, quota))
-        self.memory = self.memory.cut(self.labels, quota).extended(rows, self._logits(rows, read_out))
+        self.memory = self.memory.cut(self.labels, quota).extended(rows, self._logits(rows))
         self._chosen = True
 
-    def _logits(self, rows: np.ndarray, read_out: Callable[[Tensor], Tensor]) -> Tensor:
+    def _logits(self, rows: np.ndarray) -> Tensor:
+        read_out = self.method.head or self.method.classify
         return self.group.from_rank_zero(read_out(self.features(rows)).cpu)
 
     @torch.no_grad()
     def complete_memory(self) -> None:
-        """After `consolidate`: does what the method has left undone, and checks what it has done."""
+        """After `consolidate`: checks the memory, and stores the logits of exemplars that have none yet."""
+        is_untouched = np.array_equal(self.memory.rows, self._rows_at_start)
         if self._filled:
             self._store_missing_logits()
-        elif self.method.keeps_memory and np.array_equal(self.memory.rows, self._rows_at_start):
-            self._choose(self.method.classify)
+        elif self.method.keeps_memory and is_untouched and self._awaits_exemplars():
+            raise InputError(
+                f"{type(self.method).__name__}.consolidate chose no exemplars in task {self.number}. "
+                "End it with task.choose_exemplars(), or set keeps_memory = False if the method needs none."
+            )
         self._check_memory()
         self.check_memories_agree()
 
@@ -122,7 +130,7 @@ class MemoryKeeper(Task):
         slots = torch.nonzero(self.memory.widths == 0)[:, 0]
         if len(slots):
             self.method.eval()
-            logits = self._logits(self.memory.rows[slots.cpu().numpy()], self.method.head or self.method.classify)
+            logits = self._logits(self.memory.rows[slots.cpu().numpy()])
             padded = F.pad(logits, (0, self.memory.logits.shape[1] - logits.shape[1]))
             self.memory.write_logits(slots, padded.to(self.memory.logits))
 

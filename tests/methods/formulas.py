@@ -23,7 +23,7 @@ def third_task(method, **values):
     def features(network, part=slice(None)):
         return (own if network is task.method.backbone else teachers)[part]
 
-    batch = Batch(torch.tensor(LABELS), slots, slots[:0], features)
+    batch = Batch(torch.tensor(LABELS), slots, slots[:0], features, images=None)
     return task, batch, own, teachers
 
 

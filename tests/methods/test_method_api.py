@@ -19,17 +19,28 @@ def train(method, out="run", **settings):
     return distcl.train("digits", method=method, preset="smoke", settings=settings, out=out, gpus_per_worker=0)
 
 
-def test_overriding_consolidate_and_grow_without_super_still_gives_a_memory_and_a_head():
+def test_overriding_grow_without_super_still_gives_a_head():
     class Mine(Er):
         def consolidate(self, task):
-            task.diagnostics["mine"] = task.number
+            super().consolidate(task)
+            task.diagnostics["mine"] = len(task.memory)
 
         def grow(self, new_classes):
             self.register_buffer("newest", torch.tensor(new_classes))
 
     mine, plain = train(Mine), train(Er, "plain")
-    assert [each["mine"] for each in mine.history] == [1, 2, 3]
+    assert [each["mine"] for each in mine.history] == [20, 20, 18]
     assert (len(mine.exemplars), mine.exemplars, mine.matrix) == (18, plain.exemplars, plain.matrix)
+
+
+def test_a_consolidate_that_chooses_no_exemplars_is_told_how_to():
+    class Mine(Er):
+        def consolidate(self, task):
+            pass
+
+    with pytest.raises(distcl.InputError, match=r"Mine.consolidate chose no exemplars in task 1.*choose_exemplars\(\)"):
+        train(Mine)
+    assert len(train(Mine, "without memory", memory__size=0).matrix) == 3
 
 
 def test_a_read_out_of_its_own_without_a_head_is_told_what_is_missing():
@@ -151,6 +162,7 @@ def test_a_scripts_own_class_reaches_rays_workers(guard):
 import distcl
 class Mine(distcl.Method):
     def consolidate(self, task):
+        super().consolidate(task)
         task.diagnostics["mine"] = 7
 {guard}
     print(distcl.train("digits", method=Mine, preset="smoke", workers=2, gpus_per_worker=0).history[-1]["mine"])

@@ -209,6 +209,6 @@ def test_an_export_says_if_the_code_has_changed_since_it_was_tuned():
     assert "The code of mine has changed since best.yaml was tuned" in cli("train", "--config", "best.yaml").err
 
 
-def test_a_method_of_the_first_release_adds_a_phase_with_phase_and_draw():
+def test_a_method_of_the_first_release_adds_a_phase():
     result = train_json("--method", ROOT / "tests/methods/first_release_method.py")
     assert [task["steps"] for task in result["history"]] == [3 + 2] * 3

@@ -29,11 +29,13 @@ class WhenGrowing(Base):
 
 class AfterTaskOne(Base):
     def consolidate(self, task):
+        super().consolidate(task)
         if task.number == 1:
             self.set_stem(False)
 
 class Thawing(AtTheStart):
     def consolidate(self, task):
+        super().consolidate(task)
         if task.number == 2:
             self.set_stem(True)
 

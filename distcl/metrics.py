@@ -73,7 +73,7 @@ def calibration_error(confidences: Sequence[float], correct: Sequence[bool], bin
 
 
 class TrainedWith(TypedDict):
-    """What a task's result depends on apart from the data and the settings. None: format 1 did not record it."""
+    """What a task's result depends on apart from the data and the settings. None means unknown."""
 
     device: str | None
     precision: str | None

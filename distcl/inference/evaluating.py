@@ -146,7 +146,7 @@ def _trained_on(run: FinishedRun, scored: list[_Outcome]) -> list[bool]:
     kept, outputs = KeptImages.read(run.folder), run.result.output_classes
     if classes_without_signatures(kept, outputs):
         NOTES.warning(
-            f"An earlier distcl trained {run.folder}, so copies of its training images may go unnoticed here. "
+            f"{run.folder} has no record of some of its training images, so copies of them may go unnoticed here. "
             "Rerunning its command records them."
         )
     hashes, signatures = zip(*(each.identity for each in scored if each.identity), strict=True)

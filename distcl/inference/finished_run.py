@@ -51,7 +51,7 @@ class FinishedRun:
         return kept.as_stream(self.result.classes, self.result.task_sizes, self.result.output_classes)
 
     def calibration(self) -> Calibration:
-        """A run inside a comparison stores none, nor did formats 1 and 2. It is then measured now."""
+        """It is measured now if none is stored, as in a run inside a comparison."""
         if stored := Calibration.read(self.folder, self.result.state):
             return stored
         stream, group = self.kept_stream(KeptImages.read(self.folder)), Group(local_device())

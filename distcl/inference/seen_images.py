@@ -43,7 +43,7 @@ def sightings_in_kept_images(
 
 
 def classes_without_signatures(kept: KeptImages, outputs: OutputClasses) -> set[int]:
-    """Those with training images that the run could not recognise, since a release before format 5 used them."""
+    """The classes whose images the run cannot all recognise, because their signatures are unknown."""
     is_signed = kept.seen_signatures.any(1)
     unsigned = np.union1d(np.setdiff1d(np.arange(len(outputs)), kept.seen_labels), kept.seen_labels[~is_signed])
     return set(classes_of(outputs, unsigned).tolist()) - {-1}

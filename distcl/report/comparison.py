@@ -62,7 +62,7 @@ class MethodResult:
     runs: list[str]
     """Folders within the comparison's."""
     metrics: dict[str, Spread]
-    """For each of ALL_METRICS. A comparison that an earlier release finished lacks WEIGHTED."""
+    """For each of ALL_METRICS. One that is unknown or undefined has no values."""
     parameters: int | None
     tuned: Values | None
     published: "Published | None"
@@ -124,7 +124,7 @@ def read_comparison(folder: Folder) -> ComparisonResult:
 
     def parse(document: Document) -> ComparisonResult:
         methods = [MethodResult(**method) for method in document["methods"]]
-        return ComparisonResult(folder.location, methods, document.get("layout"))
+        return ComparisonResult(folder.location, methods, document["layout"])
 
     if result := folder.read_as(RESULT, parse):
         return result

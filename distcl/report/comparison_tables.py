@@ -1,12 +1,25 @@
 """A comparison's or a table's figures as rows of text, and as Markdown, LaTeX and CSV."""
 
 import shlex
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from distcl.report.comparison import ALL_METRICS, METRICS, WEIGHTED, ComparisonResult, MethodResult, Spread, TableLayout
+from distcl.errors import DistclError
+from distcl.report.comparison import (
+    ALL_METRICS,
+    METRICS,
+    WEIGHTED,
+    ComparisonResult,
+    MethodResult,
+    Spread,
+    TableLayout,
+    read_comparison,
+)
 from distcl.report.escaping import latex_text, markdown_text, to_csv
 from distcl.report.privacy import last_names
 from distcl.report.wording import counted
+from distcl.store.file_names import TABLES
+from distcl.store.folder import Folder
 
 if TYPE_CHECKING:
     from distcl.search.published import Published
@@ -46,7 +59,7 @@ def table(comparison: ComparisonResult) -> Rows:
 
 
 def _by_method(comparison: ComparisonResult) -> Rows:
-    figures = [each.metrics for each in comparison.methods if WEIGHTED in each.metrics]
+    figures = [each.metrics for each in comparison.methods if each.metrics[WEIGHTED]["values"]]
     is_uneven = any(_spread(each[WEIGHTED]) != _spread(each["average_accuracy"]) for each in figures)
     metrics = ALL_METRICS if is_uneven else METRICS
     rows = [["Method", *metrics.values(), "Parameters", "Seeds", "Published final"]]
@@ -149,8 +162,20 @@ def as_csv(comparison: ComparisonResult) -> str:
             len(each.seeds),
             len(each.failures),
             *(each.published.get(part) if each.published else None for part in published),
-            *(each.metrics[WEIGHTED].get(part) if WEIGHTED in each.metrics else None for part in parts),
+            *(each.metrics[WEIGHTED].get(part) for part in parts),
         ]
         for each in comparison.methods
     ]
     return to_csv([heading, *rows])
+
+
+def table_files(comparison: ComparisonResult) -> dict[str, bytes]:
+    texts = as_markdown(comparison), as_latex(comparison), as_csv(comparison)
+    return {name: text.encode() for name, text in zip(TABLES, texts, strict=True)}
+
+
+def stored_tables(folder: Folder) -> dict[str, bytes]:
+    """The table files that the folder's result gives. A file that equals one of them holds no work of the user's."""
+    with suppress(DistclError):  # it holds no finished comparison
+        return table_files(read_comparison(folder))
+    return {}

@@ -41,9 +41,8 @@ class TrialResult:
     """Its score on each seed, if it was run on several."""
     estimate: float | None = None
     """In a race, the score to expect of it on average, from all that the race has seen."""
-    # Trials that an earlier release stored lack the rest.
     images: int | None = field(default=None, compare=False)
-    """How many held-out images gave the score."""
+    """How many held-out images gave the score. This and the next two are None if they are unknown."""
     interval: list[float] | None = field(default=None, compare=False)
     """The score's 95% interval, for the chance in which images were held out."""
     loss: float | None = field(default=None, compare=False)

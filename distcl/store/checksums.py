@@ -1,28 +1,27 @@
 """The format version and the checksum that each stored file carries.
 
-A checksum also covers the file's name, so that one file cannot pass for another. Files from before format 4 have none.
+A checksum also covers the file's name, so that one file cannot pass for another.
 The functions that read raise one of MALFORMED for a damaged file.
 """
 
 import hashlib
 import json
-import re
 from collections.abc import Mapping
 
 import safetensors
 
 from distcl.hashing import digest
 from distcl.store.formats import FORMAT, Document, check_format
+from distcl.store.migrations import documents as migrations
 
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError, safetensors.SafetensorError)
 """What parsing raises for content that distcl did not write."""
-FIRST_CHECKED_FORMAT = 4
 _BLANK = "0" * 64
 HTML_COMMENT = "<!-- {} -->"
 
 
 def encode_json(name: str, document: Mapping[str, object]) -> bytes:
-    """The checksum is of the values, so it survives a change of layout or line ends."""
+    """The checksum covers the values, so it survives a change of indentation or line ends."""
     as_read = json.loads(json.dumps(document, allow_nan=False))
     return json.dumps({"format": FORMAT, **as_read, "checksum": digest(name, as_read)}).encode()
 
@@ -31,7 +30,7 @@ def decode_json(name: str, content: bytes, source: str) -> Document:
     document = json.loads(content)
     if (checksum := _take_checksum(document, source)) not in (None, digest(name, document)):
         raise ValueError(f"the checksum is not {checksum}")
-    return document
+    return migrations.upgrade_json(name, document)
 
 
 def tensor_metadata(facts: Mapping[str, object]) -> dict[str, str]:
@@ -41,7 +40,7 @@ def tensor_metadata(facts: Mapping[str, object]) -> dict[str, str]:
 
 def tensor_facts(content: bytes) -> Document:
     metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]
-    return json.loads(metadata["distcl"]) if "distcl" in metadata else metadata  # as kept images had it until format 3
+    return migrations.upgrade_tensor_metadata(metadata)
 
 
 def with_checksum(name: str, content: bytes) -> bytes:
@@ -61,14 +60,14 @@ def with_last_line_checksum(text: bytes, comment: str = "# {}") -> bytes:
 
 
 def is_unedited(content: bytes) -> bool:
-    if b"distcl sha256 " not in content:  # a report had none until format 4
-        return re.search(rb"<title>distcl (run|study|comparison): ", content) is not None
+    if migrations.is_report_without_checksum(content):
+        return True
     text = content[: content.rfind(b"\n", 0, -1) + 1]
     return any(with_last_line_checksum(text, comment) == content for comment in ("# {}", HTML_COMMENT))
 
 
 def _tensor_checksum(name: str, content: bytes, stated: str) -> str:
-    """Of all but the checksum that the file states."""
+    """Hashes the name and the whole file, apart from the checksum inside it."""
     start, view, total = content.index(stated.encode()), memoryview(content), hashlib.sha256(name.encode())
     total.update(view[:start])
     total.update(view[start + len(stated) :])
@@ -77,4 +76,4 @@ def _tensor_checksum(name: str, content: bytes, stated: str) -> str:
 
 def _take_checksum(document: Document, source: str) -> str | None:
     check_format(version := int(document.pop("format")), source)
-    return str(document.pop("checksum")) if version >= FIRST_CHECKED_FORMAT or "checksum" in document else None
+    return str(document.pop("checksum")) if migrations.must_have_checksum(version) or "checksum" in document else None

@@ -1,24 +1,21 @@
 """Decides whether a command may write to a folder: it is new, holds the same work, or holds nothing of value."""
 
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
 from distcl.errors import InputError, StorageError
-from distcl.store.driver_lock import driver_lock, is_foreign_lock
-from distcl.store.file_names import BACKUP, FILES, LOCK, MANIFEST, METHOD_COPY, RECORD, RESULT, STARTING_SETTINGS
+from distcl.store.driver_lock import driver_lock
+from distcl.store.file_names import BACKUP, MANIFEST, METHOD_COPY, RESULT
 from distcl.store.folder import Folder
 from distcl.store.journal_file import JournalFile
 from distcl.store.manifest import Manifest, find_manifest
-from distcl.store.ownership import delete_own_files, refuse_foreign_files, update_record
+from distcl.store.migrations.unrecorded import Tables, recogniser
+from distcl.store.ownership import child_names, delete_results, refuse_foreign_files, update_record
 from distcl.store.run_failure import RunFailure
 from distcl.store.state_store import StateStore
-from distcl.store.unrecorded import UnrecordedFolder
 
 _RESTART = "Choose another --out, or add --overwrite to delete its results and start anew."
-Tables = Mapping[str, bytes] | None
-"""For a comparison: the tables that the folder's stored result gives."""
 
 
 def trained_manifest(folder: Folder) -> Manifest | None:
@@ -30,24 +27,21 @@ def trained_manifest(folder: Folder) -> Manifest | None:
 def check_available(folder: Folder, manifest: Manifest, overwrite: bool = False, tables: Tables = None) -> bool:
     """Refuses a folder that holds other results. Returns whether claiming it would delete what is there."""
     stored = _existing_manifest(folder)
-    if stored is None:
-        if taken := sorted({"states", "scores"} & set(folder.names())):
-            raise InputError(
-                f"{folder} has a {taken[0]} folder that is not distcl's, or it has lost its {MANIFEST}. "
-                "Choose another --out. If the file is lost, that folder's can be copied here."
-            )
-        refuse_foreign_files(folder, manifest, None)
-        return False
-    conflict = _conflict(stored, manifest)
-    if conflict and not overwrite and _holds_results(folder, stored):
+    conflict = _conflict(stored, manifest) if stored else None
+    if stored is None and (taken := sorted({"states", "scores"} & set(folder.names()))):
+        raise InputError(
+            f"{folder} has a {taken[0]} folder that is not distcl's, or it has lost its {MANIFEST}. "
+            "Choose another --out. If the file is lost, that folder's can be copied here."
+        )
+    if stored and conflict and not overwrite and _holds_results(folder, stored):
         raise InputError(f"{folder} {conflict}")
-    refuse_foreign_files(folder, manifest, _unrecorded(folder, stored, tables))
-    return overwrite or conflict is not None
+    refuse_foreign_files(folder, manifest, recogniser(folder, stored, tables))
+    return stored is not None and (overwrite or conflict is not None)
 
 
 @contextmanager
 def claim(folder: Folder, manifest: Manifest, overwrite: bool = False, tables: Tables = None) -> Iterator[None]:
-    """Makes this process the folder's one driver."""
+    """Locks the folder for this process, empties it if it must start anew, and writes the manifest."""
     check_available(folder, manifest, overwrite, tables)
     with driver_lock(folder):
         claim_subfolder(folder, manifest, overwrite, tables)  # which checks again: another driver may have been here
@@ -57,9 +51,9 @@ def claim(folder: Folder, manifest: Manifest, overwrite: bool = False, tables: T
 def claim_subfolder(folder: Folder, manifest: Manifest, overwrite: bool = False, tables: Tables = None) -> None:
     """For a driver that already holds the lock on this folder, or on one above it."""
     starts_anew = check_available(folder, manifest, overwrite, tables)
-    children = _update_record(folder, tables)
+    children = update_record(folder, tables)
     if starts_anew:
-        _delete_results(folder, children)
+        delete_results(folder, children)
     elif stored := trained_manifest(folder):
         built_in_code = stored.built_in_code or manifest.built_in_code
         manifest = replace(manifest, overrides=stored.overrides, built_in_code=built_in_code)
@@ -68,22 +62,7 @@ def claim_subfolder(folder: Folder, manifest: Manifest, overwrite: bool = False,
 
 def subfolders(folder: Folder, manifest: Manifest) -> list[tuple[Folder, Manifest]]:
     """The tested winners inside a study, or the runs and studies inside a comparison."""
-    return [
-        (folder / name, inner) for name in _child_names(folder, manifest) if (inner := find_manifest(folder / name))
-    ]
-
-
-def _child_names(folder: Folder, manifest: Manifest) -> list[str]:
-    names = [name for name in folder.names() if name not in (*FILES, MANIFEST, LOCK, RECORD)]
-    if manifest.kind == "comparison":
-        return [f"{name}/{each}" for name in names for each in folder.names(name) if _is_of_method(each)]
-    return [
-        name for name in names if manifest.kind == "study" and re.fullmatch(rf"winner-\d+|{STARTING_SETTINGS}", name)
-    ]
-
-
-def _is_of_method(name: str) -> bool:
-    return re.fullmatch(r"study|seed-\d+", name) is not None
+    return [(folder / name, inner) for name in child_names(folder, manifest) if (inner := find_manifest(folder / name))]
 
 
 def _existing_manifest(folder: Folder) -> Manifest | None:
@@ -126,34 +105,3 @@ def _conflict(stored: Manifest, wanted: Manifest) -> str | None:
     if "method code" in changed and stored.code:
         lines.append(f"  The code that trained it is in its {METHOD_COPY} folder.")
     return "\n".join([f"holds a {wanted.kind} with other settings, code or data. {_RESTART}", *lines])
-
-
-def _unrecorded(folder: Folder, stored: Manifest | None, tables: Tables) -> UnrecordedFolder | None:
-    return UnrecordedFolder(stored, tables or {}) if stored and not folder.is_recorded(MANIFEST) else None
-
-
-def _update_record(folder: Folder, tables: Tables) -> list[str]:
-    """Returns the runs and studies that distcl has put inside the folder. The user may have put others there."""
-    stored = find_manifest(folder)
-    children = _child_names(folder, stored) if stored else []
-    if unrecorded := _unrecorded(folder, stored, tables):
-        methods = {run.partition("/")[0] for run in unrecorded.manifest.runs}
-        for name in children:
-            if "/" not in name or name.partition("/")[0] in methods:
-                folder.record(name)
-    update_record(folder, unrecorded, children)
-    return list(filter(folder.is_recorded, children))
-
-
-def _delete_results(folder: Folder, children: list[str]) -> None:
-    """Deletes what distcl wrote, apart from the manifest and the lock. The user's own files stay."""
-    delete_own_files(folder)
-    for name in children:
-        inner = folder / name
-        _delete_results(inner, _update_record(inner, None))
-        inner.delete(MANIFEST)
-        if not is_foreign_lock(inner):
-            inner.remove(LOCK)
-        inner.remove_if_empty(RECORD)
-        inner.remove_if_empty()
-        folder.forget(name)

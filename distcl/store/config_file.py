@@ -13,6 +13,7 @@ from distcl.config.shipped import find_file
 from distcl.config.yaml_file import Entry, Layer, read_layer
 from distcl.errors import InputError
 from distcl.store.formats import check_format
+from distcl.store.migrations.documents import upgrade_origin
 
 
 class ConfigFile(NamedTuple):
@@ -36,7 +37,7 @@ def read_config(path: Path) -> ConfigFile:
     version, origin = layer.pop("format", None), layer.pop("origin", Entry({}, "")).value
     if version:
         check_format(version.value, str(path))
-    return ConfigFile(layer, version is not None, origin if isinstance(origin, dict) else {})
+    return ConfigFile(layer, version is not None, upgrade_origin(origin) if isinstance(origin, dict) else {})
 
 
 class _Dumper(yaml.SafeDumper):

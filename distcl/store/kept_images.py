@@ -1,19 +1,19 @@
 """The images that a finished run keeps in its folder, so that it can be extended without its data."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import safetensors.numpy
 import torch
 
 from distcl.data.extension import kept_split, kept_stream
-from distcl.data.likeness import no_signatures
 from distcl.data.split import Split
 from distcl.data.stream import OutputClasses, Stream, classes_of
 from distcl.hashing import generator
 from distcl.store.checksums import tensor_metadata
 from distcl.store.file_names import KEPT_IMAGES
 from distcl.store.folder import Folder
+from distcl.store.migrations.documents import upgrade_kept_images
 
 HELD_OUT_PER_CLASS = 50
 HELD_OUT_BYTES = 2**28
@@ -49,16 +49,12 @@ class KeptImages:
     held_out_labels: np.ndarray
     next_id: np.ndarray
     """The first sample id that no image of the run has had."""
-    seen_hashes: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))
-    """Of every image that the run or its parents used. Formats 1 and 2 have none."""
-    seen_labels: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
-    seen_in_training: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))
-    seen_signatures: np.ndarray = field(default_factory=lambda: no_signatures(0))
-    """Formats 3 and 4 have none, so there they are blank."""
-
-    def __post_init__(self) -> None:
-        if len(self.seen_signatures) == 0:
-            object.__setattr__(self, "seen_signatures", no_signatures(len(self.seen_hashes)))
+    seen_hashes: np.ndarray
+    """One for each image that the run or its parents are known to have used."""
+    seen_labels: np.ndarray
+    seen_in_training: np.ndarray
+    seen_signatures: np.ndarray
+    """Blank where an image's signature is unknown."""
 
     @classmethod
     def of(cls, stream: Stream, memory_rows: np.ndarray, parent: "KeptImages | None" = None) -> "KeptImages":
@@ -107,4 +103,4 @@ class KeptImages:
         if (content := folder.read_tensors(KEPT_IMAGES)) is None:
             raise folder.damaged(KEPT_IMAGES, "missing")
         with folder.parsing(KEPT_IMAGES):
-            return cls(**safetensors.numpy.load(content))
+            return cls(**upgrade_kept_images(safetensors.numpy.load(content)))

@@ -8,7 +8,7 @@ from distcl.errors import InputError
 from distcl.plugins.method_code import MethodCode, SourceFiles
 from distcl.store.file_names import MANIFEST, METHOD_COPY
 from distcl.store.folder import Folder
-from distcl.store.formats import Document, upgrade_manifest
+from distcl.store.formats import Document
 
 Kind = Literal["run", "study", "comparison"]
 
@@ -17,7 +17,7 @@ Kind = Literal["run", "study", "comparison"]
 class Manifest:
     kind: Kind
     settings: Values
-    """All of them. A comparison has only those that its methods share."""
+    """Every setting. A comparison has only those that its methods share."""
     counts: dict[str, int]
     """How many classes and tasks there are, which the settings may leave to the data."""
     fixed: Values
@@ -31,15 +31,15 @@ class Manifest:
     built_in_code: str | None = None
     """The fingerprint of distcl's code for the method, when training began."""
     code: MethodCode | None = None
-    """Of a user's method."""
+    """The code of a user's method, or None for a built-in one."""
     grey_bits: int | None = None
     """How many bits the 16-bit grey images of its data really use, if it has any."""
     space: Values = field(default_factory=dict)
-    """Of a study."""
+    """A study's search space."""
     pinned_space: Values = field(default_factory=dict)
     """What the study searched before its latest command fixed it with --set."""
     methods: list[str] = field(default_factory=list)
-    """Of a comparison, as are `seeds` and `runs`."""
+    """Only a comparison has `methods`, `seeds` and `runs`."""
     seeds: list[int] = field(default_factory=list)
     runs: list[str] = field(default_factory=list)
 
@@ -76,7 +76,7 @@ def find_manifest(folder: Folder) -> Manifest | None:
 def _parse(document: Document) -> Manifest:
     if code := document.get("code"):
         document["code"] = MethodCode(**code | {"files": SourceFiles(**code["files"])})
-    return Manifest(**upgrade_manifest(document))
+    return Manifest(**document)
 
 
 def read_manifest(folder: Folder, *kinds: Kind) -> Manifest:

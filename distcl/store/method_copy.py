@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from distcl.errors import NOTES, InputError, listed
-from distcl.hashing import digest
 from distcl.plugins.method_code import MethodCode, SourceFiles
 from distcl.plugins.registry import BUILT_IN, method_code, read_files, split_name
 from distcl.store.file_names import METHOD_COPY
 from distcl.store.folder import Folder
 from distcl.store.manifest import Manifest
+from distcl.store.migrations.method_code import has_changed, with_key_of_old_folder
 
 
 def with_stored_key(name: str, code: MethodCode, manifest: Manifest) -> MethodCode | None:
@@ -20,13 +20,7 @@ def with_stored_key(name: str, code: MethodCode, manifest: Manifest) -> MethodCo
     if stored := manifest.code:
         same = (code.fingerprint, code.class_name) == (stored.fingerprint, stored.class_name)
         return replace(code, key=stored.key) if same else None
-    # Format 1 recorded a hash of a FILE.py, and only the name of a MODULE:CLASS.
-    if "method code" not in manifest.fixed:
-        return replace(code, key=None) if name == manifest.method_name else None
-    source = code.files.sources[code.files.entry]
-    stored_class = split_name(manifest.method_name)[1]
-    same = digest(source) == manifest.fixed["method code"] and stored_class in ("", code.class_name)
-    return replace(code, key=source) if same else None
+    return with_key_of_old_folder(name, code, manifest)
 
 
 def code_of_run(folder: Folder, manifest: Manifest, trust_code: bool) -> MethodCode | None:
@@ -73,12 +67,12 @@ def _own_files(name: str, stored: MethodCode, folder: Folder) -> SourceFiles | N
 
 
 def _code_of_run_without_copy(folder: Folder, manifest: Manifest, trust_code: bool) -> MethodCode | None:
-    """For a run of format 1, and for a class that has no source file."""
+    """The method as it is now. None if its class has no source file."""
     name = manifest.method_name
     files = read_files(name)
     if files is None:
         return None
-    changed = manifest.fixed.get("method code") not in (None, digest(files.sources[files.entry]))
+    changed = has_changed(files, manifest)
     if not trust_code and (changed or not all(_is_outside(path, folder) for path in files.paths.values())):
         raise InputError(
             f"{name} {'has changed since it trained' if changed else 'lies inside'} {folder}, which keeps no copy. "

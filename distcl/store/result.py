@@ -6,7 +6,7 @@ from distcl.errors import InputError
 from distcl.metrics import Matrix, TrainedWith, weighted_average_accuracy
 from distcl.store.file_names import RESULT
 from distcl.store.folder import Folder
-from distcl.store.formats import Document, upgrade_scores
+from distcl.store.formats import Document
 from distcl.store.manifest import read_manifest
 from distcl.store.run_failure import RunFailure
 
@@ -41,15 +41,14 @@ class RunResult:
     """In an extended run, the old classes' accuracy before it."""
     old_class_drop: float | None = None
     """How many points their mean accuracy fell."""
-    trained_with: list[TrainedWith] = field(default_factory=list)
+    trained_with: list[TrainedWith] = field(kw_only=True)
     """For each task: the kind of device, the precision, the number of workers and the method's revision."""
-    output_classes: list[int | None] = field(default_factory=list)
+    output_classes: list[int | None] = field(kw_only=True)
     """For each of the network's outputs, its place in `classes`, or None if its class was removed."""
     weighted_average_accuracy: float = field(init=False)
     """`average_accuracy` with each task weighted by its classes. The two differ only if tasks differ in size."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "output_classes", self.output_classes or list(range(len(self.classes))))
         object.__setattr__(self, "weighted_average_accuracy", weighted_average_accuracy(self.matrix, self.task_sizes))
 
     def write(self, folder: Folder) -> None:
@@ -63,7 +62,7 @@ def read_result(folder: Folder) -> RunResult:
 
     def parse(document: Document) -> RunResult:
         document.pop("weighted_average_accuracy", None)  # it follows from the rest
-        return RunResult(folder.location, **upgrade_scores(document))
+        return RunResult(folder.location, **document)
 
     if result := folder.read_as(RESULT, parse):
         return result

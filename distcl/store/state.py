@@ -13,7 +13,6 @@ from distcl.methods.base import Method, add_classes
 from distcl.metrics import Scores
 from distcl.models.freezing import freeze_exactly
 from distcl.store.checksums import tensor_facts, tensor_metadata
-from distcl.store.formats import upgrade_scores
 
 
 @dataclass(frozen=True)
@@ -47,8 +46,8 @@ class State:
             return {name.removeprefix(prefix): each for name, each in tensors.items() if name.startswith(prefix)}
 
         memory = Memory.from_tensors(group("memory."))
-        scores = Scores(**upgrade_scores(facts["scores"]))
-        return cls(group("weights."), memory, scores, group("optimizer."), facts["step"], facts.get("frozen"))
+        scores = Scores(**facts["scores"])
+        return cls(group("weights."), memory, scores, group("optimizer."), facts["step"], facts["frozen"])
 
     def restore(self, config: ResolvedConfig) -> Method[MethodSettings]:
         """The method as this state left it, on the CPU."""

@@ -17,10 +17,10 @@ from distcl.metrics import Scores
 from distcl.store.checksums import tensor_facts
 from distcl.store.file_names import BACKUP
 from distcl.store.folder import Folder, note_backup
-from distcl.store.formats import Document, upgrade_scores
+from distcl.store.formats import Document
 
 KEY = r"[0-9a-f]{32}(?:\.\d+)?"
-"""With the number of a repeated training, if it has one."""
+"""A pattern for a key. If a task was trained twice, the second scores file has `.2` after its key."""
 
 
 class StateStore:
@@ -61,7 +61,7 @@ class StateStore:
         return [scores for scores in self.scores_by_training().values() if scores]
 
     def scores_by_training(self) -> dict[str, Scores | None]:
-        """None stands for one whose file is damaged, and has no backup."""
+        """The scores of each task training. They are None where the file and its backup are both damaged."""
         found = self._own_scores(self._trainings())
         return found | self._backups_of([name for name, scores in found.items() if scores is None])
 
@@ -75,7 +75,7 @@ class StateStore:
             return dict(zip(names, pool.map(read, names), strict=True))
 
     def _backups_of(self, lost: list[str]) -> dict[str, Scores]:
-        """With one note for all, since a user may have deleted thousands."""
+        """Gives one note for all the files, since a user may have deleted thousands."""
         found = {name: each for name, each in StateStore(self.folder.backup)._own_scores(lost).items() if each}
         if found:
             note_backup(self.fault_of(found))
@@ -86,7 +86,7 @@ class StateStore:
         return f"{files} in {self.folder} {'is' if len(lost) == 1 else 'are'} damaged or missing"
 
     def _names(self, subfolder: str, ending: str) -> set[str]:
-        """Without their endings, and without what else has been put there."""
+        """The keys of the subfolder's files that have this ending. Other files are ignored."""
         found = (re.fullmatch(rf"({KEY}){re.escape(ending)}", each) for each in self.folder.names(subfolder))
         return {match[1] for match in found if match}
 
@@ -155,4 +155,4 @@ def _scores_file(name: str) -> str:
 
 
 def _parse_scores(document: Document) -> Scores:
-    return Scores(**upgrade_scores(document))
+    return Scores(**document)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 from distcl.config.keys import Values
 from distcl.errors import InputError, suggestion
 from distcl.metrics import Scores, row_mean
-from distcl.search.results import State
+from distcl.search.summary import State
 from distcl.store.folder import Folder
 from distcl.store.tensorboard_log import event_file
 

@@ -10,7 +10,7 @@ from distcl.config.keys import Values
 from distcl.errors import NOTES, DamagedFileError
 from distcl.report.trackers import TRACKERS, TrackedTrial, figures_after
 from distcl.search.planner import SearchPlanner, Trial
-from distcl.search.results import TrialResult
+from distcl.search.summary import TrialResult
 from distcl.store.file_names import LOGGED
 from distcl.store.folder import Folder
 from distcl.store.formats import Document

@@ -9,7 +9,7 @@ from scipy.special import fdtrc
 
 from distcl.config.keys import Json, Values, short_value
 from distcl.hashing import digest
-from distcl.search.results import TrialResult
+from distcl.search.summary import TrialResult
 
 MOST_GROUPS = 8
 RANGE_GROUPS = 4

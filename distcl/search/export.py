@@ -5,7 +5,8 @@ from typing import cast
 from distcl.config.keys import Json, Values
 from distcl.config.validation import with_one_limit
 from distcl.config.yaml_file import Entry
-from distcl.search.results import StudyResult, TrialResult
+from distcl.search.results import StudyResult
+from distcl.search.summary import TrialResult
 from distcl.store.config_file import nested
 from distcl.store.formats import FORMAT
 from distcl.store.manifest import Manifest

@@ -1,16 +1,13 @@
 """What a study has found. Reading a finished one needs neither Ray, torch nor Optuna."""
 
-from contextlib import suppress
 from dataclasses import dataclass, field
-from statistics import fmean
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING
 
 from distcl.config.keys import Values
-from distcl.errors import InputError
 from distcl.metrics import Matrix
-from distcl.store.checked_journal import CheckedJournal
+from distcl.search.summary import Summary, TrialResult, rank
 from distcl.store.driver_lock import is_live
-from distcl.store.file_names import STARTING_SETTINGS, SUMMARY
+from distcl.store.file_names import STARTING_SETTINGS
 from distcl.store.folder import Folder
 from distcl.store.formats import Document
 from distcl.store.manifest import read_manifest
@@ -19,45 +16,6 @@ from distcl.store.usage import Usage
 
 if TYPE_CHECKING:
     from pandas import DataFrame
-
-State = Literal["complete", "pruned", "failed", "running"]
-
-
-@dataclass(frozen=True)
-class TrialResult:
-    number: int
-    params: Values
-    state: State
-    score: float | None
-    """The objective on the held-out images. Only a complete trial has one."""
-    tasks: int
-    """How many tasks it has learnt."""
-    curve: list[float]
-    """The objective as it stood after each of them."""
-    matrix: Matrix
-    reason: str | None
-    """Why it failed."""
-    seed_scores: list[float]
-    """Its score on each seed, if it was run on several."""
-    estimate: float | None = None
-    """In a race, the score to expect of it on average, from all that the race has seen."""
-    images: int | None = field(default=None, compare=False)
-    """How many held-out images gave the score. This and the next two are None if they are unknown."""
-    interval: list[float] | None = field(default=None, compare=False)
-    """The score's 95% interval, for the chance in which images were held out."""
-    loss: float | None = field(default=None, compare=False)
-    """The training loss at its end."""
-    in_space: bool = True
-    """False if the latest launch's space or settings rule it out. It is then not ranked."""
-
-    @property
-    def seed_mean(self) -> float | None:
-        return fmean(self.seed_scores) if self.seed_scores else None
-
-    @property
-    def merit(self) -> float | None:
-        """What it is ranked by."""
-        return next((each for each in (self.estimate, self.seed_mean) if each is not None), self.score)
 
 
 @dataclass(frozen=True)
@@ -158,36 +116,6 @@ class StudyResult:
         return DataFrame(self.rows()).astype(figures) if self.trials else DataFrame()
 
 
-class Summary(NamedTuple):
-    """All that results need of a journal. It is stored too, as Optuna is slow to import and to replay a long one."""
-
-    trials: list[TrialResult]
-    waiting: int
-    notes: Document
-
-    def write(self, journal: CheckedJournal) -> None:
-        trials = [vars(trial) for trial in self.trials]
-        journal.folder.write_json(SUMMARY, self._asdict() | {"trials": trials, "journal": journal.checksum})
-
-    @classmethod
-    def read(cls, folder: Folder) -> "Summary":
-        with suppress(InputError, KeyError, TypeError):  # the journal has it all
-            if (stored := folder.read_json(SUMMARY)) and stored["journal"] == CheckedJournal(folder).checksum:
-                return cls([TrialResult(**trial) for trial in stored["trials"]], stored["waiting"], stored["notes"])
-        from distcl.search.study import Study
-
-        return Study(folder).summary()
-
-
-def rank(trials: list[TrialResult]) -> list[TrialResult]:
-    """Complete trials, best first. Those that were raced, and then those run on several seeds, go before the rest."""
-
-    def place(trial: TrialResult) -> tuple[int, float, int]:
-        return 0 if trial.estimate is not None else 1 if trial.seed_scores else 2, -(trial.merit or 0), trial.number
-
-    return sorted((trial for trial in trials if trial.state == "complete" and trial.in_space), key=place)
-
-
 def did_worse(best: TrialResult, verdict: Verdict | None, reference_score: float | None) -> bool:
     """Than the starting settings: by the verdict if it has a figure, and otherwise on the search's own images."""
     if verdict and (verdict.gain is not None or verdict.winner_failed):
@@ -201,7 +129,7 @@ def starting_values(trials: list[TrialResult], settings: Values) -> Values:
 
 def read_study(folder: Folder, live: bool | None = None) -> StudyResult:
     manifest = read_manifest(folder, "study")
-    trials, waiting, notes = Summary.read(folder)
+    trials, waiting, notes = Summary.read(folder) or _replay_journal(folder)
     best = next(iter(rank(trials)), None)
 
     def about_best(name: str) -> Document | None:
@@ -222,3 +150,9 @@ def read_study(folder: Folder, live: bool | None = None) -> StudyResult:
         reference=Reference(starting_values(trials, manifest.settings), **notes.get("reference") or {}),
         verdict=Verdict(**verdict) if verdict else None,
     )
+
+
+def _replay_journal(folder: Folder) -> Summary:
+    from distcl.search.study import Study  # not at the top, since it imports Optuna
+
+    return Study(folder).summary()

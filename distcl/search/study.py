@@ -1,17 +1,22 @@
 """The Optuna study in a folder."""
 
 import copy
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import optuna
 from optuna.distributions import BaseDistribution
 from optuna.storages import JournalStorage
+from optuna.storages.journal import BaseJournalBackend
 from optuna.trial import FrozenTrial, TrialState
 
 from distcl.config.keys import Values
-from distcl.search.journal import Journal, explaining_damage
-from distcl.search.results import State, Summary, TrialResult, rank
+from distcl.search.summary import State, Summary, TrialResult, rank
+from distcl.store.file_names import JOURNAL
 from distcl.store.folder import Folder
 from distcl.store.formats import Document
+from distcl.store.journal_file import Journal
 
 STUDY_NAME = "distcl"
 OUTRANKED = "outranked"
@@ -24,14 +29,38 @@ _STATES: dict[TrialState, State] = {
 }
 
 
+class _OptunaJournal(Journal, BaseJournalBackend):
+    """Has the format of Optuna's JournalFileBackend, but writes only on `commit`, and has no lock file of its own."""
+
+    def __init__(self, folder: Folder, empty: bool = False) -> None:
+        super().__init__(folder, empty)
+        self._lines = bytes(self.content).splitlines()
+
+    def read_logs(self, log_number_from: int) -> list[Document]:
+        return json.loads(b"[" + b",".join(self._lines[log_number_from:]) + b"]")
+
+    def append_logs(self, logs: list[Document]) -> None:
+        lines = [json.dumps(log, separators=(",", ":")).encode() for log in logs]
+        self.append(b"".join(line + b"\n" for line in lines))
+        self._lines += lines
+
+
+@contextmanager
+def _explaining_damage(folder: Folder) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, AssertionError) as error:
+        raise folder.damaged(JOURNAL) from error
+
+
 class Study:
     """Nothing is written before `journal.commit` or `close`, which only the folder's driver may call."""
 
     def __init__(self, folder: Folder, empty: bool = False) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self.folder = folder
-        with explaining_damage(folder):
-            self.journal = Journal(folder, empty)
+        with _explaining_damage(folder):
+            self.journal = _OptunaJournal(folder, empty)
             self.storage = JournalStorage(self.journal)
             if not self.storage.get_all_studies():
                 self.storage.create_new_study([optuna.study.StudyDirection.MAXIMIZE], STUDY_NAME)
@@ -107,7 +136,7 @@ class Study:
 
     def summary(self) -> Summary:
         trials = self.trials()
-        with explaining_damage(self.folder):
+        with _explaining_damage(self.folder):
             results = [self.result(trial) for trial in trials if trial.state != TrialState.WAITING]
         return Summary(results, len(trials) - len(results), self.notes)
 
@@ -121,13 +150,13 @@ class Study:
         outranked = {trial.number for trial in by_score[: by_score.index(ranking[0])]} if ranking else set()
         if outranked != {trial.number for trial in self.trials() if trial.constraints.get(OUTRANKED)}:
             self._rewrite(outranked)
-        self.journal.file.merge()
-        summary.write(self.journal.file)
+        self.journal.merge()
+        summary.write(self.journal)
 
     def _rewrite(self, outranked: set[int]) -> None:
         """Optuna cannot change a finished trial, so the journal is made anew, with what optuna-dashboard has added."""
-        self.journal.file.merge()
-        journal = Journal(self.folder, empty=True)
+        self.journal.merge()
+        journal = _OptunaJournal(self.folder, empty=True)
         storage = JournalStorage(journal)
         for old in self.storage.get_all_studies():
             new = storage.create_new_study(old.directions, old.study_name)

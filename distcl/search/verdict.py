@@ -12,8 +12,9 @@ from distcl.search.budget import tasks_affordable
 from distcl.search.effects import effects
 from distcl.search.intervals import gain_interval, score_interval, tie_margin
 from distcl.search.planner import SearchPlanner
-from distcl.search.results import TrialResult, Verdict, starting_values
+from distcl.search.results import Verdict, starting_values
 from distcl.search.statement import gain_sentence, remarks
+from distcl.search.summary import TrialResult
 from distcl.store.file_names import VERDICT_MARK, VERDICT_RUNS
 from distcl.store.state_store import StateStore
 

@@ -47,7 +47,7 @@ OBJECTIVES = {"final": final_accuracy, "average": average_accuracy}
 
 
 def _old_tasks(matrix: Matrix) -> Iterator[tuple[list[float], float]]:
-    """Each old task's accuracies from when it was learnt, and apart from those its last."""
+    """For each task but the newest: its earlier accuracies, and its accuracy in the last row."""
     for task, last in enumerate(matrix[-1][:-1]):
         earlier = [value for row in matrix[task:-1] if (value := row[task]) is not None]
         if earlier and last is not None:
@@ -73,12 +73,18 @@ def calibration_error(confidences: Sequence[float], correct: Sequence[bool], bin
 
 
 class TrainedWith(TypedDict):
-    """What a task's result depends on apart from the data and the settings. None means unknown."""
+    """What a task's result depends on, apart from the data and the settings. None means unknown."""
 
     device: str | None
     precision: str | None
     workers: int | None
     revision: int
+
+
+class Published(TypedDict):
+    final_accuracy: float
+    average_accuracy: float | None
+    source: str
 
 
 @dataclass(frozen=True)

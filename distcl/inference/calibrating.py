@@ -17,11 +17,11 @@ from distcl.store.kept_images import held_out_rows
 from distcl.training.evaluation import class_logits
 
 LOG_RANGE = 8
-"""How far the temperature's logarithm may be from that of the logits' own spread."""
+"""The temperature is sought within a factor of exp(LOG_RANGE) of the logits' spread."""
 
 
 def calibrate(method: Method[MethodSettings], stream: Stream, state: str, group: Group) -> Calibration:
-    # As `predict` computes them.
+    # The logits must be computed as `predict` computes them.
     method.settings = method.settings.with_train(cpu_kernels=False, cuda_kernels=False, precision="fp32")
     sample = held_out_rows(stream)
     # Task by task, since a frozen backbone's features are then known already.

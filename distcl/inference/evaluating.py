@@ -56,12 +56,12 @@ class EvaluationResult:
     accuracy: float
     mean_class_accuracy: float
     calibration_error: float
-    """From 0 to 1."""
+    """The expected calibration error, from 0 to 1."""
     classes: list[ClassScore]
     confusions: list[Confusion]
     """The commonest first."""
     missing_classes: list[MissingClass]
-    """Those of the folder that the model lacks."""
+    """The folder's classes that the model lacks."""
     trained_on: int
     """How many more images were left out, because the run was trained on them."""
     accuracy_without_those: float
@@ -69,7 +69,7 @@ class EvaluationResult:
     false_alarms: float | None
     """With `unknown`: how many of the known classes' images it answers "unknown" for, in percent."""
     unknown_found: float | None
-    """The same for the missing classes' images."""
+    """With `unknown`: how many of the missing classes' images it answers "unknown" for, in percent."""
 
 
 class _Outcome(NamedTuple):
@@ -109,10 +109,8 @@ def evaluate_readable(
     """The result on the images that can be read, and a line for each of the others."""
     if layout not in get_args(Layout):
         raise InputError(f"--layout cannot be {layout}. {suggestion(layout, get_args(Layout))}")
-    run, listing = (
-        FinishedRun.open(location, trust_code),
-        list_for_evaluation(Path(path).expanduser(), cast(Layout, layout)),
-    )
+    run = FinishedRun.open(location, trust_code)
+    listing = list_for_evaluation(Path(path).expanduser(), cast(Layout, layout))
     names, known = list(map(composed, listing.class_names)), set(map(composed, run.result.classes))
     _note_on_listing(listing, known)
     outcomes, problems = [], []

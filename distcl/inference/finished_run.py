@@ -40,9 +40,8 @@ class FinishedRun:
                 f"{folder} was trained by revision {manifest.revision} of {short_name(manifest.method_name)}, "
                 f"and this distcl has revision {config.revision}."
             )
-        return cls(
-            folder, config, result, State.from_bytes(StateStore(folder).require(result.state)), manifest.grey_bits
-        )
+        state = State.from_bytes(StateStore(folder).require(result.state))
+        return cls(folder, config, result, state, manifest.grey_bits)
 
     def method(self) -> Method[MethodSettings]:
         return self.state.restore(self.config).eval()

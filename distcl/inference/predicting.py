@@ -98,7 +98,7 @@ class Classifier:
         self, pictures: Iterable[Encoded | Image.Image], top: int, unknown: float | None, with_hashes: bool = False
     ) -> Iterator[Answer | str]:
         """For each picture, its answer or why it cannot be read. Hashing a large photo is slow, so it is optional."""
-        check_options(top, unknown)
+        _check_options(top, unknown)
         if unknown is not None:
             self._calibration.check_rate(unknown)
         remaining, size = iter(pictures), inference_batch_size(self._images.size, self._device)
@@ -107,12 +107,11 @@ class Classifier:
                 decoded = list(pool.map(partial(self._decode, with_hash=with_hashes), batch))
                 logits = self._logits([each[0] for each in decoded if not isinstance(each, str)])
                 for picture, each in zip(batch, decoded, strict=True):
-                    path = str(picture) if isinstance(picture, Path) else None
-                    yield (
-                        each
-                        if isinstance(each, str)
-                        else Answer(self._label(path, next(logits), top, unknown), each[1])
-                    )
+                    if isinstance(each, str):
+                        yield each
+                    else:
+                        path = str(picture) if isinstance(picture, Path) else None
+                        yield Answer(self._label(path, next(logits), top, unknown), each[1])
 
     def _decode(self, picture: Encoded | Image.Image, with_hash: bool) -> tuple[np.ndarray, Identity | None] | str:
         try:
@@ -143,7 +142,7 @@ class Classifier:
         )
 
 
-def check_options(top: int, unknown: float | None) -> None:
+def _check_options(top: int, unknown: float | None) -> None:
     if top < 1:
         raise InputError(f"--top must be at least 1, not {top}.")
     if unknown is not None and not 0 < unknown < 1:

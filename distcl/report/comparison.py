@@ -1,4 +1,4 @@
-"""The figures of a comparison, or of a table, which is a comparison of its cells."""
+"""The figures of a comparison of methods, or of a table's cells."""
 
 from dataclasses import dataclass
 from statistics import fmean, stdev
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, TypedDict
 
 from distcl.config.keys import Values
 from distcl.errors import InputError
-from distcl.metrics import final_accuracy
+from distcl.metrics import Published, final_accuracy
 from distcl.store.file_names import RESULT
 from distcl.store.folder import Folder
 from distcl.store.formats import Document
@@ -15,8 +15,6 @@ from distcl.store.result import RunResult
 
 if TYPE_CHECKING:
     from pandas import DataFrame
-
-    from distcl.search.published import Published
 
 METRICS = {
     "final_accuracy": "Final",
@@ -38,9 +36,9 @@ class Spread(TypedDict):
 class TableCell(TypedDict):
     variant: str
     labels: dict[str, str]
-    """For each axis that acts on the variant."""
+    """The cell's label on each axis that acts on its variant."""
     published: dict[str, float]
-    """By metric."""
+    """The published figure of each metric that has one."""
     source: str | None
 
 
@@ -48,7 +46,7 @@ class TableLayout(TypedDict):
     title: str
     metrics: list[str]
     axes: dict[str, list[str]]
-    """The labels of each."""
+    """The labels of each axis."""
     seeds: int
     changes: list[str]
     """The options by which the command departed from the table's file."""
@@ -58,14 +56,14 @@ class TableLayout(TypedDict):
 class MethodResult:
     method: str
     seeds: list[int]
-    """Those that finished. `runs` and each metric's `values` follow their order."""
+    """The seeds that finished. `runs` and each metric's `values` follow their order."""
     runs: list[str]
-    """Folders within the comparison's."""
+    """Each run's folder, relative to the comparison's."""
     metrics: dict[str, Spread]
     """For each of ALL_METRICS. One that is unknown or undefined has no values."""
     parameters: int | None
     tuned: Values | None
-    published: "Published | None"
+    published: Published | None
     failures: list[str]
     revision: int = 1
     cell: TableCell | None = None
@@ -76,7 +74,7 @@ class ComparisonResult:
     out: str
     methods: list[MethodResult]
     layout: TableLayout | None = None
-    """Of a table."""
+    """None for a comparison that `compare` made."""
 
     def by_seed(self) -> list[list[object]]:
         """A heading, then a row for each finished run. A table's rows also have its axes and published figures."""

@@ -2,9 +2,9 @@
 
 import shlex
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from distcl.errors import DistclError
+from distcl.metrics import Published
 from distcl.report.comparison import (
     ALL_METRICS,
     METRICS,
@@ -17,15 +17,9 @@ from distcl.report.comparison import (
 )
 from distcl.report.escaping import latex_text, markdown_text, to_csv
 from distcl.report.privacy import last_names
-from distcl.report.wording import counted
+from distcl.report.wording import Rows, counted, without_empty_columns
 from distcl.store.file_names import TABLES
 from distcl.store.folder import Folder
-
-if TYPE_CHECKING:
-    from distcl.search.published import Published
-
-Rows = list[list[str]]
-"""The heading comes first."""
 
 
 def _spread(metric: Spread) -> str:
@@ -38,7 +32,7 @@ def _seeds(each: MethodResult) -> str:
     return f"{len(each.seeds)}" + (f" ({len(each.failures)} failed)" if each.failures else "")
 
 
-def _published(figures: "Published | None") -> str:
+def _published(figures: Published | None) -> str:
     if figures is None:
         return ""
     average = f", average {figures['average_accuracy']:.2f}" if figures["average_accuracy"] else ""
@@ -46,7 +40,7 @@ def _published(figures: "Published | None") -> str:
 
 
 def _against_published(each: MethodResult, metric: str) -> list[str]:
-    """The published figure, and ours less that."""
+    """The published figure, and our mean minus that."""
     figure, mean = each.cell["published"].get(metric) if each.cell else None, each.metrics[metric]["mean"]
     return ["", ""] if figure is None else [f"{figure:.2f}", "n/a" if mean is None else f"{mean - figure:+.2f}"]
 
@@ -54,8 +48,7 @@ def _against_published(each: MethodResult, metric: str) -> list[str]:
 def table(comparison: ComparisonResult) -> Rows:
     """A row for each method or cell."""
     rows = _by_cell(comparison, comparison.layout) if comparison.layout else _by_method(comparison)
-    used = [any(column[1:]) for column in zip(*rows, strict=True)]
-    return [[text for text, is_used in zip(row, used, strict=True) if is_used] for row in rows]
+    return without_empty_columns(rows)
 
 
 def _by_method(comparison: ComparisonResult) -> Rows:
@@ -147,9 +140,8 @@ def as_csv(comparison: ComparisonResult) -> str:
     """A table has a row for each seed, and a comparison one for each method."""
     if comparison.layout:
         names, *runs = comparison.by_seed()
-        changes = " ".join(word for word in last_names(comparison.layout["changes"]) if word != "--set").removeprefix(
-            "--"
-        )
+        words = (word for word in last_names(comparison.layout["changes"]) if word != "--set")
+        changes = " ".join(words).removeprefix("--")
         return to_csv([[*names, "changes"], *([*run, changes] for run in runs)])
     parts, published = ("mean", "deviation"), ("final_accuracy", "average_accuracy", "source")
     heading = ["method", *(f"{name}_{part}" for name in METRICS for part in parts), "parameters", "seeds", "failed"]

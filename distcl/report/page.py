@@ -37,7 +37,7 @@ Sections = dict[str, object]
 
 
 def render_page(folder: Folder, photos: bool = False, paths: bool = False) -> str:
-    """`photos` and `paths` add what may be private."""
+    """The user's own photos and full paths are left out, unless `photos` or `paths` is set."""
     manifest = read_manifest(folder, "study", "run", "comparison")
     build = {"study": _study, "run": _run, "comparison": _comparison}[manifest.kind]
     sections = build(folder, manifest, photos)

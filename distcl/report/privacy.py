@@ -1,4 +1,4 @@
-"""What a page that is sent to others leaves out, unless its author asks for it."""
+"""Keeps the user's photos and paths out of a report, which may be sent to others."""
 
 import re
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ _FOLDERS_IN_TEXT = re.compile(r"(?:\w+://|(?<![\w./])/)(?:[^\s/]+/)+")
 
 
 def has_public_images(manifest: Manifest) -> bool:
-    """A copy that --data names could hold any images."""
+    """Only a named data set counts as public, and not if --data points at a local copy, which could hold anything."""
     return manifest.settings["dataset"] in NAMED_DATASETS and not manifest.settings.get("data")
 
 
@@ -29,7 +29,7 @@ def last_names(value: Any) -> Any:
 
 
 def without_folders(text: str, known_paths: Iterable[object]) -> str:
-    """For a message. Only a path that is known can be told from the words around it if it has spaces."""
+    """Cuts the paths in a message down to their last names. A path with spaces is found only if it is known."""
     paths = (
         str(each).removeprefix(match[1] or "") for each in known_paths if (match := _WHOLE_PATH.fullmatch(str(each)))
     )
@@ -39,6 +39,6 @@ def without_folders(text: str, known_paths: Iterable[object]) -> str:
 
 
 def _split(path: str) -> tuple[str, str]:
-    """A URI's query may hold an address or a key."""
+    """The folder and the last name. A URI's query is dropped, since it may hold an address or a key."""
     folder, slash, name = (path.partition("?")[0] if "://" in path else path).rstrip("/").rpartition("/")
     return folder + slash, name

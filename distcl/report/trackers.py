@@ -15,7 +15,7 @@ from distcl.store.tensorboard_log import event_file
 
 PROJECT = "distcl"
 Figures = dict[int, dict[str, float]]
-"""By task."""
+"""The named figures of each task, by its number."""
 
 
 class TrackedTrial(NamedTuple):

@@ -19,7 +19,7 @@ from distcl.store.state_store import StateStore
 PATIENCE_SECONDS = 60
 """At the end of a search, a tracker is given up after this long without progress."""
 ENDED = -1
-"""In place of a trial's count of logged tasks."""
+"""Stored in place of a trial's count of logged tasks, once its end has been logged."""
 
 
 class _Update(NamedTuple):
@@ -108,7 +108,7 @@ class TrialLog:
             self._start_sending()
 
     def _start_sending(self) -> None:
-        """Not before a job has started: while Ray starts, HOME is a private folder without the user's keys."""
+        """Call it only once a job has started. While Ray starts, HOME is a private folder without the user's keys."""
         for sender in self._senders:
             if sender.ident is None:
                 sender.start()

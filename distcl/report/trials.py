@@ -1,24 +1,22 @@
-"""A study's trials as rows."""
+"""A study's trials as a leaderboard, as a count of their states and as CSV."""
 
 from collections import Counter
 
 from distcl.config.keys import Values, short_key, short_value
 from distcl.report.escaping import to_csv
+from distcl.report.wording import Rows, percent, without_empty_columns
 from distcl.search.results import StudyResult
 
 KEEP_STARTING_SETTINGS = "The best trial did worse than the starting settings. Keep those: the export holds them."
 NO_VERDICT = "There is no verdict yet on whether the search has gained. Its command gives one with --verdict."
 
 
-def leaderboard(study: StudyResult, length: int) -> list[list[str]]:
+def leaderboard(study: StudyResult, length: int) -> Rows:
     """The heading, a row for each of the best trials, and one for the reference."""
     trials, reference = study.ranking()[:length], study.reference
 
-    def figure(value: float | None) -> str:
-        return "" if value is None else f"{value:.2f}"
-
     def row(names: list[str], interval: list[float] | None, params: Values, *figures: float | None) -> list[str]:
-        score, *means = map(figure, figures)
+        score, *means = ("" if each is None else percent(each) for each in figures)
         bounds = "{:.1f}–{:.1f}".format(*interval) if interval else ""
         return [*names, score, bounds, *means, *map(short_value, (reference.params | params).values())]
 
@@ -28,8 +26,7 @@ def leaderboard(study: StudyResult, length: int) -> list[list[str]]:
         rows.append(row(names, trial.interval, trial.params, trial.score, trial.seed_mean, trial.estimate))
     if reference.score is not None:
         rows.append(row(["", "reference"], reference.interval, {}, reference.score, None, None))
-    filled = [column for column in zip(*rows, strict=True) if any(column[1:])]
-    return [list(each) for each in zip(*filled, strict=True)]
+    return without_empty_columns(rows)
 
 
 def scored_on(study: StudyResult) -> str:

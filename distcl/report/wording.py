@@ -1,6 +1,11 @@
 """Figures and facts as people read them."""
 
+import itertools
+
 from distcl.metrics import TrainedWith
+
+Rows = list[list[str]]
+"""A table's cells. The heading comes first."""
 
 
 def percent(value: float | None) -> str:
@@ -38,3 +43,8 @@ def provenance(tasks: list[TrainedWith]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def without_empty_columns(rows: Rows) -> Rows:
+    filled = [any(column[1:]) for column in zip(*rows, strict=True)]
+    return [list(itertools.compress(row, filled)) for row in rows]

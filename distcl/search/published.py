@@ -1,7 +1,6 @@
 """Published results, each with the protocol that it was measured under."""
 
 from functools import cache
-from typing import TypedDict
 
 from distcl.config.keys import NON_RESULT_KEYS
 from distcl.config.settings import Preset
@@ -10,13 +9,7 @@ from distcl.config.table_file import TableFile
 from distcl.data.sources.source import is_whole
 from distcl.experiment.experiment import Experiment
 from distcl.experiment.resolved_config import ResolvedConfig, as_layer, resolve
-
-
-class Published(TypedDict):
-    final_accuracy: float
-    average_accuracy: float | None
-    source: str
-
+from distcl.metrics import Published
 
 _TABLES = ("lvt", "lvt-tiny-imagenet", "dkt", "dkt-imagenet100", "dkt-imagenet1000")
 _PROTOCOL = ("scenario.order", "scenario.order_seed", "train.epochs", "train.batch_size")

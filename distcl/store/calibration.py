@@ -1,4 +1,4 @@
-"""What a run's held-out images say about its logits. It turns them into confidences, and into the answer "unknown"."""
+"""A run's calibration, which turns its logits into confidences and decides when to answer "unknown"."""
 
 import math
 from bisect import bisect_right
@@ -16,7 +16,7 @@ class Calibration:
     temperature: float
     unknown_score: str
     scores: list[float]
-    """That score of each held-out image, sorted."""
+    """The `unknown_score` of each held-out image, sorted."""
 
     def familiarity(self, score: float) -> float:
         """A conformal p-value: an image like the held-out ones falls at or below p with a chance of at most p."""

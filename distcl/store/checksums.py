@@ -34,7 +34,7 @@ def decode_json(name: str, content: bytes, source: str) -> Document:
 
 
 def tensor_metadata(facts: Mapping[str, object]) -> dict[str, str]:
-    """For a safetensors file. `with_checksum` fills in the blank."""
+    """The metadata of a safetensors file, with a blank checksum that `with_checksum` fills in."""
     return {"distcl": json.dumps({"format": FORMAT, "checksum": _BLANK, **facts})}
 
 
@@ -55,7 +55,7 @@ def check_tensors(name: str, content: bytes, source: str) -> None:
 
 
 def with_last_line_checksum(text: bytes, comment: str = "# {}") -> bytes:
-    """A report or an exported config may be written anywhere, so it carries its own record of being distcl's."""
+    """For a report or an exported config. These lie outside any record, so the line shows that they are unedited."""
     return text + comment.format(f"distcl sha256 {hashlib.sha256(text).hexdigest()}").encode() + b"\n"
 
 

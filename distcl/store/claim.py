@@ -49,7 +49,7 @@ def claim(folder: Folder, manifest: Manifest, overwrite: bool = False, tables: T
 
 
 def claim_subfolder(folder: Folder, manifest: Manifest, overwrite: bool = False, tables: Tables = None) -> None:
-    """For a driver that already holds the lock on this folder, or on one above it."""
+    """As `claim`, for a driver that already holds the lock on this folder or on one above it."""
     starts_anew = check_available(folder, manifest, overwrite, tables)
     children = update_record(folder, tables)
     if starts_anew:

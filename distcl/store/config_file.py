@@ -21,7 +21,7 @@ class ConfigFile(NamedTuple):
     exported: bool = False
     """Whether distcl wrote it. If so, any setting that it lacks was added later."""
     origin: Mapping[str, object] = {}
-    """What an export says about the trial that it came from. It sets nothing."""
+    """What an export says about the trial that it came from. It changes no setting."""
 
 
 def find_config(name: str | os.PathLike[str]) -> Path:

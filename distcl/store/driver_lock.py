@@ -42,7 +42,7 @@ def is_live(folder: Folder) -> bool:
 
 
 def is_foreign_lock(folder: Folder) -> bool:
-    """Taking the lock would empty such a file. A lock cannot be in the record, which is changed only under it."""
+    """Whether the lock's name is taken by a file of the user's, which locking would empty. Locks are never recorded."""
     content = folder.read(LOCK) or b""
     return bool(content) and not re.fullmatch(rb"\d+\.\d+ [0-9a-f]{32}", content)
 
@@ -73,7 +73,7 @@ class _Lease:
     folder: Folder
     holder: str
     expires: float = math.inf
-    """By the wall clock, because the monotonic one stands still while a machine sleeps."""
+    """Measured by the wall clock, because the monotonic one stands still while a machine sleeps."""
 
     def __reduce__(self) -> tuple[type, tuple[Folder, str]]:
         return _Lease, (self.folder, self.holder)  # a worker's copy is never renewed, so it goes by the file alone

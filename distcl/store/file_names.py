@@ -32,7 +32,7 @@ BACKED_UP = (MANIFEST, USAGE, CALIBRATION, "scores")
 RECORD = "distcl-written"
 """A folder with an empty file for each one that distcl has written. Nothing else is ever replaced or deleted."""
 JOURNAL_CHECKSUM = "journal-checksum.json"
-"""In BACKUP."""
+"""It lies in BACKUP."""
 EDITABLE = (REPORT, *TABLES, METHOD_COPY)
 """Users may edit these. The record includes their content, so an edited one counts as the user's own."""
 

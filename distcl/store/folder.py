@@ -33,7 +33,7 @@ class Folder(Place):
         return self / BACKUP
 
     def entry(self, name: str, content: bytes | None = None) -> str:
-        """A file's name in the record. Without `content`, that of the file as it is now."""
+        """The name of a file's entry in the record. For an editable file it covers `content`, or the stored content."""
         if name.partition("/")[0] not in EDITABLE:
             return digest(name)
         return digest(name, hashlib.sha256(self.read(name) or b"" if content is None else content).hexdigest())
@@ -55,7 +55,7 @@ class Folder(Place):
         )
 
     def refuse_if_foreign(self, name: str) -> str | None:
-        """Returns the file's entry, if there is such a file."""
+        """Raises if the file exists and distcl did not write it. Returns its entry, or None if it does not exist."""
         entry = self.entry(name) if self.exists(name) else None
         if entry and not self.exists(f"{RECORD}/{entry}"):
             raise self.foreign(name)

@@ -92,7 +92,7 @@ def _read(path: str) -> str:
 
 
 def _is_outside(path: str, folder: Folder) -> bool:
-    """A run names these paths itself, so a file that came with it must not count as the user's own."""
+    """The paths come from the run's manifest, so a file inside a downloaded run must not pass for the user's own."""
     if os.path.realpath(path) != path:  # distcl stores real paths, and a link could lead anywhere
         return False
     return folder.remote or not Path(path).is_relative_to(folder.path.resolve())

@@ -12,11 +12,11 @@ from distcl.errors import InputError, naming_path
 from distcl.files import PARTIAL, replace_file
 
 if TYPE_CHECKING:
-    from pyarrow.fs import FileSystem
+    from pyarrow.fs import FileInfo, FileSystem
 
 
 class Place:
-    """It asks no questions before it changes a file. `Folder` does, so write through that."""
+    """It changes any file, whoever wrote it. Write through `Folder`, which protects the user's files."""
 
     def __init__(self, location: str | Path, fence: Callable[[], None] | None = None) -> None:
         """`fence` is called before each change to a bucket, and raises if the writer's lease has ended."""
@@ -92,7 +92,7 @@ class Place:
             os.close(os.open(self.path / name, os.O_CREAT | os.O_RDONLY, 0o666))
 
     def put(self, name: str, content: bytes, tag: str = "") -> None:
-        """`tag` is as for `replace_file`."""
+        """`tag` goes into the name of a local file while it is partly written."""
         with naming_path(self / name):
             if not self.remote:
                 return replace_file(self.path / name, content, tag)
@@ -132,22 +132,21 @@ class Place:
         with naming_path(self / subfolder), suppress(FileNotFoundError, NotADirectoryError):
             if not self.remote:
                 return sorted(name for name in os.listdir(self.path / subfolder) if not name.endswith(PARTIAL))
-            from pyarrow.fs import FileSelector
-
-            filesystem, root = self._bucket
-            entries = filesystem.get_file_info(FileSelector(f"{root}/{subfolder}".rstrip("/"), allow_not_found=True))
-            return sorted(entry.base_name for entry in entries if not entry.base_name.endswith(PARTIAL))
+            return sorted(each.base_name for each in self._objects(subfolder) if not each.base_name.endswith(PARTIAL))
         return []
 
     def files_under(self, subfolder: str) -> list[str]:
-        """At any depth, by their names from here. Those that are partly written are among them."""
+        """The subfolder's files at any depth, partly written ones too. Their names begin with the subfolder's."""
         with naming_path(self / subfolder), suppress(FileNotFoundError, NotADirectoryError):
             if not self.remote:
                 found = (Path(parent, name) for parent, _, names in os.walk(self.path / subfolder) for name in names)
                 return [path.relative_to(self.path).as_posix() for path in found]
-            from pyarrow.fs import FileSelector
-
-            filesystem, root = self._bucket
-            entries = filesystem.get_file_info(FileSelector(f"{root}/{subfolder}", True, recursive=True))
-            return [entry.path.removeprefix(f"{root}/") for entry in entries if entry.is_file]
+            root = f"{self._bucket[1]}/"
+            return [each.path.removeprefix(root) for each in self._objects(subfolder, recursive=True) if each.is_file]
         return []
+
+    def _objects(self, subfolder: str, recursive: bool = False) -> list["FileInfo"]:
+        from pyarrow.fs import FileSelector
+
+        filesystem, root = self._bucket
+        return filesystem.get_file_info(FileSelector(f"{root}/{subfolder}".rstrip("/"), True, recursive))

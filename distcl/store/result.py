@@ -19,7 +19,7 @@ class RunResult:
     final_accuracy: float
     """The mean over tasks, after the last."""
     average_accuracy: float
-    """The mean of that figure after each task."""
+    """The mean, over the rows of the matrix, of each row's mean."""
     overall_accuracy: float
     """Over all test images, after the last task."""
     forgetting: float | None
@@ -38,9 +38,9 @@ class RunResult:
     state: str
     """The key of the final state."""
     class_accuracy_before: list[float | None] | None = None
-    """In an extended run, the old classes' accuracy before it."""
+    """In an extended run, each old class's accuracy before the extension."""
     old_class_drop: float | None = None
-    """How many points their mean accuracy fell."""
+    """How many points the old classes' mean accuracy fell."""
     trained_with: list[TrainedWith] = field(kw_only=True)
     """For each task: the kind of device, the precision, the number of workers and the method's revision."""
     output_classes: list[int | None] = field(kw_only=True)

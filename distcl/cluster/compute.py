@@ -32,14 +32,14 @@ class Compute(Section):
 
     @property
     def may_share_gpus(self) -> bool:
-        """Whether it is left to distcl how many trials a GPU takes."""
+        """Whether distcl, and not the user, decides how many trials share a GPU."""
         return self.workers == 1 and self.gpus_per_worker is None
 
 
 def make_compute(
     workers: int, address: str | None, cpus: float | None, gpus: float | None, concurrency: int | None = None
 ) -> Compute:
-    """From a command's options. `cpus` and `gpus` are for each worker."""
+    """Checks a command's options. `cpus` and `gpus` are for each worker."""
     return options_from(
         Compute, workers=workers, address=address, cpus_per_worker=cpus, gpus_per_worker=gpus, concurrency=concurrency
     )
@@ -56,7 +56,7 @@ class Allocation(NamedTuple):
 
     @property
     def devices(self) -> float:
-        """The GPUs that one job holds, or without any its cores."""
+        """How many GPUs one job holds, or how many cores if it has no GPU."""
         return self.workers * (self.gpus or self.cpus)
 
     @property
@@ -94,7 +94,7 @@ def allocate(compute: Compute, nodes: list[Node], single_job: bool) -> Allocatio
 
 
 def advice_on_workers(compute: Compute, nodes: list[Node], jobs: int) -> str | None:
-    """Separate trials exchange nothing, so they beat workers whenever there are enough to use the same devices."""
+    """Advises --workers 1 if there are enough trials to use the same devices, since trials exchange no gradients."""
     if compute.workers == 1 or jobs < compute.workers:
         return None
     reason = f"since {compute.workers} workers train less than {compute.workers} times as fast as one"

@@ -15,22 +15,16 @@ import ray
 from ray import tune
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from distcl.cluster.capacity import autoscaler_nodes, live_nodes
 from distcl.cluster.compute import Allocation, Compute, Node, allocate
-from distcl.cluster.node_wait import NodeWait
+from distcl.cluster.nodes import NodeWait, autoscaler_nodes, check_live_nodes, live_nodes
 from distcl.cluster.packing import packed
 from distcl.cluster.ray_internals import keep_idle_actors, kill_trial
-from distcl.cluster.serialized_job import JobSerializer
-from distcl.cluster.trials import QueueHandle, TrialConfig, train_here, train_on_worker_group
-from distcl.cluster.worker_group import WorkerGroup
-from distcl.cluster.worker_group_pool import WorkerGroupPool
-from distcl.errors import DistclError, InputError
+from distcl.cluster.trials import JobSerializer, TrialConfig, train_here, train_on_worker_group
+from distcl.cluster.worker_group import WorkerGroup, WorkerGroupPool
 from distcl.scheduling.dispatcher import Dispatcher
 from distcl.scheduling.events import Failure, Started
-from distcl.scheduling.node_check import check_node, software
-from distcl.store.folder import Folder
+from distcl.scheduling.node_check import software
 
 RECOUNT_SECONDS = 5
 MOST_PENDING = 64
@@ -50,17 +44,13 @@ class _JobSearcher(Searcher):
     """Answers Tune's requests for trials with the dispatcher's jobs, and passes their events back."""
 
     def __init__(
-        self,
-        dispatcher: Dispatcher,
-        allocation: Allocation,
-        limit: int | None,
-        possible: list[Node],
-        pool: WorkerGroupPool | None,
-        joined: bool,
+        self, dispatcher: Dispatcher, allocation: Allocation, compute: Compute, possible: list[Node], scratch: Path
     ) -> None:
+        """`possible` has the nodes that an autoscaler may start."""
         super().__init__()
-        self.dispatcher, self.allocation, self.limit, self.pool = dispatcher, allocation, limit, pool
-        self.possible = possible
+        self.dispatcher, self.allocation, self.possible = dispatcher, allocation, possible
+        self.limit, joined = compute.concurrency, bool(compute.address)
+        self.pool = WorkerGroupPool(allocation, scratch, embedded=not joined) if allocation.workers > 1 else None
         self.serializer = JobSerializer(allocation, software() if joined else None)
         self.wait = NodeWait(allocation) if joined else None
         self.running: dict[str, _Running] = {}
@@ -90,20 +80,14 @@ class _JobSearcher(Searcher):
         if run is None:
             return None if self.running else Searcher.FINISHED
         group = None
-        if (
-            self.pool
-            and (group := self.pool.acquire(min(self.capacity(), len(self.running) + self.dispatcher.startable())))
-            is None
-        ):
-            return None
+        if self.pool:
+            group = self.pool.acquire(min(self.capacity(), len(self.running) + self.dispatcher.startable()))
+            if group is None:
+                return None
         self.running[trial_id] = _Running(run.name, group)
-        return {
-            **run.params,
-            "name": run.name,
-            "objective": self.dispatcher.planner.objective,
-            "job": self.serializer.serialize(self.dispatcher.start(run, self.allocation.devices)),
-            "queue": QueueHandle(group.queue if group else None),
-        }
+        job = self.dispatcher.start(run, self.allocation.devices)
+        serialized = self.serializer.serialize(job, group.queue if group else None)
+        return {**run.params, "name": run.name, "objective": self.dispatcher.planner.objective, "job": serialized}
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         trial, event = self.running[trial_id], pickle.loads(result["event"])
@@ -128,7 +112,7 @@ class _JobSearcher(Searcher):
             self._guarded(lambda: wait.look(training=any(trial.started for trial in self.running.values())))
 
     def stop_stalled(self, trials: list[Any]) -> None:
-        """Tune then reports each killed trial as ended."""
+        """Kills the trials that hang. Tune then reports each as ended."""
         stalled = {run.name: failure for run, failure in self.dispatcher.stalls.look().items()}
         for trial in trials if stalled else ():
             if (running := self.running.get(trial.trial_id)) and running.name in stalled:
@@ -164,7 +148,7 @@ class _ActorKeeper(FIFOScheduler):
     """Keeps Tune from throwing actors away, since a new one takes seconds to start."""
 
     def __init__(self, idle_actors: int) -> None:
-        """So many are kept while no trial is queued, as between the rounds of a race."""
+        """`idle_actors` are kept even while no trial is queued, as between the rounds of a race."""
         super().__init__()
         self.idle_actors = idle_actors
         self._pending: list[Any] = []
@@ -175,7 +159,7 @@ class _ActorKeeper(FIFOScheduler):
         self._pending.append(trial)
 
     def choose_trial_to_run(self, tune_controller: Any) -> Any:
-        """The newest gets a freed actor. The oldest would give up its own half-started one, after every short job."""
+        """A freed actor goes to the newest trial. An older one would abandon the actor that is starting for it."""
         self._pending = [trial for trial in self._pending if trial.status == trial.PENDING]
         return self._pending[-1] if self._pending else None
 
@@ -191,17 +175,10 @@ class RayExecutor:
         nodes = possible or live_nodes()
         allocation = allocate(self.compute, nodes, self.single_job)
         if self.compute.address:
-            _check_live_nodes(dispatcher.planner.runs[0].folder)
+            check_live_nodes(dispatcher.planner.runs[0].folder)
         allocation = packed(allocation, self.compute, nodes, dispatcher.planner)
-        pool = (
-            WorkerGroupPool(allocation, self.scratch, embedded=not self.compute.address)
-            if allocation.workers > 1
-            else None
-        )
-        searcher = _JobSearcher(
-            dispatcher, allocation, self.compute.concurrency, possible, pool, bool(self.compute.address)
-        )
-        if pool:
+        searcher = _JobSearcher(dispatcher, allocation, self.compute, possible, self.scratch)
+        if pool := searcher.pool:
             trainable = tune.with_resources(
                 lambda config: train_on_worker_group(config), {f"node:{ray.util.get_node_ip_address()}": 0.001}
             )
@@ -237,21 +214,3 @@ class RayExecutor:
                 pool.close()
         if searcher.error is not None:
             raise searcher.error
-
-
-def _check_live_nodes(folder: Folder) -> None:
-    """Finds a faulty node before any trains. Each worker checks again, for its GPU and for nodes that join later."""
-    probe = ray.remote(num_cpus=0, max_retries=0, max_calls=1)(check_node)
-    nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"]]
-    for answer in [
-        probe.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, False)).remote(folder, software())
-        for node in nodes
-    ]:
-        try:
-            ray.get(answer)
-        except ray.exceptions.RayTaskError as error:
-            if isinstance(error.cause, DistclError):
-                raise error.cause from None
-            raise InputError(f"A node cannot run distcl: {error.cause}") from error
-        except ray.exceptions.RayError:
-            continue  # the node has just left

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import ray
 
 from distcl.cluster.compute import Allocation, Compute, Node
-from distcl.cluster.node_wait import LOOK_SECONDS, NodeWait
+from distcl.cluster.nodes import LOOK_SECONDS, NodeWait
 from distcl.costs.gpu_use import GpuUse, measure_gpu_use
 from distcl.errors import NOTES, first_line
 from distcl.experiment.experiment import Experiment
@@ -34,7 +34,7 @@ def packed(
     planner: Planner,
     measure: Callable[[Experiment], GpuUse] = measure_gpu_use,
 ) -> Allocation:
-    """With a fraction of a GPU in place of a whole one, unless the user has chosen or it would not pay."""
+    """The allocation with a fraction of a GPU in place of a whole one, if sharing pays and the user left it open."""
     if not (allocation.gpus and compute.may_share_gpus and planner.runs):
         return allocation
     trials = planner.planned_trainings() // planner.runs[0].tasks
@@ -66,7 +66,7 @@ def most_on_a_gpu(allocation: Allocation, nodes: list[Node], trials: int) -> int
 
 
 def _one_of_each_size(planner: Planner) -> list[Experiment]:
-    """Empty where trials that are yet to be proposed may be larger, or where measuring would take too long."""
+    """The experiments to measure. Empty if later trials may need more memory, or if there are too many sizes."""
     by_size = {}
     for run in planner.runs:
         config = run.experiment.config
@@ -80,7 +80,7 @@ def _one_of_each_size(planner: Planner) -> list[Experiment]:
 def _on_a_gpu(
     measure: Callable[[Experiment], GpuUse], experiment: Experiment, allocation: Allocation, compute: Compute
 ) -> GpuUse:
-    """In a process that then ends, and so frees the GPU."""
+    """Measures in a process of its own, which frees the GPU when it ends."""
 
     def measure_in_time() -> GpuUse:
         if minutes := experiment.config.settings.train.stall_minutes:  # it runs the method's steps, which may hang

@@ -54,7 +54,7 @@ def keep_idle_actors(controller: Any, trial: Any, count: int) -> None:
 
 
 def kill_trial(trial: Any) -> None:
-    """Tune's own way to stop a trial waits for its function to report, and would reuse its actor."""
+    """Kills a trial's actor. Tune's own way to stop a trial waits for a report, and would reuse the actor."""
     import ray
 
     ray.kill(trial.temporary_state.ray_actor)
@@ -62,7 +62,7 @@ def kill_trial(trial: Any) -> None:
 
 @contextmanager
 def raylet_messages_hidden() -> Iterator[None]:
-    """Ray prints them, in colour, even with `log_to_driver` off. distcl reports a lost worker itself."""
+    """Hides what the raylet says of lost workers, which Ray prints even with `log_to_driver` off."""
     from ray._private import worker
 
     before, worker._worker_logs_enabled = worker._worker_logs_enabled, False
@@ -138,7 +138,7 @@ def autoscaler_activity() -> str | None:
 
 
 def log_folder() -> Path:
-    """Of this node of the joined cluster."""
+    """Ray's folder of logs on this node."""
     from ray._private.worker import global_worker
 
     driver: Any = global_worker
@@ -165,7 +165,7 @@ def autoscaler_error(logs: Path, since: float) -> str | None:
 
 
 def _last_lines(path: Path) -> list[str]:
-    """Without their colours."""
+    """The end of a log, without colour codes."""
     with suppress(OSError), path.open("rb") as stream:
         stream.seek(max(0, path.stat().st_size - _LOG_BYTES))
         return re.sub(r"\x1b\[[\d;]*m", "", stream.read().decode(errors="replace")).splitlines()

@@ -63,7 +63,7 @@ def _environment(values: dict[str, str]) -> Iterator[None]:
 
 @contextmanager
 def ray_session(address: str | None) -> Iterator[Path]:
-    """Gives a scratch folder that lasts as long as the session."""
+    """Starts Ray, or joins the cluster at `address`. Yields a scratch folder that lasts as long as the session."""
     parent = _scratch_parent()
     if "ray" in sys.modules and sys.modules["ray"] and sys.modules["ray"].is_initialized():
         raise InputError("Ray is already running in this process. Shut it down, and pass its address instead.")

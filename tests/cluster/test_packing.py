@@ -22,7 +22,7 @@ from distcl.cluster.runtime import ray_session
 
 with ray_session(None):
     import ray
-    from distcl.cluster.capacity import live_nodes
+    from distcl.cluster.nodes import live_nodes
     from distcl.cluster.compute import Allocation, Compute
     from distcl.cluster.packing import packed
     from distcl.scheduling.planner import Planner, ScheduledRun

@@ -128,7 +128,7 @@ def test_free_tcp_address_is_this_nodes_and_can_be_bound(shared_ray):
 
 @uses_ray
 def test_kill_train_controllers_ends_a_group_that_still_waits_for_its_workers(shared_ray):
-    from distcl.cluster.worker_group_pool import WorkerGroupPool  # imports Ray, which must follow the fixture
+    from distcl.cluster.worker_group import WorkerGroupPool  # imports Ray, which must follow the fixture
 
     too_many = int(this_machine()[0]["CPU"]) + 1
     pool = WorkerGroupPool(Allocation(workers=too_many, cpus=1, gpus=0), shared_ray, embedded=True)

@@ -1,1 +1,1 @@
-"""Cluster files, and sending a command to the cluster that one describes."""
+"""Writing a cluster file, bringing its cluster up and down, and submitting a command to it."""

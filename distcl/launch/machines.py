@@ -1,9 +1,10 @@
-"""The machines of a launcher's cluster, as its cloud lists them."""
+"""Lists and ends the machines of an AWS or GCP cluster, through the cloud's own API."""
 
 import getpass
 import io
 import re
 import socket
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -33,7 +34,7 @@ class Machine(NamedTuple):
 
 
 def this_user() -> str:
-    """In the letters that a GCP label allows."""
+    """The user and the host, in the characters that a GCP label allows."""
     return re.sub(r"[^a-z0-9_-]", "-", f"{getpass.getuser()}-at-{socket.gethostname().partition('.')[0]}".lower())[:63]
 
 
@@ -58,6 +59,21 @@ def running_machines(config: dict[str, Any]) -> list[Machine]:
 def end_machines(config: dict[str, Any], machines: list[Machine]) -> None:
     with _cloud(config) as provider:
         provider.terminate_nodes([machine.id for machine in machines])
+
+
+def other_owner(machines: list[Machine]) -> str | None:
+    return next((machine.owner for machine in machines if machine.owner not in (None, this_user())), None)
+
+
+def life_left(machines: list[Machine]) -> str:
+    ends = [machine.ends for machine in machines if machine.ends]
+    if not ends or len(ends) < len(machines):
+        return "has no limit on its life"
+    return f"ends itself at {local_time(max(ends))} at the latest"
+
+
+def local_time(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(seconds))
 
 
 @contextmanager

@@ -1,22 +1,31 @@
-"""Jobs through Ray's Jobs API, at a URL."""
+"""Jobs through Ray's Jobs API, at a URL or through an SSH tunnel to a cloud cluster's head."""
 
 import logging
 import os
 import shlex
+import socket
+import subprocess
 import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import psutil
+
 from distcl.cluster.ray_internals import server_ray_version
 from distcl.errors import DistclError, InputError
-from distcl.launch.backend import Backend, Running, Snapshot
 from distcl.launch.bundle import ENTRYPOINT, Bundle
-from distcl.launch.templates import ray_version
+from distcl.launch.cluster_file import ClusterFile
+from distcl.launch.submit import Backend, Running, Snapshot
+from distcl.launch.template import ray_version
+from distcl.launch.tools import LAUNCHER_TOOLS, require_tools, tool_environment
 
 if TYPE_CHECKING:
     from ray.job_submission import JobSubmissionClient
+
+TUNNEL_SECONDS = 90
 
 
 class RayJobs(Backend):
@@ -83,3 +92,48 @@ class RayJobs(Backend):
             raise (DistclError if connected else InputError)(f"No Ray Jobs API answers at {self.url}.") from error
         except RuntimeError as error:
             raise (InputError if "does not exist" in str(error) else DistclError)(str(error)) from error
+
+
+class TunnelledJobs(RayJobs):
+    def __init__(self, file: ClusterFile) -> None:
+        with socket.socket() as probe:
+            probe.bind(("", 0))  # only to find a free port
+            self.port = probe.getsockname()[1]
+        super().__init__(f"http://127.0.0.1:{self.port}")
+        self.name = file.name
+        self._tunnel_command = ["ray", "dashboard", os.path.abspath(file.path), "--port", str(self.port)]
+        self._tunnel: subprocess.Popen[bytes] | None = None
+
+    def commands(self, bundle: Bundle) -> list[list[str]]:
+        return [self._tunnel_command, *super().commands(bundle)]
+
+    @contextmanager
+    def _api(self) -> Iterator["JobSubmissionClient"]:
+        if self._tunnel is None or self._tunnel.poll() is not None:  # a tunnel breaks when a laptop sleeps
+            self._open_tunnel()
+        with super()._api() as client:
+            yield client
+
+    def _open_tunnel(self) -> None:
+        require_tools(*LAUNCHER_TOOLS)
+        with tempfile.TemporaryFile("w+") as log:
+            self._tunnel = subprocess.Popen(
+                self._tunnel_command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=tool_environment()
+            )
+            deadline = time.monotonic() + TUNNEL_SECONDS
+            while self._tunnel.poll() is None and time.monotonic() < deadline:
+                with suppress(OSError), socket.create_connection(("127.0.0.1", self.port), timeout=1):
+                    return
+                time.sleep(0.2)
+            self.close()
+            log.seek(0)
+            cause = log.read().strip().rpartition("\n")[2]
+        raise InputError(f"Cannot reach the head of {self.name}. Has `distcl cluster up` run? ({cause})")
+
+    def close(self) -> None:
+        if self._tunnel is not None and self._tunnel.poll() is None:
+            launcher = psutil.Process(self._tunnel.pid)
+            for process in [launcher, *launcher.children(recursive=True)]:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+            self._tunnel.wait()

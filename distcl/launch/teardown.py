@@ -1,6 +1,6 @@
-"""Ends a launcher's cluster from its own head, once a job with `--down` is over.
+"""Ends an AWS or GCP cluster from its own head, once a job with `--down` is over.
 
-The job starts this before its command and holds its standard input open. It leaves the job's family of processes,
+The job starts this before its command and holds its standard input open. It detaches from the job's processes,
 so it survives the job being stopped or killed, and Ray itself crashing. Its messages go to the job's log.
 `ray down` cannot serve here: it stops the container that it runs in before it ends any machine.
 """
@@ -17,10 +17,10 @@ import yaml
 
 from distcl.cluster.ray_internals import autoscaler_process, bootstrap_config
 from distcl.errors import DistclError
-from distcl.launch.cloud_cluster import TEARDOWN_READY
 from distcl.launch.machines import end_machines, running_machines
 from distcl.launch.ray_jobs import RayJobs
 
+TEARDOWN_READY = "The cluster will end itself after this job."
 JOBS_URL = "http://127.0.0.1:8265"
 QUIET_LOOKS = 3
 RETRY_SECONDS = 10

@@ -1,4 +1,4 @@
-"""Runs the ecosystem's own command-line tools."""
+"""Runs the command-line tools of Ray, the clouds and the schedulers."""
 
 import os
 import shutil
@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from distcl.errors import DistclError, InputError
 
+LAUNCHER_TOOLS = ("ray", "ssh", "rsync")
 _SLURM = "Run distcl on the SLURM cluster's login node."
 _HOW_TO_GET = {
     "aws": "Install the AWS CLI, then run `aws configure`.",
@@ -29,19 +30,20 @@ class Step(NamedTuple):
 
 
 def tool_environment() -> dict[str, str]:
-    """With distcl's own environment on the path, activated or not, so that `ray` is the matching one."""
+    """Puts distcl's own Python environment on the path, even if it is not activated, so that its `ray` is used."""
     return os.environ | {"PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])}
 
 
-def require_tool(name: str) -> None:
-    if shutil.which(name, path=tool_environment()["PATH"]) is None:
-        raise InputError(f"{name} is not installed. {_HOW_TO_GET[name]}")
+def require_tools(*names: str) -> None:
+    for name in names:
+        if shutil.which(name, path=tool_environment()["PATH"]) is None:
+            raise InputError(f"{name} is not installed. {_HOW_TO_GET[name]}")
 
 
 def capture(
     command: list[str], stdin: str | None = None, timeout: float | None = None
 ) -> subprocess.CompletedProcess[str]:
-    require_tool(command[0])
+    require_tools(command[0])
     return subprocess.run(
         command, input=stdin, capture_output=True, text=True, errors="replace", env=tool_environment(), timeout=timeout
     )
@@ -62,6 +64,6 @@ def run_step(step: Step) -> None:
         if missing := [word for word in step.expects if word not in done.stdout.split()]:
             raise InputError(f"{step.advice} (missing: {', '.join(missing)})")
         return
-    require_tool(step.command[0])
+    require_tools(step.command[0])
     if status := subprocess.run(step.command, stdout=2, env=tool_environment()).returncode:
         raise DistclError(f"`{' '.join(step.command[:2])}` failed with status {status}. Its output is above.")

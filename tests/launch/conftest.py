@@ -3,7 +3,7 @@ import shlex
 
 import pytest
 
-from distcl.launch import launcher_config, tools
+from distcl.launch import cloud, tools
 
 
 @pytest.fixture
@@ -23,4 +23,4 @@ def stand_in(tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def private_user_cache(tmp_path_factory, monkeypatch):
-    monkeypatch.setattr(launcher_config, "user_cache_path", lambda name: tmp_path_factory.getbasetemp() / "user-cache")
+    monkeypatch.setattr(cloud, "user_cache_path", lambda name: tmp_path_factory.getbasetemp() / "user-cache")

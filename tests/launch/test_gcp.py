@@ -15,9 +15,8 @@ from googleapiclient import discovery, discovery_cache
 from distcl.cluster.ray_internals import node_provider
 from distcl.errors import DistclError
 from distcl.launch.cluster_file import ClusterFile
-from distcl.launch.launcher_config import write_launcher_config
-from distcl.launch.lifecycle import GCP_APIS
 from distcl.launch.machines import end_machines, running_machines, this_user
+from distcl.launch.providers.gcp import APIS, Gcp
 from helpers import cli, needs_isolation
 
 pytestmark = needs_isolation
@@ -81,7 +80,7 @@ def unknown_fields(value, schema, schemas):
 
 @pytest.mark.usefixtures("stand_in")  # listing must work without ssh or rsync
 def test_every_machine_is_a_valid_request_with_one_ending_and_can_be_listed_and_ended(file, instances):
-    config = json.loads(write_launcher_config(file).read_text())
+    config = json.loads(Gcp(file).write_launcher_config().read_text())
     for node_type, kind in (("gpu", "worker"), ("head", "head")):
         tags = {"ray-node-name": f"ray-{kind}", "ray-node-type": kind, "ray-user-node-type": node_type}
         node_provider(config).create_node(config["available_node_types"][node_type]["node_config"], tags, 1)
@@ -107,7 +106,7 @@ def test_every_machine_is_a_valid_request_with_one_ending_and_can_be_listed_and_
     ("gcloud", "message"),
     [
         ('[ "$1" != projects ]', "The project my-project is not there"),
-        (f"echo {GCP_APIS[0]} {GCP_APIS[1]}", "missing: cloudresourcemanager.googleapis.com"),
+        (f"echo {APIS[0]} {APIS[1]}", "missing: cloudresourcemanager.googleapis.com"),
     ],
 )
 def test_up_stops_before_ray_if_the_project_or_an_api_is_missing(file, stand_in, gcloud, message):

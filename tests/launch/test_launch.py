@@ -15,12 +15,12 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from distcl.launch import backend, cloud_lifecycle, machines
+from distcl.launch import cloud, submit
 from distcl.launch.cluster_file import ClusterFile
-from distcl.launch.launcher_config import launcher_config
 from distcl.launch.machines import Machine, this_user
-from distcl.launch.slurm import Slurm
-from distcl.launch.templates import Choices
+from distcl.launch.providers import open_cluster
+from distcl.launch.providers.slurm import Slurm
+from distcl.launch.template import Choices
 from helpers import ROOT, cli, needs
 
 CHOICES = {
@@ -38,6 +38,17 @@ def init(kind):
 
 def calls():
     return Path("calls").read_text().splitlines() if Path("calls").exists() else []
+
+
+@pytest.fixture
+def listed(monkeypatch):
+    """Sets the machines that the cloud lists, for as long as the file `machines` exists."""
+
+    def set_machines(*machines):
+        Path("machines").touch()
+        monkeypatch.setattr(cloud, "running_machines", lambda config: list(machines) * os.path.exists("machines"))
+
+    return set_machines
 
 
 @pytest.mark.parametrize(
@@ -78,6 +89,7 @@ def test_init_writes_a_file_that_passes_check_and_a_bare_one_names_its_placehold
         ("gcp", "zones/europe-west4-c", "zones/europe-west4-a", "a diskType is in europe-west4-a"),
         ("aws", "max_hours: 24", "max_hours: 1 day", "max_hours must be a number above 0"),
         ("aws", "max_hours: 24", "max_hours: .inf", "max_hours must be a number above 0"),
+        ("aws", "  image:", "  worker_image:", "docker.image is missing"),
         ("aws", "price: unknown", "price: $0,98", "with no currency"),
         ("kubernetes", "activeDeadlineSeconds: 86400", "activeDeadlineSeconds: 0", "must be a number above 0"),
         ("kubernetes", "{mode: token}", "{}", "authOptions.mode must be token"),
@@ -104,6 +116,49 @@ def test_init_refuses_a_choice_that_cannot_be_right(option):
     assert not os.listdir()
 
 
+@pytest.mark.parametrize("kind", ["aws", "gcp", "kubernetes"])
+def test_choices_that_look_like_other_yaml_values_stay_text(kind):
+    project = ["--project=null"] * (kind == "gcp")
+    assert cli("cluster", "init", kind, "--name=no", "--image=1.10", "--bucket=my-results", *project).status == 0
+    file = ClusterFile.read(Path("cluster.yaml"))
+    assert (file.name, "'image': '1.10'" in str(file.document), cli("cluster", "check").status) == ("no", True, 0)
+
+
+def test_a_slurm_script_keeps_its_folder_as_text_or_refuses_it(monkeypatch):
+    folder = "/scratch/{{ name }} $(touch ran) 'é #1"
+    assert cli("cluster", "init", "slurm", "--bucket", folder).status == 0
+    assert ClusterFile.read(Path("cluster.sh")).results == folder
+    assert [line[0] for line in Path("cluster.sh").read_text().splitlines() if "touch ran" in line] == ["#"]
+    os.mkdir("two\nlines")
+    monkeypatch.chdir("two\nlines")
+    assert [cli("cluster", "init", "slurm", "--bucket", each).status for each in ("here", "/a  #b", "/a ")] == [2] * 3
+
+
+@pytest.mark.parametrize(
+    ("kind", "old", "new", "ending"),
+    [
+        ("aws", ".*(max_hours|price):.*", "", "ray down --yes"),
+        ("gcp", ".*(max_hours|price|diskType):.*", "", "ray down --yes"),
+        ("kubernetes", ".*(activeDeadlineSeconds|backoffLimit|price):.*", "", "distcl/cluster=distcl"),
+        ("slurm", r'--num-gpus="\S*', '--num-gpus="${SLURM_GPUS_ON_NODE:-0}"', "scancel --name=distcl"),
+    ],
+)
+def test_a_file_of_the_first_release_starts_nothing_and_still_ends_its_cluster(
+    kind, old, new, ending, stand_in, listed
+):
+    for name in ("aws", "gcloud", "kubectl", "sbatch", "scancel", "ssh", "rsync"):
+        stand_in(name)
+    stand_in("ray", "rm machines")
+    listed(Machine("i-1", True, "head", "up-to-date", None, None))
+    path = init(kind)
+    path.write_text(re.sub(old, new, path.read_text()))
+    for command in (["cluster", "up", path, "--yes"], ["submit", path, "--down", "--", "tune", "digits"]):
+        outcome = cli(*command)
+        assert (outcome.status, "write a new one with `distcl cluster init`" in outcome.err, calls()) == (2, True, [])
+    assert ("--down has not ended distcl" in outcome.err) == (kind in ("aws", "gcp"))
+    assert (cli("cluster", "down", path).status, ending in calls()[-1]) == (0, True)
+
+
 @pytest.mark.parametrize(("kind", "hours"), [("aws", 4.5), ("gcp", 4.5), ("kubernetes", 13.5), ("slurm", 4.5)])
 def test_check_shows_the_most_machine_hours_and_money(kind, hours):
     cli("cluster", "init", kind, *CHOICES[kind].split(), "--max-hours=1.5", "--price=2", "-o", "priced")
@@ -115,8 +170,8 @@ def test_check_shows_the_most_machine_hours_and_money(kind, hours):
     [("90", 1.5), ("30:00", 0.5), ("2:30:00", 2.5), ("1-6", 30), ("1-0:30", 24.5), ("0", None), ("infinite", None)],
 )
 def test_each_way_of_writing_slurms_time(time, hours):
-    Path("script").write_text(f"#SBATCH --time={time}\n")
-    assert ClusterFile.read(Path("script")).max_hours == pytest.approx(hours)
+    Path("script").write_text(f"#SBATCH --job-name=a\n#SBATCH --nodes=1\n#SBATCH --time={time}\n")
+    assert open_cluster(Path("script")).limits().hours == pytest.approx(hours)
 
 
 @given(st.text(st.characters(exclude_characters="\0", codec="utf-8"), min_size=1))
@@ -134,16 +189,12 @@ def test_colleagues_get_different_clusters_by_default(monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["aws", "gcp"])
-@pytest.mark.parametrize("edit", ["none", "as the first release wrote it"])
-def test_the_autoscalers_own_reader_gets_an_image_and_commands_for_a_worker(kind, edit):
+def test_the_autoscalers_own_reader_gets_an_image_and_commands_for_a_worker(kind):
     from ray.autoscaler.v2.instance_manager.config import FileConfigReader
 
     path = init(kind)
-    if edit != "none":
-        text = re.sub(r".*(max_hours|price|diskType):.*\n", "", path.read_text())
-        path.write_text(text.replace("  image:", "  worker_image:"))
     launched = shlex.split(cli("cluster", "up", path, "--dry-run").out.splitlines()[-1])[-1]
-    for file in [launched, path] if edit == "none" else [launched]:
+    for file in (launched, path):
         config = FileConfigReader(file).get_cached_autoscaling_config()
         assert [config.get_docker_config(node)["image"][-3:] for node in ("head", "gpu")] == ["cpu", "gpu"]
         assert config.get_node_type_configs()["gpu"].min_worker_nodes == 0
@@ -154,9 +205,10 @@ def test_the_autoscalers_own_reader_gets_an_image_and_commands_for_a_worker(kind
 def test_an_aws_machine_keeps_its_own_user_data_and_logs_in_to_ecr():
     registry = "123456789012.dkr.ecr.eu-west-1.amazonaws.com"
     cli("cluster", "init", "aws", "--image", f"{registry}/distcl:1")
-    file = ClusterFile.read(Path("cluster.yaml"))
-    file.document["available_node_types"]["gpu"]["node_config"]["UserData"] = own = "#cloud-config\npackages: [htop]\n"
-    config = launcher_config(file, ends=1234)
+    cluster = open_cluster(Path("cluster.yaml"))
+    config = cluster.file.editable()
+    config["available_node_types"]["gpu"]["node_config"]["UserData"] = own = "#cloud-config\npackages: [htop]\n"
+    cluster.adapt_config(config, tags={}, ends=1234)
     parts = email.message_from_string(config["available_node_types"]["gpu"]["node_config"]["UserData"]).get_payload()
     assert ("-lt 1234" in parts[0].get_payload(), parts[1].get_payload()) == (True, own)
     assert config["initialization_commands"] == [
@@ -185,7 +237,7 @@ def test_the_slurm_script_passes_shellcheck():
 
 def test_up_shows_its_limits_asks_and_runs_what_the_dry_run_printed(stand_in, monkeypatch):
     path = init("aws")
-    monkeypatch.setattr(cloud_lifecycle, "running_machines", lambda config: [])
+    monkeypatch.setattr(cloud, "running_machines", lambda config: [])
     planned = cli("cluster", "up", path, "--dry-run").out.splitlines()
     for name in ("ray", "ssh", "rsync"):
         stand_in(name)
@@ -221,11 +273,50 @@ def test_submit_refuses_a_bad_command_before_anything_starts(command, message, s
     assert (outcome.status, message in outcome.err, calls()) == (2, True, [])
 
 
-def test_down_fails_for_as_long_as_the_cloud_lists_a_machine(stand_in, monkeypatch):
+@pytest.mark.parametrize(
+    ("owner", "state", "status", "message"),
+    [
+        (this_user(), "up-to-date", 0, "is up already"),
+        (this_user(), "setting-up", 2, "is still starting"),
+        ("colleague", "up-to-date", 2, "colleague already has a cluster"),
+    ],
+    ids=["running", "starting", "a colleague's"],
+)
+def test_up_leaves_existing_machines_alone(stand_in, listed, owner, state, status, message):
     for name in ("aws", "ray", "ssh", "rsync"):
         stand_in(name)
-    for module in (cloud_lifecycle, machines):
-        monkeypatch.setattr(module, "running_machines", lambda config: [Machine("i-1", True, "head", "", None, None)])
+    listed(Machine("i-1", True, "head", state, owner, None))
+    outcome = cli("cluster", "up", init("aws"), "--yes")
+    assert (outcome.status, message in outcome.err) == (status, True), outcome.err
+    assert [call.split()[1] for call in calls()] == ["sts", "s3api"]
+
+
+def test_a_failed_up_ends_the_head_that_it_started(stand_in, listed):
+    for name in ("aws", "ssh", "rsync"):
+        stand_in(name)
+    stand_in("ray", 'if [ "$1" = up ]; then touch machines; exit 1; else rm machines; fi')
+    listed(Machine("i-1", True, "head", "update-failed", this_user(), None))
+    os.remove("machines")
+    outcome = cli("cluster", "up", init("aws"), "--yes")
+    assert (outcome.status, calls()[-1].startswith("ray down"), "No machine of" in outcome.err) == (1, True, True)
+
+
+def test_down_asks_before_it_ends_a_colleagues_cluster(stand_in, listed, monkeypatch):
+    for name in ("aws", "ssh", "rsync"):
+        stand_in(name)
+    stand_in("ray", "rm machines")
+    listed(Machine("i-1", True, "head", "up-to-date", "colleague", None))
+    path = init("aws")
+    monkeypatch.setattr("sys.stdin", io.StringIO("n\ny\n"))
+    declined = cli("cluster", "down", path)
+    assert (declined.status, "started by colleague" in declined.err, os.path.exists("machines")) == (2, True, True)
+    assert (cli("cluster", "down", path).status, os.path.exists("machines")) == (0, False)
+
+
+def test_down_fails_for_as_long_as_the_cloud_lists_a_machine(stand_in, listed):
+    for name in ("aws", "ray", "ssh", "rsync"):
+        stand_in(name)
+    listed(Machine("i-1", True, "head", "", None, None))
     outcome = cli("cluster", "down", init("aws"))
     assert (outcome.status, "still costs money, and has no limit" in outcome.err) == (1, True)
 
@@ -236,11 +327,11 @@ def test_a_mistyped_command_with_down_says_that_the_cluster_still_runs():
 
 
 @pytest.mark.parametrize(
-    ("listed", "asked", "written"),
+    ("gres", "asked", "written"),
     [("", "L4", "l4"), ("gpu:A100:4(S:0-1)", "a100", "A100"), ("gpu:nvidia_l4:1,gpu:l40s:2", "L4", "nvidia_l4")],
 )
-def test_a_slurm_gpu_is_spelt_as_the_site_spells_it(stand_in, listed, asked, written):
-    stand_in("sinfo", f"echo '{listed}'")
+def test_a_slurm_gpu_is_spelt_as_the_site_spells_it(stand_in, gres, asked, written):
+    stand_in("sinfo", f"echo '{gres}'")
     cli("cluster", "init", "slurm", "--gpu", asked)
     assert f"--gpus-per-node={written}:1\n" in Path("cluster.sh").read_text()
 
@@ -248,7 +339,7 @@ def test_a_slurm_gpu_is_spelt_as_the_site_spells_it(stand_in, listed, asked, wri
 def test_attaching_to_a_queued_job_stops_it_only_when_given_a_wait(stand_in, monkeypatch):
     stand_in("squeue", 'if [ "$(grep -c squeue calls)" -lt 4 ]; then echo "PENDING|(Priority)"; fi')
     stand_in("scancel")
-    monkeypatch.setattr(backend, "POLL_SECONDS", 0.01)
+    monkeypatch.setattr(submit, "POLL_SECONDS", 0.01)
     monkeypatch.setattr(Slurm, "queue_minutes", 1e-9)
     path = init("slurm")
     for options, stopped in (([], False), (["--wait-minutes=1e-9"], True)):

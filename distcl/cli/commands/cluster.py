@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -14,9 +15,7 @@ from distcl.cli.views.output import command_line, make_table, out, say, show, sh
 from distcl.errors import InputError
 
 if TYPE_CHECKING:
-    from distcl.launch.backend import Backend
-    from distcl.launch.cluster_file import ClusterFile
-    from distcl.launch.tools import Step
+    from distcl.launch.provider import Provider
 
 app = typer.Typer(help="Write, check, start, list and end a cluster.", no_args_is_help=True, rich_markup_mode=None)
 File = Annotated[Path, Argument(metavar="FILE", help="A file from `distcl cluster init`.")]
@@ -27,6 +26,7 @@ DryRun = Annotated[bool, Option("--dry-run", help="Print the commands, and run n
 
 @app.command()
 def init(
+    context: typer.Context,
     kind: Annotated[str, Argument(metavar="aws|gcp|kubernetes|slurm")],
     output: Annotated[
         Path | None, Option("-o", "--output", metavar="FILE", help="Default: cluster.yaml, or cluster.sh for SLURM.")
@@ -51,49 +51,74 @@ def init(
 ) -> None:
     """Write a cluster file."""
     from distcl.config.validation import options_from
-    from distcl.launch.templates import PYTHON_TAG, Choices, default_file_name, fill_template, ray_version
+    from distcl.launch.providers import PROVIDERS, new_cluster_file
+    from distcl.launch.template import Choices
 
-    choices = options_from(
-        Choices,
-        kind=kind,
-        name=name,
-        region=region,
-        gpu=gpu,
-        max_nodes=max_nodes,
-        max_hours=max_hours,
-        price=price,
-        bucket=bucket,
-        project=project,
-        image=image,
-    )
-    text = fill_template(choices)
-    output = output or Path(default_file_name(kind))
+    choices = options_from(Choices, **{option: context.params[option] for option in Choices.model_fields})
+    output = output or Path(PROVIDERS[kind].default_file)
     if output.is_file():
         raise InputError(f"{output} exists. Remove it, or choose another with -o.")
+    text = new_cluster_file(choices)
     write_file(output, text.encode())
-    if kind == "kubernetes":
-        versions = f"--build-arg RAY={ray_version()} --build-arg PYTHON={PYTHON_TAG.removeprefix('py')}"
-        say(f"Build its image in a distcl checkout: docker build {versions} --tag {image or 'IMAGE'} .")
     if "CHANGE-ME" in text:
         say("Replace each CHANGE-ME in it.", style="yellow")
     say(f"Next: {command_line('cluster', 'up', output)}", style="bold")
 
 
-def valid_file(path: Path) -> "ClusterFile":
-    from distcl.launch.checks import require_valid
-    from distcl.launch.cluster_file import ClusterFile
+@app.command()
+def check(path: File = DEFAULT_FILE) -> None:
+    """Check a cluster file, without a network."""
+    cluster = _open(path)
+    cluster.require_valid()
+    show(f"{path} is valid. Results go to {cluster.file.results}\n{describe_limits(cluster)}")
 
-    file = ClusterFile.read(path)
-    require_valid(file)
-    return file
+
+@app.command()
+def up(path: File = DEFAULT_FILE, yes: Yes = False, dry_run: DryRun = False) -> None:
+    """Start the cluster. For Kubernetes and SLURM, check that a job could start."""
+    cluster = _open(path)
+    cluster.require_valid()
+    say(describe_limits(cluster))
+    if dry_run:
+        return show_commands(step.command for step in cluster.up_steps())
+    cluster.up(confirm=lambda: None if yes else _confirm("Start it?"))
+    say(f"Next: {command_line('submit', path, '--', 'tune', 'cifar100')}", style="bold")
 
 
-def describe_limits(file: "ClusterFile", gpu_hours: float | None = None) -> str:
-    from distcl.launch.limits import limits_of
+@app.command()
+def status(path: File = DEFAULT_FILE, as_json: Json = False) -> None:
+    """List the cluster's machines and jobs."""
+    from distcl.launch.machines import local_time
+
+    with closing(_open(path)) as cluster:
+        running = cluster.running()
+    if as_json:
+        return show_json({"cluster": cluster.name, "running": [each._asdict() for each in running]})
+    if not running:
+        return show(f"Nothing of {cluster.name} is running.")
+    rows = [[*each[:3], each.owner or "", local_time(each.ends) if each.ends else ""] for each in running]
+    out.print(make_table(["Name", "Kind", "State", "Owner", "Ends by"], rows, text_columns=range(5)))
+
+
+@app.command()
+def down(path: File = DEFAULT_FILE, yes: Yes = False, dry_run: DryRun = False) -> None:
+    """End the cluster and its jobs. Results stay where they are."""
+    cluster = _open(path)
+    if dry_run:
+        return show_commands(step.command for step in cluster.down_steps())
+
+    def confirm(owner: str | None) -> None:
+        if not yes and (owner or sys.stdin.isatty()):
+            _confirm(f"End {cluster.name} and its jobs?" + (f" It was started by {owner}." if owner else ""))
+
+    cluster.down(confirm)
+
+
+def describe_limits(cluster: "Provider", gpu_hours: float | None = None) -> str:
     from distcl.report.wording import machine_time
 
-    limits, price = limits_of(file), file.price
-    lines = [f"The most that {file.name} ({file.kind}) can start:", *limits.lines]
+    limits, price = cluster.limits(), cluster.file.price
+    lines = [f"The most that {cluster.name} ({cluster.file.kind}) can start:", *limits.lines]
     if limits.hours:
         lines.append(f"the GPU nodes can use up to {machine_time(limits.workers * limits.hours, price)}")
     if gpu_hours and limits.gpus:
@@ -102,105 +127,14 @@ def describe_limits(file: "ClusterFile", gpu_hours: float | None = None) -> str:
     return "\n  ".join(lines)
 
 
-def backend_for(file: "ClusterFile") -> "Backend":
-    from distcl.launch.cloud_cluster import CloudCluster
-    from distcl.launch.kubernetes import Kubernetes
-    from distcl.launch.slurm import Slurm
-
-    if file.is_launcher:
-        return CloudCluster(file)
-    return Slurm(file) if file.kind == "slurm" else Kubernetes(file)
+def show_commands(commands: Iterable[list[str]]) -> None:
+    show("\n".join(map(shlex.join, commands)))
 
 
-@app.command()
-def check(path: File = DEFAULT_FILE) -> None:
-    """Check a cluster file, without a network."""
-    file = valid_file(path)
-    show(f"{path} is valid. Results go to {file.results}\n{describe_limits(file)}")
+def _open(path: Path) -> "Provider":
+    from distcl.launch.providers import open_cluster
 
-
-@app.command()
-def up(path: File = DEFAULT_FILE, yes: Yes = False, dry_run: DryRun = False) -> None:
-    """Start the cluster. For Kubernetes and SLURM, check that a job could start."""
-    from distcl.launch.cloud_lifecycle import start_cloud_cluster
-    from distcl.launch.lifecycle import up_steps
-    from distcl.launch.tools import run_step
-
-    file = valid_file(path)
-    say(describe_limits(file))
-    steps = up_steps(file)
-    if dry_run:
-        return _show_steps(steps)
-    _require_tools(file, steps)
-    if file.is_launcher:
-        if not yes:
-            _confirm("Start it?")
-        start_cloud_cluster(file, steps)
-    else:
-        for step in steps:
-            run_step(step)
-        say("It is accepted. Nodes start with each job.")
-    say(f"Next: {command_line('submit', path, '--', 'tune', 'cifar100')}", style="bold")
-
-
-@app.command()
-def status(path: File = DEFAULT_FILE, as_json: Json = False) -> None:
-    """List the cluster's machines and jobs."""
-    from distcl.launch.cloud_lifecycle import local_time
-
-    file = _named_file(path)
-    with closing(backend_for(file)) as backend:
-        running = backend.running()
-    if as_json:
-        return show_json({"cluster": file.name, "running": [each._asdict() for each in running]})
-    if not running:
-        return show(f"Nothing of {file.name} is running.")
-    rows = [[*each[:3], each.owner or "", local_time(each.ends) if each.ends else ""] for each in running]
-    out.print(make_table(["Name", "Kind", "State", "Owner", "Ends by"], rows, text_columns=range(5)))
-
-
-@app.command()
-def down(path: File = DEFAULT_FILE, yes: Yes = False, dry_run: DryRun = False) -> None:
-    """End the cluster and its jobs. Results stay where they are."""
-    from distcl.launch.cloud_lifecycle import end_cloud_cluster, other_owner
-    from distcl.launch.lifecycle import down_steps
-    from distcl.launch.machines import running_machines
-    from distcl.launch.tools import run_step
-
-    file = _named_file(path)
-    *checks, ending = steps = down_steps(file)
-    if dry_run:
-        return _show_steps(steps)
-    _require_tools(file, steps)
-    for check in checks:
-        run_step(check)
-    owner = other_owner(running_machines(file.document)) if file.is_launcher else None
-    if not yes and (owner or sys.stdin.isatty()):
-        _confirm(f"End {file.name} and its jobs?" + (f" It was started by {owner}." if owner else ""))
-    end_cloud_cluster(file) if file.is_launcher else run_step(ending)
-
-
-def _named_file(path: Path) -> "ClusterFile":
-    """Not validated, so that a flawed file can still find and end its cluster."""
-    from distcl.launch.cluster_file import ClusterFile
-
-    file = ClusterFile.read(path)
-    if not file.name:
-        raise InputError(f"{path} does not name its cluster.")
-    return file
-
-
-def _show_steps(steps: list["Step"]) -> None:
-    show("\n".join(shlex.join(step.command) for step in steps))
-
-
-def _require_tools(file: "ClusterFile", steps: list["Step"]) -> None:
-    from distcl.launch.lifecycle import require_launcher
-    from distcl.launch.tools import require_tool
-
-    require_launcher(file)
-    for step in steps:
-        require_tool(step.command[0])
+    return open_cluster(path)
 
 
 def _confirm(question: str) -> None:

@@ -1,7 +1,6 @@
 """`distcl submit`."""
 
 import math
-import shlex
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -10,14 +9,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from distcl.cli.commands.cluster import DryRun, backend_for, describe_limits, valid_file
+from distcl.cli.commands.cluster import DryRun, describe_limits, show_commands
 from distcl.cli.views.output import command_line, say, show
 from distcl.errors import DistclError, InputError
 
 if TYPE_CHECKING:
-    from distcl.launch.backend import Backend
     from distcl.launch.bundle import Bundle
-    from distcl.launch.cluster_file import ClusterFile
+    from distcl.launch.provider import Provider
+    from distcl.launch.submit import Backend
 
 MOST_WAIT_MINUTES = 30 * 24 * 60
 
@@ -41,7 +40,7 @@ def submit(
     dry_run: DryRun = False,
 ) -> None:
     """Run a command on a cluster, with this distcl and your files. Ctrl-C leaves it running."""
-    from distcl.launch.cluster_file import ClusterFile
+    from distcl.launch.providers import open_cluster
     from distcl.launch.ray_jobs import RayJobs
 
     if sum(map(bool, (command, attach, stop))) != 1:
@@ -50,22 +49,21 @@ def submit(
         raise InputError("--detach, --down and --dry-run go with a new command.")
     if wait_minutes is not None and not 0 < wait_minutes <= MOST_WAIT_MINUTES:
         raise InputError(f"--wait-minutes must be above 0 and at most {MOST_WAIT_MINUTES}, not {wait_minutes:g}.")
-    is_url = target.startswith(("http://", "https://"))
-    file = None if is_url else valid_file(Path(target)) if command else ClusterFile.read(Path(target))
-    if down and file is None:
+    cluster = None if target.startswith(("http://", "https://")) else open_cluster(Path(target))
+    if down and cluster is None:
         raise InputError("--down needs the cluster's file, not its URL.")
-    with closing(backend_for(file) if file else RayJobs(target)) as backend:
+    with closing(cluster or RayJobs(target)) as backend:
         if stop:
             backend.stop(stop)
             return say(f"Asked {stop} to stop.")
         # A job may have been submitted with a longer wait, so merely watching it must not stop it.
         job, minutes = attach or "", wait_minutes or (math.inf if attach else backend.queue_minutes)
         if command:
-            bundle = _bundle(context, command, file, down and not dry_run)
+            bundle = _bundle(context, command, cluster, down and not dry_run)
             bundle.tear_down, bundle.wait_minutes = down, wait_minutes
             if dry_run:
                 say(f"The cluster would run: {command_line(*bundle.arguments)}")
-                return show("\n".join(map(shlex.join, backend.commands(bundle))))
+                return show_commands(backend.commands(bundle))
             with _ending_cluster_on_error(backend, down):
                 job = backend.start(bundle)
             say(f"Submitted {job}. Follow it with: {command_line('submit', target, '--attach', job)}")
@@ -79,22 +77,24 @@ def submit(
                 raise typer.Exit(130) from None
         print(output, end="", flush=True)
         if down:
-            backend.end_cluster()
+            backend.down_after_job()
         raise typer.Exit(status)
 
 
-def _bundle(context: typer.Context, command: list[str], file: "ClusterFile | None", down: bool) -> "Bundle":
+def _bundle(context: typer.Context, command: list[str], cluster: "Provider | None", down: bool) -> "Bundle":
     from distcl.cli.remote_command import bundle_for
 
+    if cluster is None:
+        return bundle_for(context, command, None)
     try:
-        bundle = bundle_for(context, command, file)
+        cluster.require_valid()
+        bundle = bundle_for(context, command, cluster.file)
+        say(describe_limits(cluster, bundle.gpu_hours))
     except BaseException:
-        if down and file and file.is_launcher:  # a typing error should not cost a new start of the cluster
-            ending = command_line("cluster", "down", file.path)
-            say(f"Nothing was submitted, so --down has not ended {file.name}. This does: {ending}", style="yellow")
+        if down and cluster.outlives_jobs:  # a typing error should not cost a new start of the cluster
+            ending = command_line("cluster", "down", cluster.file.path)
+            say(f"Nothing was submitted, so --down has not ended {cluster.name}. This does: {ending}", style="yellow")
         raise
-    if file:
-        say(describe_limits(file, bundle.gpu_hours))
     return bundle
 
 
@@ -105,7 +105,7 @@ def _ending_cluster_on_error(backend: "Backend", down: bool) -> Iterator[None]:
     except (DistclError, KeyboardInterrupt):
         try:
             if down:
-                backend.end_cluster()
+                backend.down_after_job()
         except DistclError as error:  # the first error follows
             say(str(error), style="red")
         raise

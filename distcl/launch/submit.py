@@ -1,4 +1,4 @@
-"""What `distcl submit` and `distcl cluster status` need of a place that runs jobs."""
+"""Starts a job on a cluster and follows its log. A backend is a provider, or the URL of a Ray Jobs API."""
 
 import json
 import math
@@ -15,12 +15,12 @@ POLL_SECONDS = 2
 POLLS_MISSED = 5
 REPEAT_SECONDS = 300
 SILENT_SECONDS = 5
-"""Every job is queued for a moment, which is not worth a line."""
+"""A job that is queued for less than this is not reported as waiting."""
 
 
 class Snapshot(NamedTuple):
     log: str
-    """All of it so far."""
+    """The whole log so far."""
     ending: str | None
     """How the job ended, if it has."""
     activity: str = ""
@@ -46,7 +46,7 @@ class Running(NamedTuple):
 
 
 def last_result(log: str) -> Result | None:
-    """A requeued job has an earlier result too. A line without its end may be half written."""
+    """The last whole result line of the log. A requeued job has several."""
     lines = [line for line in log.split("\n")[:-1] if line.startswith(RESULT_MARK)]
     return Result(**json.loads(lines[-1].removeprefix(RESULT_MARK))) if lines else None
 
@@ -57,11 +57,11 @@ class Backend(ABC):
 
     @abstractmethod
     def commands(self, bundle: Bundle) -> list[list[str]]:
-        """What `start` does, as commands."""
+        """The shell commands that amount to `start`, for a dry run."""
 
     @abstractmethod
     def start(self, bundle: Bundle) -> str:
-        """Gives the job's name."""
+        """Submits the bundle, and returns the job's name."""
 
     @abstractmethod
     def poll(self, job: str) -> Snapshot: ...
@@ -72,8 +72,8 @@ class Backend(ABC):
     @abstractmethod
     def running(self) -> list[Running]: ...
 
-    def end_cluster(self) -> None:  # noqa: B027
-        """For `--down`. There is nothing to do where the nodes go with their job."""
+    def down_after_job(self) -> None:  # noqa: B027
+        """Ends the cluster for `submit --down`. There is nothing to do if its nodes end with their job."""
 
     def close(self) -> None:  # noqa: B027
         pass

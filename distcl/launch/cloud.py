@@ -1,45 +1,3 @@
-<<<<<<< Updated upstream
-"""Jobs on the AWS or GCP machines of Ray's launcher."""
-
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING
-
-from distcl.errors import NOTES, DistclError, InputError
-from distcl.launch.backend import POLL_SECONDS, Running
-from distcl.launch.bundle import Bundle
-from distcl.launch.cloud_lifecycle import end_cloud_cluster, life_left, still_running
-from distcl.launch.cluster_file import ClusterFile
-from distcl.launch.lifecycle import require_cloud_packages
-from distcl.launch.limits import machine_type
-from distcl.launch.machines import Machine, running_machines
-from distcl.launch.ray_jobs import RayJobs
-from distcl.launch.tunnel import Tunnel
-
-if TYPE_CHECKING:
-    from ray.job_submission import JobSubmissionClient
-
-TEARDOWN_READY = "The cluster will end itself after this job."
-SILENT_HEAD_SECONDS = 90
-"""How long a head that no longer answers gets to end the cluster by itself."""
-
-
-class CloudCluster(RayJobs):
-    def __init__(self, file: ClusterFile) -> None:
-        self.file, self._tunnel = file, Tunnel(file)
-        self._ends_itself = False
-        super().__init__(f"http://127.0.0.1:{self._tunnel.port}")
-
-    def commands(self, bundle: Bundle) -> list[list[str]]:
-        return [self._tunnel.command, *super().commands(bundle)]
-
-    def start(self, bundle: Bundle) -> str:
-        """With `--down`, this returns only once the head has taken on the ending. The laptop may then close."""
-        if not (machines := self._machines()):
-            raise InputError(f"{self.file.name} is not running. Start it with `distcl cluster up`.")
-        NOTES.warning(f"{self.file.name} {life_left(machines)}.")
-=======
 """What AWS and GCP share: machines that Ray's cluster launcher starts, and that stay between jobs."""
 
 import importlib.metadata
@@ -239,7 +197,6 @@ class Cloud(Provider, TunnelledJobs):
         if not (machines := self._machines()):
             raise InputError(f"{self.name} is not running. Start it with `distcl cluster up`.")
         NOTES.warning(f"{self.name} {life_left(machines)}.")
->>>>>>> Stashed changes
         job = super().start(bundle)
         while bundle.tear_down and not self._ends_itself:
             time.sleep(POLL_SECONDS)
@@ -250,65 +207,24 @@ class Cloud(Provider, TunnelledJobs):
         return job
 
     def running(self) -> list[Running]:
-<<<<<<< Updated upstream
-        machines = self._machines()
-        found = [
-            Running(
-                each.id,
-                f"{machine_type(self.file, each.node_type)} {'head' if each.is_head else 'worker'}",
-                "ready" if each.is_ready else each.state,
-                each.owner,
-                each.ends,
-            )
-            for each in machines
-        ]
-=======
         machines, found = self._machines(), []
         for each in machines:
             config = dig(self.file.document, "available_node_types", each.node_type, "node_config")
             kind = f"{dig(config, self.type_key) or each.node_type} {'head' if each.is_head else 'worker'}"
             found.append(Running(each.id, kind, "ready" if each.is_ready else each.state, each.owner, each.ends))
->>>>>>> Stashed changes
         try:
             return found + (super().running() if machines and machines[0].is_head and machines[0].is_ready else [])
         except DistclError as error:
             NOTES.warning(f"Its jobs are not listed. {error}")
             return found
 
-<<<<<<< Updated upstream
-    def end_cluster(self) -> None:
-=======
     def down_after_job(self) -> None:
->>>>>>> Stashed changes
         """The head would do this too. Doing it from here is quicker, and shows that it worked."""
         deadline = time.monotonic() + SILENT_HEAD_SECONDS * self._ends_itself
         while (machines := self._machines()) and machines[0].is_head:
             with suppress(DistclError):
                 if not (jobs := super().running()):
                     break
-<<<<<<< Updated upstream
-                then = "It will end itself after them." if self._ends_itself else still_running(self.file, machines)
-                return NOTES.warning(f"{self.file.name} still has jobs: {', '.join(job.name for job in jobs)}. {then}")
-            # The jobs on a head that cannot be asked may be alive, or a colleague's.
-            if time.monotonic() > deadline:
-                raise DistclError(f"The head does not say whether it has jobs. {still_running(self.file, machines)}")
-            time.sleep(POLL_SECONDS)
-        self.close()
-        end_cloud_cluster(self.file)
-
-    def close(self) -> None:
-        self._tunnel.close()
-
-    def _machines(self) -> list[Machine]:
-        require_cloud_packages(self.file)
-        return running_machines(self.file.document)
-
-    @contextmanager
-    def _api(self) -> Iterator["JobSubmissionClient"]:
-        self._tunnel.keep_open()
-        with super()._api() as client:
-            yield client
-=======
                 then = "It will end itself after them." if self._ends_itself else self._still_running(machines)
                 return NOTES.warning(f"{self.name} still has jobs: {', '.join(job.name for job in jobs)}. {then}")
             # A head that does not answer may still be running jobs, even a colleague's.
@@ -339,4 +255,3 @@ def _pinned_requirements() -> list[str]:
         if "extra ==" not in requirement and (match := re.match(r"([\w.-]+)(\[.*\])?", requirement)):
             pins.append(f"{match[0]}=={importlib.metadata.version(match[1]).partition('+')[0]}")
     return pins
->>>>>>> Stashed changes

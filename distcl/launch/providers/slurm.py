@@ -1,9 +1,3 @@
-<<<<<<< Updated upstream
-"""Jobs through sbatch. The bundle and the log go beside the script, in a folder the nodes must share."""
-
-import getpass
-import os
-=======
 """SLURM, through sbatch. A job's bundle and log go beside the script, in a folder that the nodes must share."""
 
 import getpass
@@ -11,35 +5,12 @@ import os
 import re
 import subprocess
 from collections.abc import Iterator
->>>>>>> Stashed changes
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
 from distcl.errors import DistclError, InputError
-<<<<<<< Updated upstream
-from distcl.launch.backend import Backend, Running, Snapshot
-from distcl.launch.bundle import ENTRYPOINT, Bundle
-from distcl.launch.cluster_file import ClusterFile
-from distcl.launch.tools import ask, capture, require_tool
-
-
-class Slurm(Backend):
-    queue_minutes = 24 * 60  # a queue of hours is normal here, and free
-
-    def __init__(self, file: ClusterFile) -> None:
-        self.name = file.name
-        self.script = os.path.abspath(file.path)
-        self.jobs = Path(self.script).parent / "distcl-out" / "jobs"
-
-    def commands(self, bundle: Bundle) -> list[list[str]]:
-        folder = self.jobs / bundle.id
-        return [["sbatch", "--parsable", f"--chdir={folder}", "--output=../%j.log", self.script, *ENTRYPOINT]]
-
-    def start(self, bundle: Bundle) -> str:
-        require_tool("sbatch")
-=======
 from distcl.launch.bundle import ENTRYPOINT, Bundle
 from distcl.launch.provider import UPGRADE_STEP, Limits, Provider
 from distcl.launch.submit import Running, Snapshot
@@ -102,7 +73,6 @@ class Slurm(Provider):
 
     def start(self, bundle: Bundle) -> str:
         require_tools("sbatch")
->>>>>>> Stashed changes
         replace(bundle, tear_down=False).write(self.jobs / bundle.id)  # the allocation ends with the job
         return ask(self.commands(bundle)[0]).partition(";")[0]  # the cluster's name may follow
 
@@ -132,8 +102,6 @@ class Slurm(Provider):
         ]
 
 
-<<<<<<< Updated upstream
-=======
 def _results(bucket: str) -> str:
     if "://" in bucket:
         return bucket_uri(bucket, "s3", "gs")
@@ -170,7 +138,6 @@ def _hours(text: str) -> float | None:
     return 24 * int(days or 0) + sum(part * first_unit / 60**place for place, part in enumerate(parts)) or None
 
 
->>>>>>> Stashed changes
 def _queue(fields: str, *selection: str) -> list[list[str]]:
     queue = capture(["squeue", "--noheader", f"--format={fields}", *selection])
     if queue.returncode and "Invalid job id" not in queue.stderr:  # which is how it says that one ended long ago

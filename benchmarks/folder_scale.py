@@ -20,7 +20,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from distcl.cli.views.plan import describe_plan
+from distcl.cli.views.plan import show_plan
 from distcl.data.cache import cached_split
 from distcl.data.grouping import without_copies
 from distcl.data.sources.folders import list_folders
@@ -29,7 +29,7 @@ from distcl.experiment.resolved_config import as_layer
 from distcl.store.state import State
 from distcl.training.learn import Hooks, learn
 from distcl.workflows.request import Request
-from distcl.workflows.training import Training
+from distcl.workflows.training import Train
 from own_data import cifar100
 
 STAGES = ("listing", "first start", "later start", "grouping", "task 1", "task 2")
@@ -56,9 +56,9 @@ def measure(stage: str, root: Path, scratch: Path) -> float:
     if stage == "grouping":
         whole = cached_split(list_folders(root, "train", "auto"), request.resolve().settings.images, False, None)
         return min(timeit.repeat(lambda: without_copies(whole, "subfolder"), number=1, repeat=3))
-    training = Training.plan(request)
+    training = Train(request).plan()
     experiment = training.experiment
-    describe_plan(request, [experiment], training.folder, 1, single_job=True)
+    show_plan(training)
     if stage.startswith("task"):
         previous = State.from_bytes((scratch / "state").read_bytes()) if stage == "task 2" else State()
         started = time.perf_counter()

@@ -26,7 +26,7 @@ from distcl.files import replace_file
 from distcl.scheduling.planner import Planner
 from distcl.workflows.request import Request
 from distcl.workflows.session import Session
-from distcl.workflows.training import Training
+from distcl.workflows.training import Train
 from plain_loop import plain_loop_seconds
 
 PUBLISHED = {"lvt": ("final_accuracy", 43.51), "dkt": ("average_accuracy", 75.83)}
@@ -87,7 +87,7 @@ class Benchmark:
             given = as_layer(settings | {"train.save_seconds": 30}, "the benchmark")
             out = self.options.out / f"{method}-{self.options.preset}"
             request = Request("cifar100", method, self.options.preset, None, given, self.options.data, out=out)
-            result = Training.plan(request).run(Session(request.compute, partial(self.record_task, name)))
+            result = Train(request).plan().run(Session(request.compute, partial(self.record_task, name)))
             facts = {"settings": settings, "minutes": sum(task["seconds"] for task in result.history) / 60}
             facts |= {metric: getattr(result, metric)} | (
                 {"published": published} if self.options.preset == "paper" else {}

@@ -19,13 +19,13 @@ from distcl.store.folder import Folder
 from distcl.store.state_store import StateStore
 from distcl.workflows.request import Request
 from distcl.workflows.session import Session
-from distcl.workflows.tuning import Search
+from distcl.workflows.tuning import Tune
 
 
 def start_times(workers: int, out: Path) -> tuple[float, float]:
     """Seconds to the first trial's start, Ray's own included, and the median from a trial's end to the next start."""
     request = Request("digits", preset="smoke", out=out, compute=Compute(workers=workers))
-    search, starts, ends = Search.plan(request, None, SearchOptions(trials=6, verdict=False)), {}, {}
+    search, starts, ends = Tune(request, None, SearchOptions(trials=6, verdict=False)).plan(), {}, {}
 
     def watch(planner: Planner) -> None:
         for run in planner.runs:

@@ -52,39 +52,25 @@ __all__ = [
 ]
 
 # Imported on first use, because torch takes seconds and `distcl --help` must not.
-_MODULES = {
-    "Backbone": "models.layers",
-    "Batch": "methods.task",
-    "BatchIndices": "methods.task",
-    "Classifier": "inference.predicting",
-    "ComparisonResult": "report.comparison",
-    "DistclError": "errors",
-    "EvaluationResult": "inference.evaluating",
-    "InputError": "errors",
-    "Method": "methods.base",
-    "MethodSettings": "config.settings",
-    "NetworkSettings": "models.layers",
-    "Phase": "methods.task",
-    "Prediction": "inference.predicting",
-    "RunResult": "store.result",
-    "StudyResult": "search.results",
-    "Task": "methods.task",
-    "TrialResult": "search.results",
-    "compare": "api",
-    "evaluate": "inference.evaluating",
-    "export_onnx": "inference.onnx_export",
-    "extend": "api",
-    "load": "inference.predicting",
-    "read": "api",
-    "remove": "api",
-    "rename": "api",
-    "train": "api",
-    "tune": "api",
+_NAMES_IN = {
+    "api": ("compare", "extend", "read", "remove", "rename", "train", "tune"),
+    "config.settings": ("MethodSettings",),
+    "errors": ("DistclError", "InputError"),
+    "inference.evaluating": ("EvaluationResult", "evaluate"),
+    "inference.onnx_export": ("export_onnx",),
+    "inference.predicting": ("Classifier", "Prediction", "load"),
+    "methods.base": ("Method",),
+    "methods.task": ("Batch", "BatchIndices", "Phase", "Task"),
+    "models.layers": ("Backbone", "NetworkSettings"),
+    "report.comparison": ("ComparisonResult",),
+    "search.results": ("StudyResult", "TrialResult"),
+    "store.result": ("RunResult",),
 }
 
 
 def __getattr__(name: str) -> object:
-    if name not in _MODULES:
-        raise AttributeError(f"module 'distcl' has no attribute {name!r}")
-    with environment_restored():
-        return getattr(importlib.import_module(f"distcl.{_MODULES[name]}"), name)
+    for module, names in _NAMES_IN.items():
+        if name in names:
+            with environment_restored():
+                return getattr(importlib.import_module(f"distcl.{module}"), name)
+    raise AttributeError(f"module 'distcl' has no attribute {name!r}")

@@ -1,12 +1,12 @@
-"""The public functions. Their arguments are the commands' options."""
+"""The public functions. Their arguments are the commands' options, with underscores for hyphens."""
 
 import os
 from collections.abc import Collection, Mapping, Sequence
+from typing import Any, TypedDict, Unpack
 
 from optuna.samplers import BaseSampler
 
 from distcl.caller_state import caller_state_restored
-from distcl.cluster.compute import make_compute
 from distcl.config.settings import Layout, Preset
 from distcl.config.validation import options_from
 from distcl.experiment.resolved_config import as_layer
@@ -14,115 +14,84 @@ from distcl.metrics import Objective
 from distcl.plugins.class_names import name_of
 from distcl.plugins.registry import MethodClass
 from distcl.report.comparison import ComparisonResult, read_comparison
-from distcl.report.trackers import check_tracker
 from distcl.search.options import Sampler, SearchOptions
 from distcl.search.results import StudyResult, read_study
 from distcl.store.folder import Folder
 from distcl.store.manifest import read_manifest
 from distcl.store.result import RunResult, read_result
-from distcl.workflows.comparing import Comparison, check_failures, tuning_options
-from distcl.workflows.data_notes import note_on_data, summarise
+from distcl.workflows.comparing import Compare, tuning_options
 from distcl.workflows.editing import Edit
-from distcl.workflows.extending import Extension, check_drop, check_max_drop
+from distcl.workflows.extending import Extend
+from distcl.workflows.plan import Result, Workflow
 from distcl.workflows.request import Location, Request
 from distcl.workflows.search_space import SpaceSource
 from distcl.workflows.session import Session
-from distcl.workflows.training import Training
-from distcl.workflows.tuning import Search
+from distcl.workflows.training import Train
+from distcl.workflows.tuning import Tune
+
+
+class OutputOptions(TypedDict, total=False):
+    out: Location | None
+    overwrite: bool
+
+
+class ResourceOptions(TypedDict, total=False):
+    workers: int
+    address: str | None
+    cpus_per_worker: float | None
+    gpus_per_worker: float | None
+
+
+class RunOptions(OutputOptions, ResourceOptions, total=False):
+    config: Location | None
+    settings: Mapping[str, object] | None
+    layout: Layout | None
+    seed: int | None
+
+
+class TrainOptions(RunOptions, total=False):
+    preset: Preset | None
+    data: Location | None
+
+
+class TuneOptions(TrainOptions, total=False):
+    sampler: Sampler | BaseSampler
+    trials: int | None
+    budget: int | str | None
+    minutes: float | None
+    gpu_hours: float | None
+    prune: bool
+    prune_budget: float | None
+    objective: Objective
+    first_tasks: int | None
+    confirm: int | None
+    confirm_seeds: int | None
+    verdict: bool
+    verdict_seeds: int | None
 
 
 def train(
-    dataset: Location | None = None,
-    *,
-    method: str | MethodClass | None = None,
-    preset: Preset | None = None,
-    config: Location | None = None,
-    settings: Mapping[str, object] | None = None,
-    data: Location | None = None,
-    layout: Layout | None = None,
-    seed: int | None = None,
-    out: Location | None = None,
-    workers: int = 1,
-    address: str | None = None,
-    cpus_per_worker: float | None = None,
-    gpus_per_worker: float | None = None,
-    overwrite: bool = False,
+    dataset: Location | None = None, *, method: str | MethodClass | None = None, **options: Unpack[TrainOptions]
 ) -> RunResult:
     """Train on all training images and report on the test set. `settings` takes the keys of `--set`."""
-    compute = make_compute(workers, address, cpus_per_worker, gpus_per_worker)
-    assignments = as_layer(settings or {}, "settings")
-    request = Request(
-        dataset, name_of(method), preset, config, assignments, data, seed, out, compute, overwrite, layout=layout
-    )
-    with caller_state_restored(), Session(compute) as session:
-        training = Training.plan(request)
-        note_on_data(training.data_summary())
-        return training.run(session)
+    return _carry_out(Train(_request(options, TrainOptions, dataset=dataset, method=name_of(method))))
 
 
 def tune(
     dataset: Location | None = None,
     *,
+    method: str | MethodClass | None = None,
     space: SpaceSource = None,
-    sampler: Sampler | BaseSampler = "grid",
-    trials: int | None = None,
-    budget: int | str | None = None,
-    minutes: float | None = None,
-    gpu_hours: float | None = None,
-    prune: bool = False,
-    prune_budget: float | None = None,
-    objective: Objective = "final",
-    first_tasks: int | None = None,
-    confirm: int | None = None,
-    confirm_seeds: int | None = None,
-    verdict: bool | None = None,
-    verdict_seeds: int | None = None,
     test_winner: bool = False,
     log: str | Sequence[str] = (),
-    method: str | MethodClass | None = None,
-    preset: Preset | None = None,
-    config: Location | None = None,
-    settings: Mapping[str, object] | None = None,
-    data: Location | None = None,
-    layout: Layout | None = None,
-    seed: int | None = None,
-    out: Location | None = None,
-    workers: int = 1,
-    address: str | None = None,
-    cpus_per_worker: float | None = None,
-    gpus_per_worker: float | None = None,
     concurrency: int | None = None,
-    overwrite: bool = False,
+    **options: Unpack[TuneOptions],
 ) -> StudyResult:
     """Search on held-out training images. `space` is a file, a shipped space's name or a mapping."""
-    compute = make_compute(workers, address, cpus_per_worker, gpus_per_worker, concurrency)
-    options = options_from(
-        SearchOptions,
-        sampler=sampler,
-        trials=trials,
-        minutes=minutes,
-        gpu_hours=gpu_hours,
-        prune=prune,
-        prune_budget=prune_budget,
-        objective=objective,
-        first_tasks=first_tasks,
-        confirm=confirm,
-        confirm_seeds=confirm_seeds,
-        budget=budget,
-        verdict=verdict,
-        verdict_seeds=verdict_seeds,
-    )
-    trackers = [log] if isinstance(log, str) else log
-    for name in trackers:
-        check_tracker(name)
-    assignments = as_layer(settings or {}, "settings")
-    request = Request(
-        dataset, name_of(method), preset, config, assignments, data, seed, out, compute, overwrite, layout=layout
-    )
-    with caller_state_restored(), Session(compute) as session:
-        search = Search.plan(request, space, options)
-        note_on_data(summarise(search.experiments.for_search(search.base)))
-        return search.run(session, test_winner, trackers)
+    others = dict(options)
+    search = options_from(SearchOptions, **{name: others.pop(name, None) for name in SearchOptions.model_fields})
+    request = _request(others, TrainOptions, dataset=dataset, method=name_of(method), concurrency=concurrency)
+    return _carry_out(Tune(request, space, search, test_winner, _listed(log)))
 
 
 def compare(
@@ -134,36 +103,17 @@ def compare(
     trials: int | None = None,
     space: Location | Mapping[str, Location] | None = None,
     prune: bool = False,
-    preset: Preset | None = None,
-    config: Location | None = None,
-    settings: Mapping[str, object] | None = None,
-    data: Location | None = None,
-    layout: Layout | None = None,
-    seed: int | None = None,
-    out: Location | None = None,
-    workers: int = 1,
-    address: str | None = None,
-    cpus_per_worker: float | None = None,
-    gpus_per_worker: float | None = None,
     concurrency: int | None = None,
-    overwrite: bool = False,
+    **options: Unpack[TrainOptions],
 ) -> ComparisonResult:
     """Train several methods over several seeds. `space` is a file for all of them, or maps methods to files."""
-    compute = make_compute(workers, address, cpus_per_worker, gpus_per_worker, concurrency)
     if isinstance(space, Mapping):
         spaces = [f"{method}={os.fspath(file)}" for method, file in space.items()]
     else:
         spaces = [] if space is None else [os.fspath(space)]
-    tuning = tuning_options(tune, trials, prune, spaces)
     listed = methods if isinstance(methods, str) else ",".join(name_of(each) or "" for each in methods)
-    assignments = as_layer(settings or {}, "settings")
-    request = Request(dataset, None, preset, config, assignments, data, seed, out, compute, overwrite, layout=layout)
-    with caller_state_restored(), Session(compute) as session:
-        comparison = Comparison.plan(request, listed, seeds, tuning, spaces)
-        note_on_data(summarise(*(entrant.experiment for entrant in comparison.entrants)))
-        result = comparison.run(session)
-    check_failures(result)
-    return result
+    request = _request(options, TrainOptions, dataset=dataset, concurrency=concurrency)
+    return _carry_out(Compare.of(request, listed, seeds, tuning_options(tune, trials, prune, spaces), spaces))
 
 
 def extend(
@@ -172,29 +122,12 @@ def extend(
     *,
     new_classes: str | Collection[str] = (),
     max_drop: float | None = None,
-    config: Location | None = None,
-    settings: Mapping[str, object] | None = None,
-    layout: Layout | None = None,
-    seed: int | None = None,
-    out: Location | None = None,
-    workers: int = 1,
-    address: str | None = None,
-    cpus_per_worker: float | None = None,
-    gpus_per_worker: float | None = None,
-    overwrite: bool = False,
     trust_code: bool = False,
+    **options: Unpack[RunOptions],
 ) -> RunResult:
     """Learn a folder's images, of new classes or known ones. Past `max_drop` it raises, and keeps the new run."""
-    check_max_drop(max_drop)
-    compute = make_compute(workers, address, cpus_per_worker, gpus_per_worker)
-    assignments = as_layer(settings or {}, "settings")
-    request = Request(folder, None, None, config, assignments, None, seed, out, compute, overwrite, layout=layout)
-    with caller_state_restored(), Session(compute) as session:
-        extension = Extension.plan_from(run, request, trust_code, _names(new_classes))
-        note_on_data(extension.data_summary())
-        result = extension.run(session)
-    check_drop(result, max_drop)
-    return result
+    request = _request(options, RunOptions, dataset=folder)
+    return _carry_out(Extend(request, run, _listed(new_classes), max_drop, trust_code))
 
 
 def rename(
@@ -202,38 +135,47 @@ def rename(
     names: Mapping[str, str],
     *,
     merge: bool = False,
-    out: Location | None = None,
-    overwrite: bool = False,
     trust_code: bool = False,
+    **options: Unpack[OutputOptions],
 ) -> RunResult:
     """`names` maps old names to new ones. With `merge`, classes that end up with one name become one class."""
-    request = Request(out=out, overwrite=overwrite)
+    request = _request(options, OutputOptions)
     with caller_state_restored(), Session(request.compute) as session:
         return Edit.renaming(run, names, merge, request, trust_code).run(session)
 
 
 def remove(
-    run: Location,
-    classes: str | Collection[str],
-    *,
-    out: Location | None = None,
-    overwrite: bool = False,
-    trust_code: bool = False,
+    run: Location, classes: str | Collection[str], *, trust_code: bool = False, **options: Unpack[OutputOptions]
 ) -> RunResult:
     """The new run never predicts these classes, and holds none of their images."""
-    request = Request(out=out, overwrite=overwrite)
+    request = _request(options, OutputOptions)
     with caller_state_restored(), Session(request.compute) as session:
-        return Edit.removing(run, _names(classes), request, trust_code).run(session)
+        return Edit.removing(run, _listed(classes), request, trust_code).run(session)
 
 
-def _names(given: str | Collection[str]) -> list[str]:
-    return [given] if isinstance(given, str) else list(given)
-
-
-def read(location: str | os.PathLike[str]) -> StudyResult | RunResult | ComparisonResult:
+def read(location: Location) -> StudyResult | RunResult | ComparisonResult:
     """The results in a folder or at a URI, as `distcl status --json` gives them."""
     folder = Folder(os.fspath(location))
     kind = read_manifest(folder, "study", "run", "comparison").kind
     if kind == "study":
         return read_study(folder)
     return read_result(folder) if kind == "run" else read_comparison(folder)
+
+
+def _request(options: Mapping[str, Any], allowed: type, **fields: object) -> Request:
+    for name in options.keys() - allowed.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {name!r}")
+    given = {**options, **fields}
+    return Request.from_options(assignments=as_layer(given.pop("settings", None) or {}, "settings"), **given)
+
+
+def _carry_out(workflow: Workflow[Result]) -> Result:
+    with caller_state_restored(), Session(workflow.request.compute) as session:
+        plan = workflow.plan()
+        result = plan.run(session)
+    plan.check(result)
+    return result
+
+
+def _listed(given: str | Collection[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)

@@ -29,7 +29,7 @@ from distcl.store.state import State
 from distcl.training.learn import Hooks, learn
 from distcl.workflows.request import Request
 from distcl.workflows.session import Session
-from distcl.workflows.tuning import Search
+from distcl.workflows.tuning import Tune
 
 ROOT = Path(__file__).parent.parent
 EXAMPLE_METHOD = str(ROOT / "examples/smoothed_replay.py")
@@ -116,14 +116,17 @@ def in_process(compute, watch=None):
     return Session(compute, watch, InProcessExecutor(use_gpu=False))
 
 
+def carry_out(workflow, watch=None):
+    return workflow.plan().run(in_process(workflow.request.compute, watch))
+
+
 def search(space, out="study", method="lvt", settings=None, test_winner=False, watch=None, overwrite=False, **options):
     """Without a verdict, unless one is asked for."""
     verdict, log = options.pop("verdict", False), options.pop("log", ())
     request = Request(
         "digits", method, "smoke", assignments=as_layer(settings or {}, "test"), out=out, overwrite=overwrite
     )
-    plan = Search.plan(request, space, SearchOptions(verdict=verdict, **options))
-    return plan.run(in_process(request.compute, watch), test_winner, log)
+    return carry_out(Tune(request, space, SearchOptions(verdict=verdict, **options), test_winner, log), watch)
 
 
 def interrupt_when(condition):

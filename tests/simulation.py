@@ -17,7 +17,7 @@ from distcl.store.state import State
 from distcl.store.state_store import StateStore
 from distcl.workflows.request import Request
 from distcl.workflows.session import Session
-from distcl.workflows.tuning import Search
+from distcl.workflows.tuning import Tune
 
 CONDITIONS = {"device": "cpu", "precision": "fp32", "workers": 1, "revision": 1}
 EMPTY_STATE = State().to_bytes()
@@ -128,5 +128,5 @@ class SimulatedWorkers:
 def simulate(workers, space, out="study", request=None, experiments=None, watch=None, **options):
     """A whole search, by the code that `distcl tune` runs. By default it has ten tasks of one class of digits."""
     request = request or Request("digits", preset="smoke", assignments=as_layer(TEN_TASKS, "simulation"))
-    search = Search.plan(replace(request, out=out), space, SearchOptions(**options), experiments)
+    search = Tune(replace(request, out=out), space, SearchOptions(**options)).resolve(experiments or Experiments())
     return search.run(Session(request.compute, watch, workers))

@@ -13,20 +13,16 @@ from distcl import __version__
 from distcl.cli.commands import (
     check,
     cluster,
-    compare,
     doctor,
     edit,
     evaluate,
     export,
-    extend,
     fetch,
     predict,
     report,
-    reproduce,
     status,
     submit,
-    train,
-    tune,
+    training,
 )
 from distcl.cli.views.output import say, show_notes
 from distcl.errors import DistclError, InputError, exit_message, exiting_package
@@ -41,16 +37,16 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
-    tune.tune,
-    train.train,
-    compare.compare,
-    reproduce.reproduce,
+    training.tune,
+    training.train,
+    training.compare,
+    training.reproduce,
     export.export,
     status.status,
     report.report,
     predict.predict,
     evaluate.evaluate,
-    extend.extend,
+    training.extend,
     edit.rename,
     edit.remove,
     check.check,
@@ -68,7 +64,13 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
+def _finish(invocation: training.Invocation | None, version: bool) -> None:
+    """Gets what the command has returned."""
+    if invocation:
+        training.carry_out(invocation)
+
+
+@app.callback(result_callback=_finish)
 def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")

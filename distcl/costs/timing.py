@@ -5,6 +5,8 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,6 +23,26 @@ from distcl.training.task_context import TaskContext
 SECONDS_TIMED = 1.5
 SAMPLE_SECONDS = 0.3
 CPU_BATCH_PIXELS = 32 * 32**2
+
+
+class Load(NamedTuple):
+    """A number of first and later tasks to train, each costing what this experiment's does."""
+
+    experiment: Experiment
+    first_tasks: int
+    later_tasks: int
+
+
+def training_seconds(loads: list[Load], device: torch.device, concurrency: int) -> tuple[float, float]:
+    """The sum of all tasks' seconds, and the seconds by the clock if so many tasks train at a time."""
+    work = wall = 0.0
+    for experiment, first_tasks, later_tasks in (load for load in loads if load.first_tasks + load.later_tasks):
+        first, *later = task_seconds(experiment, Group(device))[len(experiment.inherited) :]
+        first_work, later_work = first * first_tasks, fmean(later or [0]) * later_tasks
+        work += first_work + later_work
+        # While a shared first task trains, the trials that wait for it cannot start.
+        wall += first_work / max(1, min(concurrency, first_tasks * len(loads))) + later_work / concurrency
+    return work, wall
 
 
 def _seconds(work: Callable[[], object], device: torch.device) -> float:

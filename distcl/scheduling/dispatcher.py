@@ -110,7 +110,7 @@ class Dispatcher:
 
     def _count_usage(self, run: ScheduledRun, event: Event) -> None:
         """A job counts from its first event, so the time that it waited for a worker is free."""
-        now, usage = time.monotonic(), self.planner.usage
+        now, usage = time.monotonic(), self.planner.planner_of(run).usage
         usage.hours += self._devices[run.name] * (now - self._counted_until.get(run.name, now)) / 3600
         self._counted_until[run.name] = now
         usage.tasks += isinstance(event, Scores) and event.tasks > run.scores.tasks

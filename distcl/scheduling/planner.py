@@ -19,7 +19,8 @@ from distcl.store.usage import Usage
 class ScheduledRun:
     """An experiment in the queue, with how far it should go and how far it has come."""
 
-    name: str
+    own_name: str
+    """Its name among its planner's runs."""
     experiment: Experiment
     folder: Folder
     tasks: int
@@ -51,6 +52,12 @@ class ScheduledRun:
     """How often it has lost a worker since `furthest` last advanced, or it last finished a task."""
     stalls: int = 0
     """How often it has hung in its present task."""
+    part_of: str | None = None
+    """The table cell that it belongs to, if several share the workers."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.part_of}, {self.own_name}" if self.part_of else self.own_name
 
     @property
     def done(self) -> bool:
@@ -113,6 +120,10 @@ class Planner:
     def take_changed(self) -> dict[ScheduledRun, None]:
         changed, self.changed = self.changed, {}
         return changed
+
+    def planner_of(self, run: ScheduledRun) -> "Planner":
+        """The planner that added the run. It is another only for a planner that combines several."""
+        return self
 
     def review(self, runs: list[ScheduledRun]) -> None:
         """Called with the runs that have changed."""

@@ -1,4 +1,4 @@
-"""What the driver knows of a folder's states, so that it lists the folder only once."""
+"""The driver's list of the states in a folder. It is read once and then kept up to date, since listing is slow."""
 
 from collections import Counter
 from collections.abc import Hashable
@@ -11,7 +11,7 @@ from distcl.store.state_store import StateStore
 
 
 class StateIndex:
-    """Which keys have a state and scores, and which of the states are still needed."""
+    """Knows which states and scores are stored, and deletes each state once no run needs it."""
 
     def __init__(self, folder: Folder, read_only: bool = False) -> None:
         self.store, self.read_only = StateStore(folder), read_only
@@ -19,18 +19,18 @@ class StateIndex:
             self.store.drop_stale_progress()
         self.stored, self.scored = self.store.stored_keys(), self.store.scored_keys()
         self.scored_before = frozenset(self.scored)
-        """By earlier launches."""
+        """The keys that earlier launches have trained."""
         self._needs: dict[Hashable, set[str]] = {}
         self._needed: Counter[str] = Counter()
         self._to_check = set(self.stored)
         self._latest: tuple[str, Scores | None] = ("", None)
 
     def depth(self, keys: list[str]) -> int:
-        """How many tasks a job with these keys can skip."""
+        """The last task whose state is stored, given the key of each task. A job resumes after it."""
         return next((task for task in range(len(keys), 0, -1) if keys[task - 1] in self.stored), 0)
 
     def add(self, key: str, scores: Scores) -> bool:
-        """Notes a state that a job has stored or loaded. Returns whether that is news."""
+        """Adds a state that a job has stored or loaded. Returns False if it was in the list already."""
         if key in self.stored and key in self.scored:
             return False
         for keys in (self.stored, self.scored, self._to_check):
@@ -46,6 +46,7 @@ class StateIndex:
         return self._latest[1]
 
     def set_needs(self, run: Hashable, keys: set[str]) -> None:
+        """Replaces the set of states that are kept for this run's sake."""
         before, self._needs[run] = self._needs.get(run, set()), keys
         self._needed.update(keys - before)
         self._needed.subtract(before - keys)

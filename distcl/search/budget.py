@@ -13,36 +13,39 @@ from distcl.search.options import SearchOptions
 from distcl.store.usage import Usage
 
 MARGIN = 1.25
-"""Pruning holds back this much more than the leader should need, since later tasks cost more than the mean."""
+"""The reserve for finishing the leading trial, as a multiple of its expected cost. Later tasks are dearer."""
 
 
 def tasks_affordable(hours: float, usage: Usage) -> float:
-    """At the mean cost so far. Until a task has been timed, any number seems affordable."""
+    """How many more tasks the hours pay for, at the mean cost so far. It is infinite until a task has been timed."""
     if usage.hours >= hours:
         return 0
     return (hours - usage.hours) * usage.tasks / usage.hours if usage.tasks and usage.hours else math.inf
 
 
 def verdict_allowance(options: SearchOptions, tasks: int, total: float) -> int:
-    """How many of a budget's `total` task trainings are set aside for the verdict: as many seeds as a third buys."""
+    """The task trainings to set aside for the verdict. It gets as many seeds as fit into a third of `total`."""
     costs = (verdict_trainings(seeds, tasks) for seeds in range(options.verdict_seeds, 1, -1))
-    return 0 if options.verdict is False else next((cost for cost in costs if cost <= total / 3), 0)
+    return next((cost for cost in costs if cost <= total / 3), 0) if options.verdict else 0
 
 
 def verdict_trainings(seeds: int, tasks: int) -> int:
-    """At most: the winner and the reference on each fresh seed, and the reference on the search's own."""
+    """The most that a verdict costs: two runs on each fresh seed, and the starting settings on the search's seed."""
     return (2 * seeds + 1) * tasks
 
 
 def tasks_between_fundings(runs: int, timed: int, affordable: float) -> float:
-    """`fund` goes through all runs, so a large search calls it less often while its costs are known and far off."""
+    """How many tasks may be trained before `fund` is called again.
+
+    That goes through all runs, so a large search calls it seldom while many tasks are `timed` and much is `affordable`.
+    """
     return min(runs // 64, timed, affordable // 8 if affordable < math.inf else 0)
 
 
 def fund(runs: Iterable[ScheduledRun], tasks: float, options: SearchOptions, needs_winner: bool) -> set[ScheduledRun]:
-    """Lets those runs take their next task that `tasks` task trainings can finish, and returns the others.
+    """Shares out `tasks` task trainings, best run first, and returns the runs that they cannot bring to the end.
 
-    With `needs_winner`, the leading run goes on even if it seems too dear.
+    Each of the others may train one more task. With `needs_winner`, the best run goes on even if it seems too dear.
     """
 
     def standing(run: ScheduledRun) -> tuple[int, float]:

@@ -28,8 +28,7 @@ class SearchOptions(Section):
     confirm_seeds: int = Field(3, ge=2, le=100)
     budget: int | str | None = None
     """What a race may spend: a number of task trainings, or hours as in 8h."""
-    verdict: bool | None = None
-    """None: yes, unless a release that gave no verdicts finished the study."""
+    verdict: bool = True
     verdict_seeds: int = Field(5, ge=2, le=100)
 
     @property
@@ -77,7 +76,7 @@ class SearchOptions(Section):
         for option, needed in (("prune_budget", "prune"), ("confirm_seeds", "confirm")):
             if option in self.model_fields_set and not getattr(self, needed):
                 raise ValueError(f"--{option.replace('_', '-')} acts only with --{needed}")
-        if "verdict_seeds" in self.model_fields_set and self.verdict is False:
+        if "verdict_seeds" in self.model_fields_set and not self.verdict:
             raise ValueError("--verdict-seeds cannot act with --no-verdict")
         if self.budget and (self.prune or self.confirm):
             raise ValueError("--budget prunes and adds seeds by itself, so it takes neither --prune nor --confirm")

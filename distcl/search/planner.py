@@ -43,7 +43,7 @@ class Trial:
     """Whether it belongs to this launch's space."""
 
     def set_number(self, number: int) -> None:
-        self.number, self.run.name = number, f"trial {number}"
+        self.number, self.run.own_name = number, f"trial {number}"
 
 
 class SearchPlanner(Planner):
@@ -93,12 +93,6 @@ class SearchPlanner(Planner):
 
     def _plan(self) -> None:
         raise NotImplementedError
-
-    @property
-    def wants_verdict(self) -> bool:
-        if self.options.verdict is not None or "verdict_seeds" in self.options.model_fields_set:
-            return self.options.verdict is not False
-        return "verdict" in self.study.notes or self.planned_trainings() > 0 or any(each.open for each in self.trials)
 
     def start(self) -> None:
         self._next_commit = 0

@@ -65,7 +65,7 @@ class Edit(DerivedRun):
         experiment = Experiment(parent.config, stream, tuple(digest(edit, task) for task in range(len(stream.tasks))))
         manifest = manifest_of("run", experiment, command, request, {"edit": edit})
         folder, request = locate_apart(request, manifest, parent)
-        return cls(experiment, folder, manifest, request.overwrite, parent, kept, exemplar_remains)
+        return cls(request, folder, manifest, experiment, parent, kept, exemplar_remains)
 
     def first_state(self) -> State:
         """Unless only names change, the last row of each matrix is measured again, on the images that were kept."""

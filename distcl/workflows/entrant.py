@@ -1,28 +1,27 @@
-"""One line of a comparison: a method with its settings, perhaps searched first, then tested over seeds."""
+"""One cell of a table: a method with its settings, perhaps searched first, then tested over seeds."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Generator
+from dataclasses import dataclass, field, replace
 
 from distcl.config.keys import Values
 from distcl.config.yaml_file import Entry
 from distcl.costs.disk_space import Storage
+from distcl.costs.timing import Load
 from distcl.errors import InputError
 from distcl.experiment.experiment import Experiment, Experiments
 from distcl.experiment.resolved_config import ResolvedConfig
 from distcl.report.comparison import MethodResult, TableCell, summarise
-from distcl.scheduling.planner import ScheduledRun
+from distcl.scheduling.planner import Planner, ScheduledRun
 from distcl.search.options import SearchOptions
 from distcl.search.published import published_result
-from distcl.search.results import rank
+from distcl.search.results import rank, read_study
 from distcl.store.claim import check_available, claim_subfolder
 from distcl.store.folder import Folder
-from distcl.workflows.estimating import Load
 from distcl.workflows.request import Request
 from distcl.workflows.resume_notes import note_code, note_conditions
 from distcl.workflows.session import Session, check_batch
 from distcl.workflows.training import Training
-from distcl.workflows.tuning import Search
-
-Scheduled = dict[int, tuple[Training, ScheduledRun]]
+from distcl.workflows.tuning import Search, Tune
 
 
 def run_name(name: str, seed: int) -> str:
@@ -36,11 +35,13 @@ class Entrant:
     config: ResolvedConfig
     seeds: list[int]
     root: Folder
-    """The comparison's."""
+    """The table's."""
     experiments: Experiments
     cell: TableCell | None = None
     search: Search | None = None
     tuned: Values | None = None
+    scheduled: dict[int, tuple[Training, ScheduledRun]] = field(default_factory=dict)
+    """By seed, once its runs have been given to the workers."""
 
     @property
     def experiment(self) -> Experiment:
@@ -52,9 +53,8 @@ class Entrant:
         check_batch(self.experiment, request.compute)
         if tuning:
             tuning = tuning.model_copy(update={"verdict": False})  # its winner goes on to be tested over seeds
-            self.search = Search.plan(
-                replace(request, out=(folder / "study").location), space, tuning, self.experiments, is_part=True
-            )
+            tune = Tune(replace(request, out=(folder / "study").location), space, tuning)
+            self.search = tune.resolve_search(self.experiments)
         elif folder.names():
             trainings = self.trainings().values()
             for training in trainings:
@@ -95,20 +95,21 @@ class Entrant:
         runs = Storage(self.experiment, len(self.seeds), len(self.seeds))
         return [runs, *(self.search.storage() if self.search else [])]
 
-    def tune(self, session: Session) -> None:
+    def stages(self, session: Session) -> Generator[Planner, None, None]:
+        """Its search, if it has one, and then its runs."""
         if self.search:
             self.root.record(f"{self.name}/study")
-            best = self.search.run(session).ranking()[0]
-            self.config, self.tuned = self.search.config_of(best.params), best.params
-
-    def schedule(self) -> Scheduled:
-        trainings = self.trainings()
-        for seed, training in trainings.items():
+            yield from self.search.stages(session)
+            self.tuned = read_study(self.search.folder, live=False).ranking()[0].params
+            self.config = self.search.config_of(self.tuned)
+        for seed, training in self.trainings().items():
             self.root.record(run_name(self.name, seed))
             claim_subfolder(training.folder, training.manifest, self.request.overwrite)
-        return {seed: (each, each.schedule(f"{self.name}, seed {seed}")) for seed, each in trainings.items()}
+            self.scheduled[seed] = training, training.schedule(f"seed {seed}")
+        yield Planner(run for _, run in self.scheduled.values())
 
-    def write_results(self, scheduled: Scheduled) -> MethodResult:
+    def write_results(self) -> MethodResult:
+        scheduled = self.scheduled
         for training, run in scheduled.values():
             if run.failure:
                 training.record_failure(run.failure)

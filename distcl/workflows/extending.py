@@ -5,8 +5,9 @@ So every method can learn it, and none needs to know that it is known.
 """
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from statistics import fmean
 
 from distcl.config.keys import NON_RESULT_KEYS
@@ -14,7 +15,7 @@ from distcl.config.yaml_file import Layer
 from distcl.data.summary import DataSummary
 from distcl.distributed.collectives import Group, local_device
 from distcl.errors import NOTES, DistclError, InputError
-from distcl.experiment.experiment import Experiment
+from distcl.experiment.experiment import Experiment, Experiments
 from distcl.experiment.resolved_config import ResolvedConfig, as_layer, set_options
 from distcl.hashing import digest
 from distcl.inference.finished_run import FinishedRun
@@ -27,9 +28,10 @@ from distcl.training.evaluation import evaluate
 from distcl.workflows.added_images import read_added
 from distcl.workflows.derived_run import DerivedRun, locate_apart
 from distcl.workflows.locating import manifest_of
-from distcl.workflows.request import Location, Request
+from distcl.workflows.plan import Workflow
+from distcl.workflows.request import Location
 from distcl.workflows.resume_notes import note_code, note_conditions
-from distcl.workflows.session import check_batch, local_allocation
+from distcl.workflows.session import check_batch
 from distcl.workflows.unused_settings import refuse_unused
 
 ONE_TASK = {
@@ -53,20 +55,21 @@ UNCHANGEABLE = (
 )
 
 
-@dataclass
-class Extension(DerivedRun):
-    summary: DataSummary
+@dataclass(frozen=True)
+class Extend(Workflow[RunResult]):
+    parent: Location
+    new_classes: Collection[str] = ()
+    max_drop: float | None = None
+    trust_code: bool = False
 
-    @classmethod
-    def plan_from(
-        cls, location: Location, request: Request, trust_code: bool = False, new_classes: Collection[str] = ()
-    ) -> "Extension":
-        parent = FinishedRun.open(location, trust_code)
+    def resolve(self, experiments: Experiments) -> "Extension":
+        if self.max_drop is not None and not 0 <= self.max_drop <= 100:
+            raise InputError(f"--max-drop must be from 0 to 100, not {self.max_drop}.")
+        request, parent = self.request, FinishedRun.open(self.parent, self.trust_code)
         if parent.config.settings.method.name == "joint":
             raise InputError(
                 "joint trains on all earlier data, which a run does not carry. Train it anew on all classes."
             )
-        local_allocation(request.compute, single_job=True)
         given, dataset = request.given(), os.fspath(request.dataset or "")
         # The default folder's name depends on no preset, so only a folder that --out names can differ from it.
         stored = None if request.out is None or request.overwrite else trained_manifest(Folder(os.fspath(request.out)))
@@ -74,7 +77,7 @@ class Extension(DerivedRun):
         remembered = {key: value for key, value in resumed.items() if key not in {*NON_RESULT_KEYS, "method.name"}}
         config = _extended_config(parent, dataset, as_layer(remembered, "stored settings") | given)
         kept = KeptImages.read(parent.folder)
-        stream, summary = read_added(parent, kept, config.settings, new_classes)
+        stream, summary = read_added(parent, kept, config.settings, self.new_classes)
         config.method.check(config.settings, len(stream.order))
         inherited = tuple(digest(parent.result.state, task) for task in range(parent.state.scores.tasks))
         experiment = Experiment(config, stream, inherited)
@@ -82,7 +85,7 @@ class Extension(DerivedRun):
         plain = _extended_config(parent, dataset, {}).values
         changes = {key: value for key, value in config.values.items() if value != plain[key]}
         command = ["extend", parent.folder.location, config.settings.dataset, *set_options(changes)]
-        command += [word for name in new_classes for word in ("--new-class", name)]
+        command += [word for name in self.new_classes for word in ("--new-class", name)]
         manifest = manifest_of("run", experiment, command, request, {"extends": parent.result.state})
         folder, request = locate_apart(request, manifest, parent)
         refuse_unused(request, [experiment])
@@ -91,10 +94,25 @@ class Extension(DerivedRun):
                 NOTES.warning(f"{folder} keeps the settings that it began with: {', '.join(earlier)}.")
             note_code(folder, request.stored, config)
             note_conditions(folder, [folder], config, request.compute)
-        return cls(experiment, folder, manifest, request.overwrite, parent, kept, summary)
+        return Extension(request, folder, manifest, experiment, parent, kept, summary, self.max_drop)
 
+
+@dataclass
+class Extension(DerivedRun):
+    added: DataSummary
+    max_drop: float | None
+
+    @cached_property
     def data_summary(self) -> DataSummary:
-        return self.summary
+        return self.added
+
+    def advice_on_experiments(self) -> Iterator[str]:
+        """The network and the preset are the parent's, so there is nothing to choose."""
+        yield from self.added.warnings()
+
+    def check(self, result: RunResult) -> None:
+        if self.max_drop is not None and (drop := result.old_class_drop or 0) > self.max_drop:
+            raise DistclError(f"The old classes fell by {drop:.2f} points, more than --max-drop {self.max_drop:g}.")
 
     def result(self, state: State) -> RunResult:
         """Before and after are measured on the same images: the parent's sample, and any new ones of its classes."""
@@ -104,16 +122,6 @@ class Extension(DerivedRun):
         pairs = zip(before, state.scores.class_accuracy, strict=False)
         drop = fmean(old - new for old, new in pairs if old is not None and new is not None)
         return replace(super().result(state), class_accuracy_before=before, old_class_drop=drop)
-
-
-def check_max_drop(max_drop: float | None) -> None:
-    if max_drop is not None and not 0 <= max_drop <= 100:
-        raise InputError(f"--max-drop must be from 0 to 100, not {max_drop}.")
-
-
-def check_drop(result: RunResult, max_drop: float | None) -> None:
-    if max_drop is not None and (drop := result.old_class_drop or 0) > max_drop:
-        raise DistclError(f"The old classes fell by {drop:.2f} points, more than --max-drop {max_drop:g}.")
 
 
 def _extended_config(parent: FinishedRun, folder: str, given: Layer) -> ResolvedConfig:

@@ -3,11 +3,13 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from distcl.cluster.compute import Compute, this_machine
 from distcl.config.keys import NON_RESULT_KEYS
 from distcl.config.presets import NAMED_DATASETS
 from distcl.config.settings import Preset
+from distcl.config.validation import options_from
 from distcl.config.yaml_file import Entry, Layer
 from distcl.errors import InputError
 from distcl.experiment.experiment import Experiments
@@ -34,8 +36,16 @@ class Request:
     compute: Compute = field(default_factory=Compute)
     overwrite: bool = False
     stored: Manifest | None = None
-    """Of the work that this request resumes. `api.locating` finds it."""
+    """Of the work that this request resumes. `locate` finds it."""
     layout: str | None = None
+    is_remote: bool = False
+    """Whether it is about to be submitted, so that its data and weights are on other machines."""
+
+    @classmethod
+    def from_options(cls, **options: Any) -> "Request":
+        """From the options of a command or a Python function, which name the fields of `Compute` one by one."""
+        compute = options_from(Compute, **{name: options.pop(name, None) for name in Compute.model_fields})
+        return cls(compute=compute, **options)
 
     def overrides(self) -> Layer:
         options = {
@@ -79,6 +89,8 @@ class Request:
         return remembered_settings(self.stored, self.given())
 
     def resolve(self) -> ResolvedConfig:
+        if self.is_remote:
+            return self._without_remote_data().resolve()
         file, remembered = self.config_file(), self.remembered()
         stored = file.exported or bool(remembered)
         config = resolve(remembered | file.layer, self.overrides(), self.default_preset(), stored)
@@ -91,6 +103,8 @@ class Request:
         """Also reads the data, and raises a preset's memory to one exemplar a class if it is less than that."""
         config = self.resolve()
         check_size(config.settings)  # before the data, which may take long
+        if self.is_remote:
+            return config
         # An export's memory had an exemplar for each class of its day, and the data may have gained classes since.
         tuned_on = self.config_file().origin.get("classes") if "memory.size" not in self.overrides() else None
         may_grow = str(tuned_on).isdecimal() and (config.settings.memory.size or 0) >= int(str(tuned_on))
@@ -99,10 +113,23 @@ class Request:
         size = max(config.settings.memory.size, experiments.class_count(config.settings))
         return config.changed({"memory.size": Entry(size, "the data")})
 
-    def preset_note(self, preset: Preset) -> str | None:
-        if "preset" in self.given() or not preset == self.default_preset() == "small":
-            return None
-        return "No GPU found, so this uses the small preset. --preset medium or paper gives the published benchmark."
+    def _without_remote_data(self) -> "Request":
+        """A request that this machine can resolve, so that all but the data and the weights are checked."""
+        given, request = {key: entry.value for key, entry in self.given().items()}, replace(self, is_remote=False)
+        for path in (given.get("dataset"), given.get("data")):
+            if isinstance(path, str) and path not in NAMED_DATASETS and not path.startswith(("/", "~")):
+                raise InputError(
+                    f"Data does not travel with a job. Give the full path that {path} has on the head node."
+                )
+        if isinstance(path := given.get("model.weights"), str):
+            if not path.startswith(("/", "~")):
+                raise InputError(f"Weights do not travel with a job. Give the full path that {path} has on every node.")
+            if not os.path.exists(os.path.expanduser(path)):  # the job checks them
+                request = replace(request, assignments=self.assignments | {"model.weights": Entry(None, "submit")})
+        if given.get("dataset", "digits") in NAMED_DATASETS:
+            return request
+        assignments = {key: entry for key, entry in request.assignments.items() if key != "dataset"}
+        return replace(request, dataset="digits", assignments=assignments)
 
 
 def remembered_settings(stored: Manifest, given: Mapping[str, Entry]) -> Layer:

@@ -24,7 +24,7 @@ def space_of(
     request: Request, source: SpaceSource, options: SearchOptions, experiments: Experiments
 ) -> tuple[ResolvedConfig, Space]:
     """With the starting settings. A setting that acts at no point is refused, or left out of a space of distcl's."""
-    space = _as_written(request, source)
+    space = space_as_written(request, source)
     trial_budget(space, options)
     base = request.resolve_for(experiments)  # only now, since it reads the data
     varied = [key for key, values in space.dimensions.items() if values != [base.values[key]]]
@@ -53,7 +53,7 @@ def _stored_space(request: Request, source: SpaceSource) -> Values:
     return {}
 
 
-def _as_written(request: Request, source: SpaceSource) -> Space:
+def space_as_written(request: Request, source: SpaceSource) -> Space:
     base, overrides = request.resolve(), request.overrides()
     if isinstance(source, Mapping):
         return parse_space(as_layer(source, "space"), "space", base, overrides)

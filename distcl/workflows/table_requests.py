@@ -1,22 +1,22 @@
-"""Turns a table's file into its cells, and each cell into a request. It reads no data."""
+"""Turns a table into its cells, and each cell into a request."""
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from distcl.config.keys import Values
 from distcl.config.table_file import Cell, TableFile
-from distcl.config.validation import options_from
+from distcl.config.validation import fields_by_key
 from distcl.config.yaml_file import Entry, Layer
 from distcl.errors import InputError, suggestion
-from distcl.experiment.resolved_config import as_layer, merge_layers
-from distcl.plugins.registry import split_name
-from distcl.search.options import SearchOptions
+from distcl.experiment.experiment import Experiments
+from distcl.experiment.resolved_config import as_layer, merge_layers, schema_of
+from distcl.plugins.registry import MethodClass, absolute_name, load_method, method_code, split_name
 from distcl.store.file_names import FILES, FOLDERS, LOCK, MANIFEST
-from distcl.workflows.method_requests import is_shared, keys_of, method_class
-from distcl.workflows.request import Request
+from distcl.store.manifest import Manifest
+from distcl.workflows.request import Request, remembered_settings
 
 SMOKE: Values = {
     "dataset": "digits",
@@ -32,7 +32,11 @@ SMOKE: Values = {
     "train.epochs": 1,
     "train.min_steps": 0,
 }
-SMOKE_TRIALS = 2
+
+
+def is_shared(key: str) -> bool:
+    """Whether a fair comparison needs the same value for all methods."""
+    return key.startswith("scenario.") or key in ("memory.size", "memory.per_class")
 
 
 @dataclass(frozen=True)
@@ -52,8 +56,8 @@ class TableRequests:
     request: Request
     """What the command gives. That goes over all that the file does."""
     part: Part
-    prepare: Callable[[Request], Request] = lambda request: request
-    """Applied to each request before it is resolved."""
+    experiments: Experiments | None = None
+    """Without it no data is read, so the preset's memory is not raised to one exemplar for each class."""
 
     def __post_init__(self) -> None:
         layers = [self._table_settings, self._overrides]
@@ -66,8 +70,8 @@ class TableRequests:
                 raise InputError(f"The axis {name} sets {key}. Choose among its values with --only {name}=VALUE.")
             if "seed" in axis.keys:
                 raise InputError(f"{self.table.where('axes', name)}: every cell runs the same seeds. Give `seeds`.")
-        if "method.name" in self._overrides:
-            raise InputError("A table takes its methods from its variants alone.")
+        if (named := self.request.given().get("method.name")) and list(self.methods.values()) != [named.value]:
+            raise InputError(f"{named.source}: the methods come from --methods alone, or from a table's variants.")
 
     @cached_property
     def methods(self) -> dict[str, str]:
@@ -113,17 +117,21 @@ class TableRequests:
         wanted = (cell for cell in self.cells if cell.variant in variants)
         return [cell for cell in wanted if all(label in labels[axis] for axis, label in cell.labels.items())]
 
-    def request_of(self, cell: Cell) -> Request:
+    def request_of(self, cell: Cell, stored: Manifest | None = None) -> Request:
         """Every variant gets the first one's tasks and memory, unless its own `settings` say otherwise."""
         point = Layer()
         for name, axis in self.table.parsed_axes.items():
             point |= axis.points[cell.labels.get(name, next(iter(axis.points)))]
-        first = self._request(next(iter(self.table.variants)), {}, point).resolve().values
+        request = self._request(next(iter(self.table.variants)), {}, point)
+        first = (request.resolve_for(self.experiments) if self.experiments else request.resolve()).values
         shared = {key: value for key, value in first.items() if is_shared(key) or key in ("dataset", "data", "seed")}
         own = self.table.layer(self.table.variants[cell.variant].settings, "variants", cell.variant, "settings")
         for key in own.keys() & (point.keys() | {"seed"}):
             raise InputError(f"{own[key].source}: {key} is set by {'an axis' if key in point else 'the table'}.")
-        return self._request(cell.variant, merge_layers(as_layer(shared, "the first variant"), own), point)
+        request = self._request(cell.variant, merge_layers(as_layer(shared, "the first variant"), own), point)
+        # A command resumes with its folder's settings, but one that a file no longer gives must not come back.
+        resumes = stored and (self.request.stored or request.given().keys() >= set(stored.overrides))
+        return replace(request, stored=stored) if resumes else request
 
     def layers(self) -> Iterator[tuple[Layer, Collection[str]]]:
         """The settings that the file gives, each with the variants that it gives them to."""
@@ -133,25 +141,16 @@ class TableRequests:
         for name, variant in self.table.variants.items():
             yield self.table.layer(variant.settings, "variants", name, "settings"), [name]
 
-    def tuning_of(self, cell: Cell) -> SearchOptions | None:
-        variant = self.table.variants[cell.variant]
-        if variant.space is None and variant.trials is None:
-            return None
-        trials = min(variant.trials or SMOKE_TRIALS, SMOKE_TRIALS) if self.part.smoke else variant.trials
-        try:
-            return options_from(SearchOptions, trials=trials)
-        except InputError as error:
-            raise InputError(f"{self.table.where('variants', cell.variant)}: {str(error).lstrip('-')}") from error
-
     def _request(self, variant: str, own: Layer, point: Layer) -> Request:
         def known(layer: Layer) -> Layer:
             return {key: entry for key, entry in layer.items() if key in self._keys[variant]}
 
-        layer = known(self._table_settings)
-        for above in (own, known(point), known(self._overrides)):
+        layer = remembered_settings(self.request.stored, self._overrides) if self.request.stored else {}
+        for above in (known(self._table_settings), own, known(point), known(self._overrides)):
             layer = merge_layers(layer, above)
         config = self.table.beside(self.table.variants[variant].config or self.table.config)
-        return self.prepare(Request(None, self.methods[variant], None, config, layer, compute=self.request.compute))
+        request = Request(None, self.methods[variant], None, config, layer)
+        return replace(request, compute=self.request.compute, is_remote=self.request.is_remote)
 
     def _cells_of(self, variant: str) -> Iterator[Cell]:
         axes = self._axes_of(variant)
@@ -160,13 +159,18 @@ class TableRequests:
 
     def _axes_of(self, variant: str) -> list[str]:
         """A method is not run again along an axis that cannot act on it."""
-        keeps_memory = method_class(self.methods[variant]).keeps_memory
+        keeps_memory = self._classes[variant].keeps_memory
         acting = {key for key in self._keys[variant] if keeps_memory or not key.startswith("memory.")}
         return [name for name, axis in self.table.parsed_axes.items() if axis.keys & acting]
 
     @cached_property
+    def _classes(self) -> dict[str, MethodClass]:
+        names = {variant: absolute_name(method) for variant, method in self.methods.items()}
+        return {variant: load_method(name, method_code(name)) for variant, name in names.items()}
+
+    @cached_property
     def _keys(self) -> dict[str, set[str]]:
-        return {variant: keys_of(method) for variant, method in self.methods.items()}
+        return {variant: set(fields_by_key(schema_of(method))) for variant, method in self._classes.items()}
 
     @cached_property
     def _table_settings(self) -> Layer:
@@ -174,7 +178,8 @@ class TableRequests:
 
     @cached_property
     def _overrides(self) -> Layer:
-        return merge_layers(as_layer(SMOKE if self.part.smoke else {}, "--smoke"), self.request.overrides())
+        given = {key: entry for key, entry in self.request.given().items() if key != "method.name"}
+        return merge_layers(as_layer(SMOKE if self.part.smoke else {}, "--smoke"), given)
 
 
 def _chosen(option: str, listed: str | None, known: list[str]) -> list[str]:

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from distcl.costs.disk_space import Storage
-from distcl.data.summary import DataSummary
+from distcl.costs.timing import Load
 from distcl.distributed.collectives import Group, local_device
 from distcl.errors import DamagedFileError, DistclError
 from distcl.experiment.experiment import Experiment, Experiments
@@ -25,44 +25,47 @@ from distcl.store.run_failure import RunFailure
 from distcl.store.state import State, place
 from distcl.store.state_store import StateStore
 from distcl.store.thumbnails import write_thumbnails
-from distcl.workflows.data_notes import summarise
-from distcl.workflows.estimating import Load
 from distcl.workflows.locating import default_name, locate, manifest_of
+from distcl.workflows.plan import Plan, Workflow
 from distcl.workflows.request import Request
 from distcl.workflows.resume_notes import note_on_resuming
-from distcl.workflows.session import Session, check_batch, local_allocation
+from distcl.workflows.session import Session, check_batch
 from distcl.workflows.unused_settings import refuse_unused
 
 
-@dataclass
-class Training:
-    experiment: Experiment
-    folder: Folder
-    manifest: Manifest
-    overwrite: bool
-
-    @classmethod
-    def plan(cls, request: Request) -> "Training":
-        """Checks everything, and writes nothing."""
-        local_allocation(request.compute, single_job=True)
-        experiments = Experiments()
-
+class Train(Workflow[RunResult]):
+    def resolve(self, experiments: Experiments) -> "Training":
         def draft(request: Request) -> tuple[Experiment, Manifest]:
             experiment = experiments.for_test(request.resolve_for(experiments))
             return experiment, _manifest(experiment, request)
 
-        folder, request = locate(request, "run", lambda each: default_name(draft(each)[1]))
+        folder, request = locate(self.request, "run", lambda each: default_name(draft(each)[1]))
         experiment, manifest = draft(request)
         check_batch(experiment, request.compute)
         refuse_unused(request, [experiment])
         check_available(folder, manifest, request.overwrite)
         note_on_resuming(folder, request, experiment.config, experiments)
-        return cls(experiment, folder, manifest, request.overwrite)
+        return Training(request, folder, manifest, experiment)
+
+
+@dataclass
+class Training(Plan[RunResult]):
+    experiment: Experiment
+
+    single_job = True
+
+    @staticmethod
+    def plan(request: Request) -> "Training":  # TEMPORARY
+        return Train(request).resolve(Experiments())
 
     @classmethod
-    def inside(cls, folder: Folder, experiment: Experiment, request: Request | None = None) -> "Training":
-        """A run that is part of a study or a comparison."""
-        return cls(experiment, folder, _manifest(experiment, request or Request()), overwrite=False)
+    def inside(cls, folder: Folder, experiment: Experiment, request: Request) -> "Training":
+        """A run that is part of a study or a table."""
+        return cls(request, folder, _manifest(experiment, request), experiment)
+
+    @property
+    def experiments(self) -> list[Experiment]:
+        return [self.experiment]
 
     def schedule(self, name: str) -> ScheduledRun:
         """For the folder's driver."""
@@ -84,7 +87,7 @@ class Training:
         RunFailure(failure.kind, failure.reason, learnt + 1, next(iter(files), None)).write(self.folder)
 
     def run(self, session: Session, name: str = "run") -> RunResult:
-        with claim(self.folder, self.manifest, self.overwrite):
+        with claim(self.folder, self.manifest, self.request.overwrite):
             run = self.schedule(name)
             session.run(Planner([run]), single_job=True)
             if run.failure:
@@ -112,9 +115,6 @@ class Training:
     def kept_images(self, state: State) -> KeptImages:
         return KeptImages.of(self.experiment.stream, state.memory.rows)
 
-    def data_summary(self) -> DataSummary:
-        return summarise(self.experiment)
-
     def result(self, state: State) -> RunResult:
         stream = self.experiment.stream
         exemplars = stream.train.ids[state.memory.rows].tolist()
@@ -129,7 +129,7 @@ class Training:
 
     def loads(self) -> list[Load]:
         experiment = self.experiment
-        learnt = max(0 if self.overwrite else self._tasks_stored(), len(experiment.inherited))
+        learnt = max(0 if self.request.overwrite else self._tasks_stored(), len(experiment.inherited))
         first_tasks = int(learnt == len(experiment.inherited) < len(experiment.keys))
         return [Load(experiment, first_tasks, len(experiment.keys) - learnt - first_tasks)]
 

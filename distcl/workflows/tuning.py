@@ -2,37 +2,41 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
+from contextlib import closing
 from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 from distcl.config.keys import Values
 from distcl.costs.disk_space import Storage
+from distcl.costs.timing import Load
 from distcl.errors import NOTES, DistclError, InputError
 from distcl.experiment.experiment import Experiment, Experiments
 from distcl.experiment.inactive import inactive_in_all
 from distcl.experiment.resolved_config import ResolvedConfig, as_layer, command_arguments, preset_config
+from distcl.report.trackers import check_tracker
 from distcl.report.trial_log import TrialLog
 from distcl.scheduling.dispatcher import Dispatcher
-from distcl.scheduling.retraining import Retraining
+from distcl.scheduling.planner import Planner, ScheduledRun
 from distcl.search.budget import verdict_trainings
 from distcl.search.options import SearchOptions
 from distcl.search.planner import SearchPlanner
 from distcl.search.race import Race
 from distcl.search.results import StudyResult, TrialResult, rank, read_study
 from distcl.search.sampled import SampledSearch
+from distcl.search.samplers import trial_budget
 from distcl.search.score_model import stage_ends
 from distcl.search.space import Space
 from distcl.search.study import Study
 from distcl.search.verdict import VerdictPlanner
 from distcl.store.claim import check_available, claim
 from distcl.store.file_names import STARTING_SETTINGS, VERDICT_RUNS
-from distcl.store.folder import Folder
 from distcl.store.manifest import Manifest
 from distcl.store.state import State
 from distcl.store.state_store import StateStore
 from distcl.store.thumbnails import write_thumbnails
-from distcl.workflows.estimating import Load
 from distcl.workflows.locating import default_name, locate, manifest_of
+from distcl.workflows.plan import Plan, Workflow
 from distcl.workflows.request import Request
 from distcl.workflows.resume_notes import note_on_resuming
 from distcl.workflows.search_space import (
@@ -41,9 +45,10 @@ from distcl.workflows.search_space import (
     corner_experiments,
     note_remembered_space,
     pinned_space,
+    space_as_written,
     space_of,
 )
-from distcl.workflows.session import Session, check_batch, local_allocation
+from distcl.workflows.session import Session, check_batch
 from distcl.workflows.training import Training
 from distcl.workflows.unused_settings import refuse_unused
 
@@ -56,37 +61,29 @@ class SearchFailedError(DistclError):
         self.study = study
 
 
-@dataclass
-class Search:
-    base: ResolvedConfig
-    space: Space
+@dataclass(frozen=True)
+class Tune(Workflow[StudyResult]):
+    source: SpaceSource
     options: SearchOptions
-    experiments: Experiments
-    folder: Folder
-    manifest: Manifest
-    preview: SearchPlanner
-    """The search as it stands before this launch."""
-    overwrite: bool
-    wants_verdict: bool
+    test_winner: bool = False
+    trackers: Sequence[str] = ()
 
-    @classmethod
-    def plan(
-        cls,
-        request: Request,
-        source: SpaceSource,
-        options: SearchOptions,
-        experiments: Experiments | None = None,
-        is_part: bool = False,
-    ) -> "Search":
-        """Checks everything, the data and every known point included, and writes nothing.
+    def configs(self) -> list[ResolvedConfig]:
+        trial_budget(space_as_written(self.request, self.source), self.options)
+        return super().configs()
 
-        `is_part` is for a search within a comparison, where a setting may be meant for another method.
-        """
-        experiments = experiments or Experiments()
-        folder, request = locate(
-            request, "study", lambda each: default_name(_draft(each, source, options, experiments)[2])
-        )
-        base, space, manifest = _draft(request, source, options, experiments)
+    def resolve(self, experiments: Experiments) -> "Search":
+        for name in self.trackers:
+            check_tracker(name)
+        search = self.resolve_search(experiments)
+        refuse_unused(search.request, search.uses())
+        return search
+
+    def resolve_search(self, experiments: Experiments) -> "Search":
+        """It accepts settings that cannot act, since in a table they may be meant for another method."""
+        options = self.options
+        folder, request = locate(self.request, "study", lambda each: default_name(self._draft(each, experiments)[2]))
+        base, space, manifest = self._draft(request, experiments)
         starts_anew = check_available(folder, manifest, request.overwrite)
         # A caller's sampler would lose a point to the preview, so TPE stands in for it there.
         previewed = options.model_copy(update={"sampler": "tpe"}) if options.is_adaptive else options
@@ -96,38 +93,99 @@ class Search:
         note_on_resuming(folder, request, base, experiments)
         if space.origin == STORED_SPACE:
             note_remembered_space(folder, space, request, options, experiments)
-        wants_verdict = preview.wants_verdict
         if not starts_anew and StateStore(folder).scored_keys():  # the journal has only the trials that have ended
             Dispatcher(preview, read_only=True)
-        search = cls(base, space, options, experiments, folder, manifest, preview, request.overwrite, wants_verdict)
-        if not is_part:
-            refuse_unused(request, search.uses())
-        return search
+        return Search(request, folder, manifest, options, preview, self.test_winner, self.trackers)
 
-    def run(self, session: Session, test_winner: bool = False, log: Sequence[str] = ()) -> StudyResult:
-        with claim(self.folder, self.manifest, self.overwrite):
+    def _draft(self, request: Request, experiments: Experiments) -> tuple[ResolvedConfig, Space, Manifest]:
+        options = self.options
+        base, space = space_of(request, self.source, options, experiments)
+        experiment = experiments.for_search(base)
+        if (options.first_tasks or 0) > (tasks := len(experiment.keys)):
+            raise InputError(f"--first-tasks is {options.first_tasks}, but there are only {tasks} tasks.")
+        if (options.confirm or options.budget) and space.seeds:
+            flag = "--confirm" if options.confirm else "--budget"
+            raise InputError(f"{flag} reruns trials on other seeds, so the space cannot also search seed.")
+        if options.verdict and base.settings.scenario.fold:
+            raise InputError(
+                "The verdict needs folds that the search has not seen, so scenario.fold takes --no-verdict."
+            )
+        changed = [key for key, value in preset_config(base).values.items() if value != base.values[key]]
+        inactive = inactive_in_all(itertools.chain([experiment], corner_experiments(base, space, experiments)), changed)
+        command = ["tune", *command_arguments(base, inactive), "--space", "space.yaml", *options.as_arguments()]
+        fixed: Values = {"--objective": options.objective, "--first-tasks": options.first_tasks}
+        manifest = manifest_of("study", experiment, command, request, fixed)
+        return base, space, replace(manifest, space=space.as_values(), pinned_space=pinned_space(request, self.source))
+
+
+class _Retraining(Planner):
+    """Trains one of a study's states again, and leaves its other states as they are."""
+
+    def __init__(self, name: str, experiment: Experiment, tasks: int, search: SearchPlanner) -> None:
+        super().__init__([ScheduledRun(name, experiment, search.folder, tasks, until=tasks, logs=False)])
+        self.usage, self._stored = search.usage, StateStore(search.folder).stored_keys()
+
+    def pinned_states(self, run: ScheduledRun) -> set[str]:
+        return set(self._stored)
+
+
+@dataclass
+class Search(Plan[StudyResult]):
+    options: SearchOptions
+    preview: SearchPlanner
+    """The search as it stands before this launch."""
+    test_winner: bool
+    trackers: Sequence[str]
+
+    @staticmethod
+    def plan(
+        request: Request, source: SpaceSource, options: SearchOptions, experiments: Experiments | None = None
+    ) -> "Search":  # TEMPORARY
+        return Tune(request, source, options).resolve(experiments or Experiments())
+
+    @property
+    def experiments(self) -> list[Experiment]:
+        return [self.preview.experiment_of({})]
+
+    @property
+    def jobs(self) -> int:
+        return self.preview.trial_count
+
+    def work(self) -> dict[str, Any]:
+        trainings = {"task_trainings": self.preview.planned_trainings(), "verdict_trainings": self.verdict_trainings()}
+        return super().work() | {"trials": self.jobs, **trainings, "space": self.manifest.space}
+
+    def run(self, session: Session, test_winner: bool = False) -> StudyResult:
+        self.test_winner |= test_winner  # TEMPORARY
+        with closing(self.stages(session)) as stages:
+            for planner in stages:
+                session.run(planner)
+        return read_study(self.folder, live=False)
+
+    def stages(self, session: Session) -> Generator[Planner, None, None]:
+        """Holds the folder, and yields what is to be trained. The caller runs each planner before it takes the next."""
+        preview, options = self.preview, self.options
+        with claim(self.folder, self.manifest, self.request.overwrite):
             damaged = StateStore(self.folder).repair()
             StateStore(self.folder / VERDICT_RUNS).repair()
-            planner = planner_for(self.options)(self.base, self.space, self.options, self.experiments, self.folder)
-            wants_verdict = planner.wants_verdict  # which depends on the study as it was found
+            planner = planner_for(options)(preview.base, preview.space, options, preview.experiments, self.folder)
             planner.start()
             try:
-                with TrialLog(planner, log):
-                    session.run(planner)
+                with TrialLog(planner, self.trackers):
+                    yield planner
                     planner.finish()
                     planner.commit()
                 if ranking := rank(planner.study.summary().trials):
                     experiment, tasks = planner.run_numbered(ranking[0].number).experiment, ranking[0].tasks
                     if experiment.keys[tasks - 1] in damaged:
-                        name = f"trial {ranking[0].number}"
-                        session.run(Retraining(name, experiment, self.folder, tasks, planner.usage))
+                        yield _Retraining(f"trial {ranking[0].number}", experiment, tasks, planner)
                     self._write_thumbnails(experiment, tasks)
-                    if wants_verdict:
+                    if options.verdict:
                         verdict = VerdictPlanner(planner, ranking)
                         verdict.start()
-                        session.run(verdict)
+                        yield verdict
                         verdict.record()
-                    if test_winner:
+                    if self.test_winner:
                         planner.commit()
                         self._test_recommended(session, planner.study, ranking[0])
             finally:
@@ -136,12 +194,11 @@ class Search:
         result = read_study(self.folder, live=False)
         if planner.unaffordable:
             NOTES.warning(
-                f"The budget of {self.options.hours:g} GPU-hours ended the search early, after "
+                f"The budget of {options.hours:g} GPU-hours ended the search early, after "
                 f"{result.device_hours:.3g}. The same command with a larger --gpu-hours goes on from here."
             )
         if result.best is None:
             raise SearchFailedError(f"No trial completed. {self._cause(result, planner)}", result)
-        return result
 
     def _cause(self, result: StudyResult, planner: SearchPlanner) -> str:
         if reasons := Counter(trial.reason for trial in result.trials if trial.reason):
@@ -154,7 +211,7 @@ class Search:
         """The most that the verdict adds. The count is exact once the winner is known."""
         preview = self.preview
         planned = preview.planned_trainings()
-        if not self.wants_verdict or (preview.study.notes.get("verdict") and not planned):
+        if not self.options.verdict or (preview.study.notes.get("verdict") and not planned):
             return 0
         if planned or not (ranking := rank(preview.study.summary().trials)):
             return verdict_trainings(self.options.verdict_seeds, preview.trials[0].run.tasks)
@@ -163,10 +220,11 @@ class Search:
         return verdict.planned_trainings()
 
     def config_of(self, params: Values) -> ResolvedConfig:
-        return self.base.changed(as_layer(params, "the best trial"))
+        return self.preview.base.changed(as_layer(params, "the best trial"))
 
     def uses(self) -> list[Experiment]:
-        return [self.experiments.for_search(self.base), *corner_experiments(self.base, self.space, self.experiments)]
+        preview = self.preview
+        return [*self.experiments, *corner_experiments(preview.base, preview.space, preview.experiments)]
 
     def loads(self) -> list[Load]:
         runs = [trial.run for trial in self.preview.trials]
@@ -197,31 +255,10 @@ class Search:
         if read_study(self.folder, live=True).keeps_starting_settings:
             name, title, params = STARTING_SETTINGS, "the starting settings", {}
         self.folder.record(name)
-        training = Training.inside(self.folder / name, self.experiments.for_test(self.config_of(params)))
-        tested = training.run(session, f"{title} on all data")
+        experiment = self.preview.experiments.for_test(self.config_of(params))
+        tested = Training.inside(self.folder / name, experiment, Request()).run(session, f"{title} on all data")
         study.set_note("test", {"trial": best.number, **asdict(tested)})
 
 
 def planner_for(options: SearchOptions) -> type[SearchPlanner]:
     return Race if options.budget else SampledSearch
-
-
-def _draft(
-    request: Request, source: SpaceSource, options: SearchOptions, experiments: Experiments
-) -> tuple[ResolvedConfig, Space, Manifest]:
-    local_allocation(request.compute, single_job=False)
-    base, space = space_of(request, source, options, experiments)
-    experiment = experiments.for_search(base)
-    if (options.first_tasks or 0) > len(experiment.keys):
-        raise InputError(f"--first-tasks is {options.first_tasks}, but there are only {len(experiment.keys)} tasks.")
-    if (options.confirm or options.budget) and space.seeds:
-        flag = "--confirm" if options.confirm else "--budget"
-        raise InputError(f"{flag} reruns trials on other seeds, so the space cannot also search seed.")
-    if options.verdict is not False and base.settings.scenario.fold:
-        raise InputError("The verdict needs folds that the search has not seen, so scenario.fold takes --no-verdict.")
-    changed = [key for key, value in preset_config(base).values.items() if value != base.values[key]]
-    inactive = inactive_in_all(itertools.chain([experiment], corner_experiments(base, space, experiments)), changed)
-    command = ["tune", *command_arguments(base, inactive), "--space", "space.yaml", *options.as_arguments()]
-    fixed: Values = {"--objective": options.objective, "--first-tasks": options.first_tasks}
-    manifest = manifest_of("study", experiment, command, request, fixed)
-    return base, space, replace(manifest, space=space.as_values(), pinned_space=pinned_space(request, source))

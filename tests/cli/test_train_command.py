@@ -11,7 +11,7 @@ import pytest
 import distcl
 from distcl.store.formats import FORMAT
 from distcl.store.state import State
-from helpers import DISTCL, SMOKE, cli, run, same_state, write_class_folders
+from helpers import DISTCL, QUICK, SMOKE, cli, run, same_state, write_class_folders
 
 LONG = [*SMOKE, "--set", "train.epochs=30", "--set", "train.save_seconds=0", "--cpus-per-worker", 1, "--json"]
 
@@ -21,10 +21,11 @@ def final_state(out):
     return State.from_bytes(path.read_bytes())
 
 
-def test_help_is_quick():
-    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    assert "tune" in run("--help").out
-    assert sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before < 1
+def test_help_loads_none_of_the_slow_libraries():
+    outcome = run("tune", "--help", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    loaded = {line.rpartition("|")[2].strip() for line in outcome.err.splitlines()}
+    assert ("--verdict" in outcome.out, "typer" in loaded) == (True, True)
+    assert loaded.isdisjoint({"torch", "ray", "optuna", "pandas", "numpy", "pydantic"})
 
 
 @pytest.mark.slow
@@ -39,7 +40,7 @@ def test_train_works_without_ray_and_prints_the_agreed_keys():
 
 
 def test_without_a_gpu_the_first_line_says_that_the_preset_is_small():
-    outcome = cli("train", "digits", "--gpus-per-worker", 0, "--dry-run")
+    outcome = cli("train", "digits", "--gpus-per-worker", 0, "--dry-run", "--no-estimate")
     assert "small preset" in outcome.err.splitlines()[0]
     assert "preset: small" in outcome.out
 
@@ -91,6 +92,6 @@ def test_a_run_from_a_later_format_is_refused():
 
 
 def test_a_presets_memory_grows_with_the_classes_but_the_users_own_does_not():
-    arguments = ["train", write_class_folders("photos", dict.fromkeys(map(str, range(25)), 2)), "--preset", "smoke"]
+    arguments = ["train", write_class_folders("photos", dict.fromkeys(map(str, range(25)), 2)), *QUICK]
     assert len(cli(*arguments, "--json").json["exemplars"]) == 25
     assert cli(*arguments, "--set", "memory.size=20").status == 2

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from distcl.workflows.request import Request
-from distcl.workflows.training import Training
+from distcl.workflows.training import Train
 from helpers import (
     SMOKE,
     cli,
@@ -68,8 +68,8 @@ def test_so_does_that_of_an_interrupted_verdict():
 def test_so_does_the_estimate_of_a_run():
     request = Request("digits", "er", "smoke", out="run")
     with pytest.raises(KeyboardInterrupt):
-        Training.plan(request).run(in_process(request.compute, interrupt_when(lambda each: each.usage.tasks == 2)))
-    assert Training.plan(request).loads()[0][1:] == (0, 1)
+        Train(request).plan().run(in_process(request.compute, interrupt_when(lambda each: each.usage.tasks == 2)))
+    assert Train(request).plan().loads()[0][1:] == (0, 1)
 
 
 def test_the_disk_in_a_pruned_searchs_plan_is_a_little_above_its_peak():

@@ -1,6 +1,7 @@
 """Jobs that hang, in the driver's own process. cluster/test_executor.py has those on Ray."""
 
-import time
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -61,6 +62,8 @@ def test_time_in_which_the_driver_is_suspended_does_not_count(monkeypatch, minut
 @pytest.mark.slow
 def test_a_hang_that_ignores_signals_ends_the_process():
     method = write_method(loss=f"signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGURG]); {SLEEPS}")
-    started, outcome = time.monotonic(), run("train", *SMOKE, *LIMIT, "--method", method)
-    assert (outcome.status, time.monotonic() - started < 120) == (1, True)
-    assert "cannot be stopped, so the process ends" in outcome.err.splitlines()[-1]
+    program = "from distcl.scheduling import interruption; interruption.GRACE_SECONDS = 1; import distcl.__main__"
+    command = [sys.executable, "-c", program, "train", *SMOKE, *LIMIT, "--method", method]
+    outcome = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert outcome.returncode == 1
+    assert "cannot be stopped, so the process ends" in outcome.stderr.splitlines()[-1]

@@ -7,15 +7,17 @@ import distcl
 from distcl.experiment.resolved_config import as_layer
 from distcl.search.options import SearchOptions
 from distcl.search.published import published_result
-from distcl.workflows.comparing import Comparison
+from distcl.workflows.comparing import Compare
 from distcl.workflows.request import Request
-from distcl.workflows.training import Training
+from distcl.workflows.training import Train
 from helpers import DATA, SMOKE, cli, experiment, in_process, needs_data, write_class_folders
+
+DRY_RUN = ["--dry-run", "--no-estimate", "--json"]
 
 
 def test_a_comparison_gives_all_methods_the_first_ones_protocol_and_each_its_own_settings():
     settings = ["--set", "method.separation=0.1", "--set", "method.replay_share=0.7", "--set", "train.batch_size=2"]
-    plan = cli("compare", "digits", "--preset", "paper", "--methods", "dkt,er", *settings, "--dry-run", "--json").json
+    plan = cli("compare", "digits", "--preset", "paper", "--methods", "dkt,er", *settings, *DRY_RUN).json
     dkt, er = plan["settings"]["dkt"], plan["settings"]["er"]
     assert (er["memory"]["size"], er["scenario"]) == (2000, dkt["scenario"])
     assert (dkt["method"]["separation"], er["method"]["replay_share"]) == (0.1, 0.7)
@@ -24,7 +26,7 @@ def test_a_comparison_gives_all_methods_the_first_ones_protocol_and_each_its_own
 
 def test_a_tuned_comparison_gives_each_method_the_same_budget_and_writes_its_tables():
     request = Request("digits", preset="smoke", assignments=as_layer({"scenario.classes": 4}, "test"), out="table")
-    comparison = Comparison.plan(request, "lvt,finetune", 2, SearchOptions(trials=3))
+    comparison = Compare.of(request, "lvt,finetune", 2, SearchOptions(trials=3)).plan()
     assert "gpu_hours" not in comparison.manifest.fixed["--tune"]  # or earlier releases' comparisons would differ
     lvt, finetune = comparison.run(in_process(request.compute)).methods
     studies = [cli("status", f"table/{name}/study", "--json").json for name in ("lvt", "finetune")]
@@ -68,16 +70,16 @@ def test_published_figures_stand_only_beside_the_same_protocol():
 def test_compare_takes_the_data_that_train_takes_and_resolves_the_same_settings():
     photos = write_class_folders("photos", dict.fromkeys(map(str, range(25)), 2))
     request = Request(photos, preset="smoke")
-    configs = Comparison.plan(request, "er,icarl", 1, None).configs
+    configs = {each.name: each.config for each in Compare.of(request, "er,icarl", 1).plan().entrants}
     assert [config.settings.memory.size for config in configs.values()] == [25, 25]  # the preset has 20
     for name, config in configs.items():
-        assert config.values == Training.plan(replace(request, method=name)).experiment.config.values
+        assert config.values == Train(replace(request, method=name)).plan().experiment.config.values
     assert cli("compare", photos, "--preset", "smoke", "--methods", "er", "--set", "memory.size=20").status == 2
 
 
 def test_a_configs_copy_of_another_data_set_is_ignored_as_train_ignores_it():
     Path("config.yaml").write_text("dataset: cifar100\ndata: elsewhere\npreset: smoke\n")
-    config = Comparison.plan(Request("digits", config="config.yaml"), "er", 1, None).configs["er"]
+    config = Compare.of(Request("digits", config="config.yaml"), "er", 1).plan().experiments[0].config
     assert (config.settings.dataset, config.settings.data) == ("digits", None)
 
 
@@ -85,6 +87,9 @@ def test_a_tuned_comparison_takes_a_space_for_all_methods_or_for_one():
     Path("all.yaml").write_text("train.lr: [0.1, 0.2]")
     Path("own.yaml").write_text("method.alpha: [0.1, 0.2]")
     request, tuning = Request("digits", preset="smoke"), SearchOptions(trials=2)
-    comparison = Comparison.plan(request, "er,fdr", 1, tuning, ["fdr=own.yaml", "all.yaml"])
-    assert [list(each.search.space.dimensions) for each in comparison.entrants] == [["train.lr"], ["method.alpha"]]
+    comparison = Compare.of(request, "er,fdr", 1, tuning, ["fdr=own.yaml", "all.yaml"]).plan()
+    assert [list(each.search.preview.space.dimensions) for each in comparison.entrants] == [
+        ["train.lr"],
+        ["method.alpha"],
+    ]
     assert "not among the methods" in cli("compare", *SMOKE, "--methods", "er", "--tune", "--space", "fdr=own.yaml").err

@@ -1,7 +1,6 @@
 """Tables: the shipped ones, and a user's own."""
 
 import csv
-import time
 from pathlib import Path
 from statistics import fmean
 
@@ -10,13 +9,16 @@ import pytest
 import distcl
 from distcl.config.shipped import shipped_files
 from distcl.config.table_file import TableFile
+from distcl.data.sources.source import Source
 from distcl.experiment.resolved_config import as_layer
 from distcl.report.comparison_tables import as_markdown
-from distcl.workflows.reproducing import plan_table
+from distcl.training.step import Stepper
 from distcl.workflows.request import Request
 from distcl.workflows.table_requests import Part, TableRequests
-from helpers import DATA, EXAMPLE_METHOD, cli, in_process, interrupt_when, needs_data, run
+from distcl.workflows.tabulating import Tabulate
+from helpers import DATA, EXAMPLE_METHOD, carry_out, cli, interrupt_when, needs_data
 
+TIERS = {"online": (), "lvt-backbones": pytest.mark.exhaustive}
 TABLE = """
 title: Mine & yours
 source: A paper
@@ -41,8 +43,7 @@ variants:
 def reproduce(text=TABLE, settings=None, overwrite=False, watch=None, out="out", **part):
     Path("mine.yaml").write_text(text)
     request = Request(assignments=as_layer(settings or {}, "test"), out=out, overwrite=overwrite)
-    comparison, _ = plan_table("mine.yaml", TableFile.read("mine.yaml"), request, Part(**part))
-    return comparison.run(in_process(request.compute, watch))
+    return carry_out(Tabulate(request, "mine.yaml", TableFile.read("mine.yaml"), Part(**part)), watch)
 
 
 def trained_at():
@@ -127,8 +128,7 @@ def test_variants_take_spaces_exported_configs_and_methods_from_beside_the_table
     assert cli("export", "out/tuned/study", "-o", "best.yaml").status == 0
     Path("tables").mkdir()
     Path("tables/other.yaml").write_text(head + "  best: {config: ../best.yaml}\n  mine: {method: ../smooth.py}")
-    comparison, _ = plan_table("other", TableFile.read("tables/other.yaml"), Request(), Part())
-    best, mine = comparison.run(in_process(Request().compute)).methods
+    best, mine = carry_out(Tabulate(Request(), "other", TableFile.read("tables/other.yaml"), Part())).methods
     assert (list(tuned.tuned), best.metrics, mine.seeds) == (["method.replay_share"], tuned.metrics, [0])
 
 
@@ -175,13 +175,11 @@ def test_a_table_saved_on_windows_reads_the_same():
 
 
 @pytest.mark.parametrize(
-    "name",
-    [pytest.param(name, marks=[pytest.mark.slow] * ("backbones" in name)) for name in sorted(shipped_files("tables"))],
+    "name", [pytest.param(name, marks=TIERS.get(name, pytest.mark.slow)) for name in sorted(shipped_files("tables"))]
 )
 def test_every_shipped_table_runs_as_a_smoke_test(name):
     table, request = TableFile.read(name), Request()
-    comparison, _ = plan_table(name, table, request, Part(smoke=True))
-    result = comparison.run(in_process(request.compute))
+    result = carry_out(Tabulate(request, name, table, Part(smoke=True)))
     assert [(each.cell["variant"], each.seeds) for each in result.methods] == [(each, [0]) for each in table.variants]
     assert not any(each.cell["published"] for each in result.methods)
     requests = TableRequests(table, request, Part())
@@ -191,10 +189,10 @@ def test_every_shipped_table_runs_as_a_smoke_test(name):
 
 @needs_data
 @pytest.mark.slow
-def test_lvts_whole_table_is_dry_run_within_20_seconds():
-    command = ["reproduce", "lvt", "--data", DATA / "cifar100", "--dry-run", "--json"]
-    cli(*command)  # the first use of a data set decodes it
-    started = time.monotonic()
-    found = run(*command).json
-    assert time.monotonic() - started < 20
+def test_a_dry_run_of_lvts_whole_table_reads_the_data_once_and_takes_no_step(monkeypatch):
+    sources, build = [], Source._read
+    monkeypatch.setattr(Source, "_read", lambda source, *split: sources.append(split[0]) or build(source, *split))
+    monkeypatch.setattr(Stepper, "__call__", lambda *arguments: pytest.fail("a step was taken"))
+    found = cli("reproduce", "lvt", "--data", DATA / "cifar100", "--dry-run", "--json").json
     assert (found["plan"]["runs"], found["settings"]["gem_200_20"]["scenario"]["tasks"]) == (360, 20)
+    assert sorted(sources) == ["test", "train"]

@@ -11,9 +11,9 @@ from distcl.experiment.resolved_config import as_layer
 from distcl.methods.er import Er
 from distcl.plugins import method_code, registry
 from distcl.store.folder import Folder
-from distcl.workflows.comparing import Comparison
+from distcl.workflows.comparing import Compare
 from distcl.workflows.request import Request
-from distcl.workflows.training import Training
+from distcl.workflows.training import Train
 from helpers import SMOKE, cli, experiment, in_process, interrupt_when, search, train_json, write_class_folders
 
 
@@ -23,7 +23,7 @@ def rerun(*options):
 
 def compare(methods, out):
     request = Request("digits", preset="smoke", out=out)
-    return Comparison.plan(request, methods, 1, None).run(in_process(request.compute))
+    return Compare.of(request, methods, 1).plan().run(in_process(request.compute))
 
 
 def test_a_new_setting_is_in_the_keys_only_away_from_its_old_value():
@@ -169,6 +169,6 @@ def test_the_precision_that_auto_chose_is_recorded_also_within_an_unfinished_tas
         for module in ("forward", "learn"):
             patch.setattr(f"distcl.training.{module}.uses_bf16", lambda settings, device: True)
         stop = interrupt_when(lambda planner: planner.runs[0].furthest > (1, 25))
-        Training.plan(request).run(in_process(request.compute, stop))
-    Training.plan(request)
+        Train(request).plan().run(in_process(request.compute, stop))
+    Train(request).plan()
     assert "trained on a CPU in bf16" in caplog.text

@@ -2,45 +2,43 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from distcl.cli import options as shared
-from distcl.cli.views.output import busy, show_json
-from distcl.cli.views.result import show_run
+from distcl.cli.options import Json, Output, Run, TrustCode, grouped
+from distcl.cli.views.output import busy
+from distcl.cli.views.result import show_result
 from distcl.errors import InputError
 
 
+@grouped()
 def rename(
-    run: shared.Run,
+    run: Run,
     names: Annotated[list[str], Argument(metavar="OLD NEW...", help="A class's name and its new one, once or more.")],
+    output: Output,
     merge: Annotated[bool, Option("--merge", help="Make one class of those that end up with one name.")] = False,
-    out: shared.Out = None,
-    overwrite: shared.Overwrite = False,
-    trust_code: shared.TrustCode = False,
-    as_json: shared.Json = False,
+    trust_code: TrustCode = False,
+    as_json: Json = False,
 ) -> None:
     """Rename or merge classes, into a new run."""
     old, new = names[0::2], names[1::2]
     if len(old) != len(new) or len(set(old)) < len(old):
         raise InputError("rename takes pairs of an old and a new name, one for a class. Quote a name that has spaces.")
-
     from distcl import api
 
     with busy("Renaming"):
-        pairs = dict(zip(old, new, strict=True))
-        result = api.rename(run, pairs, merge=merge, out=out, overwrite=overwrite, trust_code=trust_code)
-    (show_json if as_json else show_run)(result)
+        result = api.rename(run, dict(zip(old, new, strict=True)), merge=merge, trust_code=trust_code, **vars(output))
+    show_result("run", result, as_json)
 
 
+@grouped()
 def remove(
-    run: shared.Run,
+    run: Run,
     classes: Annotated[list[str], Argument(metavar="CLASS...")],
-    out: shared.Out = None,
-    overwrite: shared.Overwrite = False,
-    trust_code: shared.TrustCode = False,
-    as_json: shared.Json = False,
+    output: Output,
+    trust_code: TrustCode = False,
+    as_json: Json = False,
 ) -> None:
     """Remove classes and their kept images, into a new run."""
     from distcl import api
 
     with busy("Removing"):
-        result = api.remove(run, classes, out=out, overwrite=overwrite, trust_code=trust_code)
-    (show_json if as_json else show_run)(result)
+        result = api.remove(run, classes, trust_code=trust_code, **vars(output))
+    show_result("run", result, as_json)

@@ -1,21 +1,20 @@
-from distcl.cli import options as shared
+from distcl.cli.options import Settings, grouped, request_of
 from distcl.cli.views.output import busy, show
 
 
-def fetch(
-    dataset: shared.Dataset = None,
-    method: shared.Method = None,
-    preset: shared.Preset = None,
-    config: shared.Config = None,
-    assignments: shared.Assignments = None,
-    data: shared.Data = None,
-    layout: shared.Layout = None,
-) -> None:
+@grouped("seed")
+def fetch(settings: Settings) -> None:
     """Download and decode a data set, and any pretrained weights, for machines that have no network."""
-    from distcl.config.yaml_file import parse_assignments
-    from distcl.workflows.fetching import fetch_ahead
-    from distcl.workflows.request import Request
+    from distcl.data.cache_space import cache_folder
+    from distcl.data.sources.source import Source
+    from distcl.models.pretrained_weights import download_weights
+    from distcl.models.resnet import pretrained_name
 
-    request = Request(dataset, method, preset, config, parse_assignments(assignments or []), data, layout=layout)
     with busy("Fetching"):
-        show("\n".join(fetch_ahead(request)))
+        config = request_of(settings).resolve()
+        source = Source(config.settings)
+        train, test = (len(source.split(name).labels) for name in ("train", "test"))
+        show(f"{config.settings.dataset} is ready in {cache_folder()}: {train:,} training and {test:,} test images.")
+        if (backbone := pretrained_name(config.settings.model)) and not config.values.get("model.weights"):
+            download_weights(backbone)
+            show(f"The weights of {backbone} are in the Hugging Face cache.")

@@ -1,8 +1,9 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
+from distcl.cli.options import Results
 from distcl.cli.views.output import refuse_to_replace, write_file
 from distcl.store.checksums import HTML_COMMENT, with_last_line_checksum
 from distcl.store.file_names import REPORT
@@ -10,7 +11,7 @@ from distcl.store.folder import Folder
 
 
 def report(
-    source: Annotated[str, Argument(metavar="DIR", help="The folder or URI of a study, run or comparison.")],
+    source: Results,
     output: Annotated[
         Path | None, Option("-o", "--output", metavar="FILE", help="Default: report.html in DIR, or here for a URI.")
     ] = None,

@@ -1,10 +1,8 @@
-from typing import TYPE_CHECKING, Annotated
-
-from typer import Argument
+from typing import TYPE_CHECKING
 
 from distcl.cli import options as shared
 from distcl.cli.views.output import say, show, show_json
-from distcl.cli.views.result import show_comparison, show_run, show_study
+from distcl.cli.views.result import show_result
 from distcl.store.file_names import RESULT
 from distcl.store.folder import Folder
 
@@ -12,10 +10,7 @@ if TYPE_CHECKING:
     from distcl.store.manifest import Manifest
 
 
-def status(
-    source: Annotated[str, Argument(metavar="DIR", help="The folder or URI of a study, run or comparison.")],
-    as_json: shared.Json = False,
-) -> None:
+def status(source: shared.Results, as_json: shared.Json = False) -> None:
     """Show a study, run or comparison, finished or not. It needs no Ray."""
     from distcl.report.comparison import read_comparison
     from distcl.store.manifest import read_manifest
@@ -27,12 +22,9 @@ def status(
     if kind == "study":
         from distcl.search.results import read_study
 
-        study = read_study(folder)
-        return show_json(study) if as_json else show_study(study)
+        return show_result(kind, read_study(folder), as_json)
     if folder.read(RESULT) is not None:
-        if kind == "run":
-            return (show_json if as_json else show_run)(read_result(folder))
-        return (show_json if as_json else show_comparison)(read_comparison(folder))
+        return show_result(kind, read_result(folder) if kind == "run" else read_comparison(folder), as_json)
     _show_unfinished(folder, manifest, as_json)
 
 

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import defaultdict
 from typing import Self
 
 from rich.console import Group, RenderableType
@@ -32,7 +33,7 @@ class LiveView:
         self._planner: Planner | None = None
         self._reported: dict[ScheduledRun, tuple[int, int, bool]] = {}
         self._running: dict[ScheduledRun, None] = {}
-        self._ended: set[ScheduledRun] = set()
+        self._ended: dict[Planner, set[ScheduledRun]] = defaultdict(set)
         self._seconds = self._tasks = 0.0
         self._trainings_left, self._counted = 0, -math.inf
         self._last_line = self._last_drawn = time.monotonic()
@@ -49,7 +50,7 @@ class LiveView:
 
     def __call__(self, planner: Planner) -> None:
         if planner is not self._planner:
-            self._planner, self._seconds, self._tasks, self._ended, self._counted = planner, 0, 0, set(), -math.inf
+            self._planner, self._seconds, self._tasks, self._counted = planner, 0, 0, -math.inf
             self._reported = {run: _milestones(run) for run in planner.runs}
             if isinstance(planner, VerdictPlanner):
                 if planner.pairs and planner.planned_trainings():
@@ -58,7 +59,7 @@ class LiveView:
                 done = sum(run.done for run in resumed)
                 say(f"Resuming: {done} done, {len(resumed) - done} part done.")
         for run in planner.latest:
-            self._track(planner, run)
+            self._track(planner.planner_of(run), run)
         for run in planner.latest:
             self._report(planner, run)
         if self._live and time.monotonic() - self._last_drawn > 0.25:
@@ -77,9 +78,9 @@ class LiveView:
             self._running.pop(run, None)
         trial = planner.trial_of.get(run) if isinstance(planner, SearchPlanner) else None
         if trial and trial.is_included and not trial.open:
-            self._ended.add(run)
+            self._ended[planner].add(run)
         else:
-            self._ended.discard(run)
+            self._ended[planner].discard(run)
 
     def _report(self, planner: Planner, run: ScheduledRun) -> None:
         tasks, workers_lost, failed = self._reported.get(run, (0, 0, False))
@@ -97,8 +98,8 @@ class LiveView:
             self._seconds, self._tasks = self._seconds + run.scores.history[-1]["seconds"], self._tasks + 1
         accuracy = f"accuracy {final_accuracy(run.scores.matrix):.2f}"
         if run.done and len(planner.runs) > 1:
-            point = _point(run)
-            self._line(f"{run.name} complete, {accuracy}{f' ({point})' if point else ''}. {self._summary(planner)}")
+            point, summary = _point(run), self._summary(planner, planner.planner_of(run))
+            self._line(f"{run.name} complete, {accuracy}{f' ({point})' if point else ''}. {summary}")
         elif run.job and (not self._live or len(planner.runs) == 1):
             self._line(f"{run.name}: task {run.scores.tasks}/{run.tasks} done, {accuracy}")
 
@@ -106,13 +107,14 @@ class LiveView:
         say(text, style)
         self._last_line = time.monotonic()
 
-    def _summary(self, planner: Planner) -> str:
+    def _summary(self, planner: Planner, part: Planner) -> str:
+        """The time left for all of `planner`, and how `part` of it stands if that is a search."""
         parts = []
-        if isinstance(planner, SearchPlanner):
-            if not planner.options.budget:
-                parts.append(f"{len(self._ended)}/{planner.trial_count} trials")
-            for run in planner.leaders[:1]:
-                parts.append(f"best so far {planner.score(run):.2f} ({run.name})")
+        if isinstance(part, SearchPlanner):
+            if not part.options.budget:
+                parts.append(f"{len(self._ended[part])}/{part.trial_count} trials")
+            for run in part.leaders[:1]:
+                parts.append(f"best so far {part.score(run):.2f} ({run.name})")
         if time.monotonic() - self._counted > 1:  # counting goes through all runs
             self._trainings_left, self._counted = planner.planned_trainings(), time.monotonic()
         if self._tasks and self._trainings_left:
@@ -129,7 +131,7 @@ class LiveView:
             accuracy = f"{final_accuracy(run.scores.matrix):.1f}%" if run.scores.tasks else ""
             cells = (state, accuracy, _point(run))
             table.add_row(Text(printable(run.name), no_wrap=True), ProgressBar(run.tasks, done, 20), *map(Text, cells))
-        return Group(table, Text(self._summary(planner), "bold"))
+        return Group(table, Text(self._summary(planner, planner), "bold"))
 
 
 def _milestones(run: ScheduledRun) -> tuple[int, int, bool]:

@@ -1,123 +1,112 @@
-"""Shows the plan before training starts, and the estimate of a dry run."""
+"""Shows a plan before training starts, and the settings and the estimate of a dry run."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from distcl.cli.options import Display
 from distcl.cli.views.output import make_table, out, say, show_json
-from distcl.cluster.compute import advice_on_workers, this_machine
 from distcl.config.keys import Values
 from distcl.config.presets import NAMED_DATASETS
-from distcl.costs.disk_space import Storage, bytes_available, bytes_needed
-from distcl.costs.dry_run import steps_by_task
 from distcl.data.summary import IN_FULL, DataSummary
 from distcl.errors import listed
-from distcl.experiment.experiment import Experiment
 from distcl.plugins.registry import short_name
 from distcl.report.wording import counted, disk_size, duration, machine_time
-from distcl.store.config_file import nested, to_yaml
-from distcl.store.folder import Folder
-from distcl.workflows.data_notes import note_on_data, summarise
-from distcl.workflows.estimating import Load, estimate
-from distcl.workflows.request import Request
-from distcl.workflows.session import local_allocation
-
-if TYPE_CHECKING:
-    from distcl.workflows.comparing import Comparison
-    from distcl.workflows.entrant import Entrant
-    from distcl.workflows.tuning import Search
+from distcl.store.config_file import to_yaml
+from distcl.workflows.entrant import Entrant
+from distcl.workflows.plan import Plan
+from distcl.workflows.table_plan import TablePlan
+from distcl.workflows.tuning import Search
 
 CLASSES_SHOWN = 200
 
 
-def describe_plan(
-    request: Request,
-    experiments: list[Experiment],
-    folder: Folder,
-    jobs: int,
-    single_job: bool = False,
-    summary: DataSummary | None = None,
-) -> dict[str, Any]:
-    """`experiments` has one experiment of each method. Each line of text goes to stderr as it is known."""
-    first = experiments[0]
-    settings, stream = first.config.settings, first.stream
-    names = [short_name(experiment.config.settings.method.name) for experiment in experiments]
-    plan: dict[str, Any] = {
-        "classes": len(stream.class_names),
-        "tasks": len(stream.tasks),
-        "training_images": sum(len(task.train_rows) for task in stream.tasks),
-        "scored_images": sum(len(task.scored_rows) for task in stream.tasks),
-        "steps": sum(sum(steps_by_task(experiment)) for experiment in experiments) // len(experiments),
-    }
-    preset_matters = not first.inherited and (settings.dataset in NAMED_DATASETS or plan["steps"])
-    if preset_matters and (note := request.preset_note(settings.preset)):
-        say(note, style="yellow")
-    summary = summary or summarise(*experiments)
-    plan["data"] = summary.as_json()
-    note_on_data(summary)
-    scored_on = "held-out training images" if stream.scored is stream.train else "test images"
-    keeps_memory = any(experiment.config.method.keeps_memory for experiment in experiments)
-    memory = f"memory {settings.memory}" if keeps_memory else "no memory"
-    say(f"{', '.join(names)} on {settings.dataset}, preset {settings.preset}", style="bold")
-    tasks = f"{counted(plan['classes'], 'class')} in {counted(plan['tasks'], 'task')}"
-    say(f"  tasks      {tasks}, {memory}, " + (f"{plan['steps']:,} steps a run" if plan["steps"] else "no steps"))
-    say(f"  images     {plan['training_images']:,} to train on, scored on {plan['scored_images']:,} {scored_on}")
-    if settings.dataset not in NAMED_DATASETS:
-        _describe_data(summary)
-    return plan | _describe_resources(request, folder, jobs, single_job)
-
-
-def _describe_data(summary: DataSummary) -> None:
-    for index, (role, place) in enumerate(summary.splits.items()):
-        say(f"  {'' if index else 'splits':9}  {role}: {place}")
-    counts = [f"{name} {trained:,} + {scored:,}" for name, trained, scored in summary.classes]
-    say(f"  classes    {listed(counts, CLASSES_SHOWN)} (images to train on + to score on)")
-    if len(counts) > CLASSES_SHOWN:
-        say(f"             {IN_FULL}")
-
-
-def _describe_resources(request: Request, folder: Folder, jobs: int, single_job: bool) -> dict[str, Any]:
-    allocation = local_allocation(request.compute, single_job)
-    plan: dict[str, Any] = {"out": folder.location, "resources": allocation and allocation._asdict()}
-    nodes = this_machine()
-    if allocation is None:
-        say(f"  resources  {counted(request.compute.workers, 'worker')} a run, at {request.compute.address}")
+def show_plan(plan: Plan[Any]) -> None:
+    if isinstance(plan, TablePlan) and plan.layout:
+        say(plan.layout["title"], style="bold")
     else:
-        plan["concurrency"] = min(jobs, allocation.jobs_that_fit(nodes), request.compute.concurrency or jobs)
-        may_share = allocation.gpus and request.compute.may_share_gpus and jobs > plan["concurrency"]
-        at_a_time = f", {plan['concurrency']} at a time" + (", or more if they can share a GPU" if may_share else "")
-        say(f"  resources  {allocation}" + ("" if single_job else at_a_time))
-    if not single_job and (advice := advice_on_workers(request.compute, nodes, jobs)):
-        say(f"  warning    {advice}", style="yellow")
-    say(f"  results    {folder}")
-    return plan
+        _show_tasks(plan)
+    _line("resources", _resources(plan))
+    _line("results", plan.folder)
+    if isinstance(plan, Search):
+        _show_search(plan)
+    elif isinstance(plan, TablePlan):
+        _show_table(plan)
+    _line("disk", f"about {disk_size(plan.disk_bytes)}")
 
 
-def describe_disk(plan: dict[str, Any], storage: list[Storage], folder: Folder) -> dict[str, Any]:
-    needed, available = bytes_needed(storage, plan.get("concurrency", 1)), bytes_available(folder)
-    say(f"  disk       about {disk_size(needed)}")
-    if available is not None and available < needed:
-        advice = "Free some space, or choose another --out."
-        say(f"  warning    The disk of {folder} has room for only {disk_size(available)}. {advice}", style="yellow")
-    return {"disk_bytes": needed}
+def show_dry_run(plan: Plan[Any], display: Display) -> None:
+    estimate = None if display.estimate is False else _show_estimate(plan, display.price)
+    if display.as_json:
+        show_json({"settings": plan.settings(with_counts=True), "plan": plan.facts | {"estimate": estimate}})
+    elif isinstance(plan, TablePlan) and plan.layout:
+        _show_cells(plan.chosen)
+    else:
+        print(to_yaml(plan.settings(with_counts=False)), end="")
 
 
-def describe_table(request: Request, comparison: "Comparison", chosen: list["Entrant"]) -> dict[str, Any]:
-    assert comparison.layout
-    runs, earlier = sum(len(each.seeds) for each in chosen), len(comparison.entrants) - len(chosen)
-    trials = sum(each.search.preview.trial_count for each in chosen if each.search)
-    streams = {each.experiment.stream: each.config.settings.dataset for each in chosen}
-    for note in dict.fromkeys(note for each in streams.items() for note in DataSummary.of(*each).warnings()):
-        say(note, style="yellow")
-    say(comparison.layout["title"], style="bold")
-    work = f"{counted(len(chosen), 'cell')} × {counted(comparison.layout['seeds'], 'seed')}"
-    say(f"  work       {work}" + (f", after {trials} trials in all" if trials else ""))
-    if earlier:
-        say(f"  finished   {earlier} more from earlier launches")
-    plan = {"cells": len(chosen), "runs": runs, "trials": trials}
-    plan |= _describe_resources(request, comparison.folder, runs, single_job=False)
-    return plan | describe_disk(plan, [each for entrant in chosen for each in entrant.storage()], comparison.folder)
+def _line(label: str, text: object) -> None:
+    say(f"  {label:9}  {text}")
 
 
-def show_cells(entrants: list["Entrant"]) -> None:
+def _show_tasks(plan: Plan[Any]) -> None:
+    facts, configs = plan.facts, [experiment.config for experiment in plan.experiments]
+    settings, names = configs[0].settings, [short_name(config.settings.method.name) for config in configs]
+    stream = plan.experiments[0].stream
+    scored_on = "held-out training images" if stream.scored is stream.train else "test images"
+    memory = f"memory {settings.memory}" if any(config.method.keeps_memory for config in configs) else "no memory"
+    steps = f"{facts['steps']:,} steps a run" if facts["steps"] else "no steps"
+    say(f"{', '.join(names)} on {settings.dataset}, preset {settings.preset}", style="bold")
+    _line("tasks", f"{counted(facts['classes'], 'class')} in {counted(facts['tasks'], 'task')}, {memory}, {steps}")
+    _line("images", f"{facts['training_images']:,} to train on, scored on {facts['scored_images']:,} {scored_on}")
+    if settings.dataset not in NAMED_DATASETS:
+        _show_data(plan.data_summary)
+
+
+def _show_data(summary: DataSummary) -> None:
+    for index, (role, place) in enumerate(summary.splits.items()):
+        _line("" if index else "splits", f"{role}: {place}")
+    counts = [f"{name} {trained:,} + {scored:,}" for name, trained, scored in summary.classes]
+    _line("classes", f"{listed(counts, CLASSES_SHOWN)} (images to train on + to score on)")
+    if len(counts) > CLASSES_SHOWN:
+        _line("", IN_FULL)
+
+
+def _resources(plan: Plan[Any]) -> str:
+    compute, allocation = plan.request.compute, plan.allocation
+    if allocation is None:
+        return f"{counted(compute.workers, 'worker')} a run, at {compute.address}"
+    if plan.single_job:
+        return str(allocation)
+    may_share = allocation.gpus and compute.may_share_gpus and plan.jobs > plan.concurrency
+    return f"{allocation}, {plan.concurrency} at a time" + (", or more if they can share a GPU" if may_share else "")
+
+
+def _show_search(search: Search) -> None:
+    preview, options, trials = search.preview, search.options, search.jobs
+    keys, trainings = ", ".join(preview.space.dimensions), search.facts["task_trainings"]
+    if options.budget:
+        is_known = preview.usage.tasks or isinstance(options.budget, int)
+        _line("search", f"a race of {counted(trials, 'point')} over {keys}")
+        _line("work", f"up to {trainings} task trainings to go" if is_known else "as much as the hours buy")
+    else:
+        _line("search", f"{trials} trials by {options.sampler_name} over {keys}")
+        _line("work", f"{trainings} task trainings to go, for {trials} trials × {preview.trials[0].run.tasks} tasks")
+    if len(seeds := preview.space.seeds) > 1:
+        _line("repeats", f"up to {preview.rerun_trainings()} more, to rank each by its mean over {len(seeds)} seeds")
+    if extra := search.facts["verdict_trainings"]:
+        _line("verdict", f"up to {extra} more, on {options.verdict_seeds} fresh seeds. --no-verdict skips them")
+    if hours := options.hours:
+        _line("budget", f"{hours:g} GPU-hours (core-hours on a CPU), of which {preview.usage.hours:.3g} are spent")
+
+
+def _show_table(table: TablePlan) -> None:
+    cells, trials = counted(len(table.chosen), "cell" if table.layout else "method"), table.facts["trials"]
+    work = f"{cells} × {counted(len(table.chosen[0].seeds), 'seed')}"
+    _line("work", f"{work}, after {trials} trials in all" if trials else work)
+    if earlier := len(table.entrants) - len(table.chosen):
+        _line("finished", f"{earlier} more from earlier launches")
+
+
+def _show_cells(entrants: list[Entrant]) -> None:
     rows = []
     for each in entrants:
         settings, stream = each.config.settings, each.experiment.stream
@@ -129,53 +118,10 @@ def show_cells(entrants: list["Entrant"]) -> None:
     out.print(make_table(heading, rows, text_columns=range(4)))
 
 
-def describe_search(search: "Search") -> dict[str, Any]:
-    preview, options = search.preview, search.options
-    trials, tasks, trainings = preview.trial_count, preview.trials[0].run.tasks, preview.planned_trainings()
-    keys = ", ".join(search.space.dimensions)
-    if options.budget:
-        is_known = preview.usage.tasks or isinstance(options.budget, int)
-        say(f"  search     a race of {counted(trials, 'point')} over {keys}")
-        say(f"  work       {f'up to {trainings} task trainings to go' if is_known else 'as much as the hours buy'}")
-    else:
-        say(f"  search     {trials} trials by {options.sampler_name} over {keys}")
-        say(f"  work       {trainings} task trainings to go, for {trials} trials × {tasks} tasks")
-    if len(seeds := search.space.seeds) > 1:
-        say(f"  repeats    up to {preview.rerun_trainings()} more, to rank each by its mean over {len(seeds)} seeds")
-    if extra := search.verdict_trainings():
-        say(f"  verdict    up to {extra} more, on {options.verdict_seeds} fresh seeds. --no-verdict skips them")
-    if options.hours:
-        spent = f"of which {preview.usage.hours:.3g} are spent"
-        say(f"  budget     {options.hours:g} GPU-hours (core-hours on a CPU), {spent}")
-    return {"trials": trials, "task_trainings": trainings, "verdict_trainings": extra, "space": search.manifest.space}
-
-
-def show_dry_run(
-    request: Request,
-    plan: dict[str, Any],
-    loads: list[Load] | None,
-    settings: Values,
-    as_json: bool,
-    price: float | None,
-) -> None:
-    """Without `loads`, nothing is timed."""
-    plan["estimate"] = None if loads is None else show_estimate(request, plan, loads, price)
-    if as_json:
-        show_json({"settings": settings, "plan": plan})
-    else:
-        print(to_yaml(settings), end="")
-
-
-def show_estimate(request: Request, plan: dict[str, Any], loads: list[Load], price: float | None) -> Values:
-    concurrency = plan.get("concurrency", request.compute.concurrency or 1)
-    measured = estimate(loads, request.compute, concurrency, single_job="trials" not in plan)
+def _show_estimate(plan: Plan[Any], price: float | None) -> Values:
+    measured = plan.estimate()
     hours = f"{measured.device_hours:.3g} {'core' if measured.device == 'CPU' else 'GPU'}-hours"
-    caveat = f", not on the cluster, and for {concurrency} at a time" if request.compute.address else ""
-    say(f"  estimate   {duration(measured.seconds)} and {hours}, measured on this machine's {measured.device}{caveat}")
-    say(f"  cost       {machine_time(measured.machine_hours, price)}")
+    caveat = f", not on the cluster, and for {plan.concurrency} at a time" if plan.request.compute.address else ""
+    _line("estimate", f"{duration(measured.seconds)} and {hours}, measured on this machine's {measured.device}{caveat}")
+    _line("cost", machine_time(measured.machine_hours, price))
     return measured._asdict() | {"cost": None if price is None else price * measured.machine_hours}
-
-
-def resolved(experiment: Experiment, as_json: bool) -> Values:
-    """Only JSON fills in the numbers of classes and tasks. YAML may be saved as a config and used on other data."""
-    return nested(experiment.config.values | (experiment.counts if as_json else {}))

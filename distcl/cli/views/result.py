@@ -1,8 +1,9 @@
 """Finished runs and studies, for people."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
-from distcl.cli.views.output import command_line, make_table, out, show
+from distcl.cli.views.output import command_line, make_table, out, show, show_json
 from distcl.metrics import final_accuracy
 from distcl.report.wording import percent, provenance
 from distcl.store.folder import Folder
@@ -14,6 +15,12 @@ if TYPE_CHECKING:
 
 LEADERS_SHOWN = 10
 FAILURES_SHOWN = 5
+
+
+def show_result(kind: str, result: Any, as_json: bool) -> None:
+    """`kind` is that of the result's folder."""
+    views: dict[str, Callable[[Any], None]] = {"run": show_run, "study": show_study, "comparison": show_comparison}
+    (show_json if as_json else views[kind])(result)
 
 
 def show_run(result: "RunResult") -> None:

@@ -8,6 +8,7 @@ import itertools
 import time
 from dataclasses import dataclass, field, replace
 
+from distcl.experiment.experiment import Experiments
 from distcl.experiment.resolved_config import as_layer
 from distcl.hashing import digest, generator
 from distcl.metrics import Scores

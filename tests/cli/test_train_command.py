@@ -1,6 +1,5 @@
 import json
 import os
-import resource
 import subprocess
 import sys
 import time

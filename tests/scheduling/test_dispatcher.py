@@ -34,7 +34,11 @@ def test_a_lost_worker_is_retried_for_as_long_as_the_job_gets_further():
     assert "lost its worker 3 times" in run.failure.reason
 
 
-@pytest.mark.parametrize("options", [{}, *(pytest.param(each, marks=pytest.mark.slow) for each in ({"prune": True}, {"gpu_hours": 1e6}))], ids=str)
+@pytest.mark.parametrize(
+    "options",
+    [{}, *(pytest.param(each, marks=pytest.mark.slow) for each in ({"prune": True}, {"gpu_hours": 1e6}))],
+    ids=str,
+)
 def test_the_drivers_work_for_each_task_does_not_grow_with_the_search(options):
     """Counted in calls of Python functions, which a busy machine does not change."""
 

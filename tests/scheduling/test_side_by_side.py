@@ -48,7 +48,9 @@ def test_all_searches_train_at_once_under_names_of_their_own(no_thumbnails):
 
 def test_a_pruned_search_ends_beside_others_as_it_does_alone(no_thumbnails):
     both = searched("er,finetune", "both", 3, trials=6, prune=True)
-    assert both == searched("er", "er", 1, trials=6, prune=True) | searched("finetune", "other", 1, trials=6, prune=True)
+    assert both == searched("er", "er", 1, trials=6, prune=True) | searched(
+        "finetune", "other", 1, trials=6, prune=True
+    )
     assert {state for trials in both.values() for _, state, _ in trials} == {"complete", "pruned"}
 
 

@@ -10,7 +10,7 @@ import distcl
 from distcl.scheduling import stall_watch
 from distcl.scheduling.planner import ScheduledRun
 from distcl.store.folder import Folder
-from helpers import SMOKE, cli, experiment, run, search, write_method
+from helpers import SMOKE, cli, experiment, search, write_method
 
 LIMIT = ["--set", "train.stall_minutes=0.01"]
 SLEEPS = "time.sleep(1e6)"

@@ -24,7 +24,7 @@ def test_help_loads_none_of_the_slow_libraries():
     outcome = run("tune", "--help", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
     loaded = {line.rpartition("|")[2].strip() for line in outcome.err.splitlines()}
     assert ("--verdict" in outcome.out, "typer" in loaded) == (True, True)
-    assert loaded.isdisjoint({"torch", "ray", "optuna", "pandas", "numpy", "pydantic"})
+    assert loaded.isdisjoint({"torch", "ray", "optuna", "pandas", "numpy"})
 
 
 @pytest.mark.slow

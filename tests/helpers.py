@@ -59,6 +59,8 @@ def needs(available, what):
 
 
 needs_data = needs(DATA.is_dir(), "CIFAR-100 and the Tiny ImageNet sample in $DISTCL_TEST_DATA")
+if str(DATA) == "none":  # for a CI machine that has no copy of them
+    needs_data = pytest.mark.skip(reason="DISTCL_TEST_DATA is none")
 needs_backbone = needs(
     isinstance(try_to_load_from_cache(BACKBONE, "model.safetensors"), str), f"{BACKBONE} in the hub's cache"
 )

@@ -1,6 +1,7 @@
-"""The rules of docs/architecture.md about which module may import which."""
+"""Which module may import which."""
 
 import ast
+from graphlib import TopologicalSorter
 
 import pytest
 
@@ -59,6 +60,18 @@ def test_imports_point_to_earlier_layers_only():
     ]
     assert {package_of(path) for path in SOURCES} == set(LAYER_OF)
     assert [(str(path), target) for path, target in edges if LAYER_OF[target] > LAYER_OF[package_of(path)]] == []
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Imports inside functions and under TYPE_CHECKING count too."""
+    names = {path: ".".join(["distcl", *path.with_suffix("").parts]).removesuffix(".__init__") for path in SOURCES}
+    modules = set(names.values()) - {"distcl"}
+    graph = {
+        names[path]: {each if each in modules else each.rpartition(".")[0] for each in imports(tree)} & modules
+        for path, tree in SOURCES.items()
+    }
+    assert "distcl.methods.task" in graph["distcl.methods.base"]
+    TopologicalSorter(graph).prepare()  # raises, and names the circle
 
 
 def test_only_cluster_and_launch_import_ray():

@@ -10,20 +10,7 @@ from typing import Annotated
 import typer
 
 from distcl import __version__
-from distcl.cli.commands import (
-    check,
-    cluster,
-    doctor,
-    edit,
-    evaluate,
-    export,
-    fetch,
-    predict,
-    report,
-    status,
-    submit,
-    training,
-)
+from distcl.cli.commands import check, cluster, doctor, fetch, models, results, submit, training
 from distcl.cli.views.output import say, show_notes
 from distcl.errors import DistclError, InputError, exit_message, exiting_package
 from distcl.kernels.allocator import keep_freed_memory
@@ -41,14 +28,14 @@ for command in (
     training.train,
     training.compare,
     training.reproduce,
-    export.export,
-    status.status,
-    report.report,
-    predict.predict,
-    evaluate.evaluate,
+    results.export,
+    results.status,
+    results.report,
+    models.predict,
+    models.evaluate,
     training.extend,
-    edit.rename,
-    edit.remove,
+    models.rename,
+    models.remove,
     check.check,
     doctor.doctor,
     fetch.fetch,

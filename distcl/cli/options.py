@@ -139,14 +139,3 @@ def request_of(settings: Settings, *others: Output | Resources) -> "Request":
 
     options = {name: value for group in (settings, *others) for name, value in vars(group).items()}
     return Request.from_options(**options | {"assignments": parse_assignments(settings.assignments or [])})
-
-
-def parse_rate(text: str | None) -> float | None:
-    """From 5% or 0.05."""
-    if text is None:
-        return None
-    number = text.strip().removesuffix("%")
-    try:
-        return float(number.replace(",", ".")) / (100 if "%" in text else 1)
-    except ValueError as error:
-        raise InputError(f"--unknown takes a rate, such as 5% or 0.05, not {text}.") from error

@@ -15,6 +15,7 @@ from distcl.plugins.registry import built_in_fingerprint, short_name
 from distcl.report.wording import conditions
 from distcl.store.folder import Folder
 from distcl.store.manifest import Manifest
+from distcl.store.migrations.method_code import notes_on_old_folder
 from distcl.store.state import State
 from distcl.store.state_store import StateStore
 from distcl.training.learn import trained_with
@@ -59,21 +60,15 @@ def note_code(folder: Folder, stored: Manifest, config: ResolvedConfig) -> None:
             f"distcl's own code for {short_name(name)} has changed since {folder} began, but its revision has not, "
             f"so the stored results are reused. If you changed what that code computes, {_RETRAIN}"
         )
-    if (reason := _why_code_is_unchecked(stored, config)) is not None:
+    reason = None
+    if config.code is None and not config.method.__module__.startswith("distcl."):
+        reason = "its class has no source file to read"
+    elif config.code and config.code.files.loads_other_code:
+        reason = "it loads code other than by import statements"
+    if reason:
         NOTES.warning(f"{folder} is reused without a full check of {name}: {reason}. If it has changed, {_RETRAIN}")
-    if config.code and not stored.code and any("requires_grad" in each for each in config.code.files.sources.values()):
-        NOTES.warning(
-            f"The distcl that began {folder} unfroze every parameter at each phase, and this one keeps what "
-            f"{short_name(name)} freezes. {_RETRAIN}"
-        )
-
-
-def _why_code_is_unchecked(stored: Manifest, config: ResolvedConfig) -> str | None:
-    if config.code is None:
-        return None if config.method.__module__.startswith("distcl.") else "its class has no source file to read"
-    if stored.code is None and (config.code.key is None or len(config.code.files.sources) > 1):
-        return "the distcl that began it recorded no imported module"
-    return "it loads code other than by import statements" if config.code.files.loads_other_code else None
+    for note in notes_on_old_folder(folder, stored, name, config.code):
+        NOTES.warning(note)
 
 
 def note_conditions(
@@ -108,7 +103,7 @@ def _note_origin(request: Request, config: ResolvedConfig) -> None:
     file = request.config_file()
     if not file.origin or "method.name" in request.overrides():
         return
-    name, revision = short_name(config.settings.method.name), file.origin.get("revision", 1)
+    name, revision = short_name(config.settings.method.name), file.origin["revision"]
     if str(revision) != str(config.revision):
         NOTES.warning(f"{request.config} was tuned with revision {revision} of {name}, and this is {config.revision}.")
     if config.code and file.origin.get("method_code", config.code.fingerprint) != config.code.fingerprint:

@@ -62,7 +62,7 @@ def test_time_in_which_the_driver_is_suspended_does_not_count(monkeypatch, minut
 @pytest.mark.slow
 def test_a_hang_that_ignores_signals_ends_the_process():
     method = write_method(loss=f"signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGURG]); {SLEEPS}")
-    program = "from distcl.scheduling import interruption; interruption.GRACE_SECONDS = 1; import distcl.__main__"
+    program = "from distcl.scheduling import executor; executor.GRACE_SECONDS = 1; import distcl.__main__"
     command = [sys.executable, "-c", program, "train", *SMOKE, *LIMIT, "--method", method]
     outcome = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert outcome.returncode == 1

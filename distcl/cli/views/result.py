@@ -1,16 +1,18 @@
-"""Finished runs and studies, for people."""
+"""Runs, studies and comparisons, for people."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from distcl.cli.views.output import command_line, make_table, out, show, show_json
+from distcl.cli.views.output import command_line, make_table, out, say, show, show_json
 from distcl.metrics import final_accuracy
 from distcl.report.wording import percent, provenance
+from distcl.store.file_names import RESULT
 from distcl.store.folder import Folder
 
 if TYPE_CHECKING:
     from distcl.report.comparison import ComparisonResult
     from distcl.search.results import StudyResult
+    from distcl.store.manifest import Manifest
     from distcl.store.result import RunResult
 
 LEADERS_SHOWN = 10
@@ -91,3 +93,30 @@ def show_comparison(comparison: "ComparisonResult") -> None:
     for failure in [each for method in comparison.methods for each in method.failures][:FAILURES_SHOWN]:
         show(failure, style="red")
     show(f"\ntable.md, table.tex and table.csv are in {Folder(comparison.out)}")
+
+
+def show_unfinished(folder: Folder, manifest: "Manifest", as_json: bool) -> None:
+    from distcl.store.driver_lock import is_live
+    from distcl.store.run_failure import RunFailure
+    from distcl.store.state_store import StateStore
+
+    runs = [folder] if manifest.kind == "run" else [folder / name for name in manifest.runs]
+    if manifest.kind == "run":  # an extension has no scores of its own for most of its parent's tasks
+        done = max((scores.tasks for scores in StateStore(folder).all_scores()), default=0)
+    else:
+        done = sum(len(StateStore(run).scored_keys()) for run in runs)
+    tasks = manifest.counts.get("task trainings") or len(runs) * manifest.counts["scenario.tasks"]
+    live, failure = is_live(folder), RunFailure.read(folder)
+    if done >= tasks and not live:
+        say(f"{RESULT} in {folder} is missing, although every task is learnt.", style="yellow")
+    if as_json:
+        progress = {"out": folder.location, "tasks_trained": done, "tasks": tasks, "live": live}
+        return show_json(progress | ({"failure": failure} if failure else {}))
+    learnt = f"The {manifest.kind} has learnt {done} of {tasks} tasks"
+    if failure is None:
+        return show(f"{learnt}. " + ("It is running." if live else "Its command resumes it."))
+    diverged = failure.kind == "diverged"
+    show(f"{learnt}, and {'diverged' if diverged else 'failed'} in task {failure.task}. {failure.reason}", style="red")
+    if failure.last_state:
+        show(f"Its last good state is {folder / failure.last_state}")
+    show("The same settings would diverge again." if diverged else "Its command tries again.")

@@ -1,13 +1,53 @@
+"""The commands that read a folder of results."""
+
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from distcl.cli import options as shared
+from distcl.cli.options import Json, Results, TrustCode
 from distcl.cli.views.output import command_line, refuse_to_replace, say, show_json, write_file
+from distcl.cli.views.result import show_result, show_unfinished
 from distcl.errors import DistclError, InputError
-from distcl.store.checksums import with_last_line_checksum
+from distcl.store.checksums import HTML_COMMENT, with_last_line_checksum
+from distcl.store.file_names import REPORT, RESULT
 from distcl.store.folder import Folder
+
+
+def status(source: Results, as_json: Json = False) -> None:
+    """Show a study, run or comparison, finished or not. It needs no Ray."""
+    from distcl.report.comparison import read_comparison
+    from distcl.store.manifest import read_manifest
+    from distcl.store.result import read_result
+
+    folder = Folder(source)
+    manifest = read_manifest(folder, "study", "run", "comparison")
+    kind = manifest.kind
+    if kind == "study":
+        from distcl.search.results import read_study
+
+        return show_result(kind, read_study(folder), as_json)
+    if folder.read(RESULT) is not None:
+        return show_result(kind, read_result(folder) if kind == "run" else read_comparison(folder), as_json)
+    show_unfinished(folder, manifest, as_json)
+
+
+def report(
+    source: Results,
+    output: Annotated[
+        Path | None, Option("-o", "--output", metavar="FILE", help="Default: report.html in DIR, or here for a URI.")
+    ] = None,
+    photos: Annotated[bool, Option("--photos", help="Show exemplars of your own images.")] = False,
+    paths: Annotated[bool, Option("--paths", help="Show whole paths, and not only their last names.")] = False,
+) -> None:
+    """Write a self-contained HTML report."""
+    from distcl.report.page import render_page
+
+    folder = Folder(source)
+    page = render_page(folder, photos, paths)
+    if output is None:
+        refuse_to_replace(output := Path("." if folder.remote else str(folder), REPORT))
+    write_file(output, with_last_line_checksum(f"{page}\n".encode(), HTML_COMMENT))
 
 
 def export(
@@ -18,8 +58,8 @@ def export(
     ] = None,
     top: Annotated[int, Option(metavar="K", help="The K best: FILE, then FILE-2 and so on.")] = 1,
     as_csv: Annotated[bool, Option("--csv", help="All trials, as CSV.")] = False,
-    trust_code: shared.TrustCode = False,
-    as_json: shared.Json = False,
+    trust_code: TrustCode = False,
+    as_json: Json = False,
 ) -> None:
     """Write a study's best config or all its trials, or a run's model as ONNX."""
     from distcl.report.trials import KEEP_STARTING_SETTINGS, trials_csv

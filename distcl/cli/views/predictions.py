@@ -1,40 +1,33 @@
-from typing import TYPE_CHECKING, Annotated
+"""Predictions and evaluations, for people."""
 
-from typer import Argument
+from typing import TYPE_CHECKING
 
-from distcl.cli import options as shared
-from distcl.cli.views.output import busy, make_table, out, show, show_json
-from distcl.errors import InputError
+from distcl.cli.views.output import make_table, out, show
+from distcl.report.escaping import to_csv
 from distcl.report.wording import counted, percent
 
 if TYPE_CHECKING:
     from distcl.inference.evaluating import EvaluationResult
+    from distcl.inference.predicting import Prediction
 
 CONFUSIONS_SHOWN = 10
 
 
-def evaluate(
-    run: shared.Run,
-    folder: Annotated[str, Argument(metavar="FOLDER", help="Labelled images, laid out as for train.")],
-    unknown: shared.Unknown = None,
-    layout: shared.Layout = None,
-    trust_code: shared.TrustCode = False,
-    as_json: shared.Json = False,
-) -> None:
-    """Score a finished run on labelled images: overall, by class, and its commonest confusions."""
-    rate = shared.parse_rate(unknown)
-
-    from distcl.inference.evaluating import evaluate_readable
-    from distcl.inference.predicting import unreadable_message
-
-    with busy("Evaluating"):
-        result, problems = evaluate_readable(run, folder, layout or "auto", rate, trust_code)
-    (show_json if as_json else _show)(result)
-    if problems:
-        raise InputError(unreadable_message(problems))
+def show_predictions(predictions: list["Prediction"], keys: list[str], ranks: int, as_csv: bool) -> None:
+    heading = [*keys, *(f"{key}_{rank + 1}" for rank in range(ranks) for key in ("label", "confidence"))]
+    rows = [
+        [*(getattr(each, key) for key in keys), *(cell for guess in each.top[:ranks] for cell in vars(guess).values())]
+        for each in predictions
+    ]
+    if as_csv:
+        return print(to_csv([heading, *rows]), end="")
+    cells = [[f"{cell:.3f}" if isinstance(cell, float) else cell or "(unknown)" for cell in row] for row in rows]
+    out.print(
+        make_table(heading, cells, [index for index, key in enumerate(heading) if key.startswith(("path", "label"))])
+    )
 
 
-def _show(result: "EvaluationResult") -> None:
+def show_evaluation(result: "EvaluationResult") -> None:
     rows = [(each.name, each.images, percent(each.accuracy)) for each in result.classes]
     out.print(make_table(["Class", "Images", "Accuracy"], rows))
     if result.confusions:

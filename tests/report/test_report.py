@@ -8,11 +8,13 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from distcl.report.comparison import ComparisonResult, MethodResult, summarise
 from distcl.report.comparison_tables import as_csv, as_latex, as_markdown
-from distcl.workflows.comparing import Comparison
-from distcl.workflows.request import Request
-from helpers import SMOKE, cli, in_process, needs, needs_isolation, search, write_class_folders
+from distcl.scheduling.executor import InProcessExecutor
+from distcl.workflows.session import Session
+from helpers import SMOKE, cli, needs, needs_isolation, search, write_class_folders
 
 AWKWARD = ["<script>", "=1+1", "[red]", "a_b&c"]
 GRID = {"method.alpha": [0.5, 2], "method.r0": [0.1, 1]}
@@ -57,12 +59,14 @@ def test_the_command_on_a_runs_page_reproduces_it():
     assert cli(*command_in(page_of(first["out"])), "--out", "again", "--json").json["state"] == first["state"]
 
 
-def test_a_comparisons_page():
-    request = Request("digits", preset="smoke", out="table")
-    Comparison.plan(request, "finetune,er", 1, None).run(in_process(request.compute))
+def test_a_comparisons_page_has_its_figures_and_its_command(monkeypatch):
+    monkeypatch.setattr(Session, "_choose_executor", lambda *arguments: InProcessExecutor(use_gpu=False))
+    result = cli("compare", *SMOKE, "--methods", "finetune,er", "--seeds", 1, "--out", "table", "--json").json
     page = page_of("table")
     assert {"Leaderboard", "Accuracy matrix", "Exemplars"} <= set(headings(page))
-    assert cli(*command_in(page), "--out", "table", "--json").status == 0
+    for each in result["methods"]:
+        assert f"<td>{each['method']}</td><td>{each['metrics']['final_accuracy']['mean']:.2f}</td>" in page
+    assert cli(*command_in(page), "--out", "table", "--json").json == result
 
 
 def test_awkward_class_names_stay_text():
@@ -87,6 +91,7 @@ def test_awkward_names_stay_text_in_a_comparisons_tables():
 
 
 @needs_isolation
+@pytest.mark.slow
 @needs(shutil.which("chromium"), "Chromium")
 def test_chromium_opens_the_page_without_a_console_message():
     search(GRID)

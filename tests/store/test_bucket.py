@@ -40,6 +40,7 @@ def testbed(tmp_path_factory):
         yield testbed
 
 
+@pytest.mark.slow
 def test_a_lease_keeps_a_second_driver_out_of_a_bucket_until_the_first_is_dead(testbed, monkeypatch):
     monkeypatch.setattr(driver_lock, "HEARTBEAT_SECONDS", 0.3)
     folder = Folder(testbed.uri("leased"))
@@ -106,7 +107,9 @@ def test_a_driver_frozen_past_its_lease_and_its_worker_write_nothing_after_it_wa
     assert ([trial.state for trial in successor.trials], successor.tasks_trained) == (["complete"] * 2, 5)
 
 
-def test_overwrite_leaves_what_a_new_folder_would_have_and_the_users_own_objects(testbed):
+@pytest.mark.slow
+def test_overwrite_leaves_what_a_new_folder_would_have_and_the_users_own_objects(testbed, monkeypatch):
+    monkeypatch.setattr(driver_lock, "HEARTBEAT_SECONDS", 2)
     used, fresh = Folder(testbed.uri("used")), Folder(testbed.uri("fresh"))
     search({"method.alpha": [1, 2]}, used.location, test_winner=True)
     used.put("notes/todo.txt", b"mine")

@@ -12,9 +12,7 @@ from unittest import mock
 import pytest
 
 from distcl.cli.views.live import LiveView
-from distcl.scheduling.executor import InProcessExecutor
 from distcl.store.file_names import BACKUP, TABLES
-from distcl.workflows.session import Session
 from helpers import ROOT, SMOKE, cli, contents, write_class_folders
 
 OUT = ["--set", "train.save_seconds=0", "--out", "out", "--json"]
@@ -54,12 +52,6 @@ DAMAGES = {
     "change a digit": change_a_digit,
     "delete": lambda content, rng: None,
 }
-
-
-@pytest.fixture(scope="module", autouse=True)
-def without_ray():
-    with mock.patch.object(Session, "_choose_executor", lambda *arguments: InProcessExecutor(use_gpu=False)):
-        yield
 
 
 class Originals:
@@ -165,8 +157,12 @@ def by_kind(files):
     return list(kinds.values())
 
 
+def folders(marks, otherwise):
+    return [pytest.param(name, marks=marks.get(name, otherwise)) for name in FOLDERS]
+
+
 @pytest.mark.xdist_group("damage")
-@pytest.mark.parametrize("name", FOLDERS)
+@pytest.mark.parametrize("name", folders({"killed run": [], "finished grid": []}, pytest.mark.slow))
 def test_damage_to_a_random_file_changes_no_result_in_silence(originals, name):
     rng = random.Random(name)
     files = [file for file in files_of(originals.folder(name)) if not {BACKUP, "tensorboard"} & set(file.parts)]
@@ -174,11 +170,10 @@ def test_damage_to_a_random_file_changes_no_result_in_silence(originals, name):
         check(originals, name, rng.choice(kind), rng.choice(list(DAMAGES)), rng)
 
 
-@pytest.mark.slow
 @pytest.mark.xdist_group("damage")
-@pytest.mark.parametrize("name", FOLDERS)
+@pytest.mark.parametrize("name", folders({"finished grid": pytest.mark.slow}, pytest.mark.exhaustive))
 def test_damage_to_any_kind_of_file_changes_no_result_in_silence(originals, name):
-    """DISTCL_TEST_EVERY_FILE=1 does each damage to each file, which takes too long for CI."""
+    """DISTCL_TEST_EVERY_FILE=1 does each damage to each file, which takes far longer."""
     rng, files = random.Random(name), files_of(originals.folder(name))
     if os.environ.get("DISTCL_TEST_EVERY_FILE"):
         cases = [(file, damage) for file in files for damage in DAMAGES]
@@ -186,7 +181,6 @@ def test_damage_to_any_kind_of_file_changes_no_result_in_silence(originals, name
         cases = [(rng.choice(kind), rng.choice(list(DAMAGES))) for kind in by_kind(files)]
     for file, damage in cases:
         check(originals, name, file, damage, rng)
-    print(f"{len(cases)} cases")
 
 
 @pytest.fixture
@@ -255,7 +249,9 @@ class TestCases:
         assert without({"out"}, cli(*COMMANDS["grid"]).out) == without({"out"}, expected)
 
 
-@pytest.mark.parametrize("kind, command", [("run", ["train"]), ("study", ["tune", "--space", "space.yaml"])])
+@pytest.mark.parametrize(
+    "kind, command", [("run", ["train"]), ("study", ["tune", "--space=space.yaml", "--no-verdict"])]
+)
 @pytest.mark.parametrize("subfolder", ["scores", "states"])
 def test_a_folder_without_checksums_or_backups_is_repaired_too(kind, command, subfolder):
     shutil.copytree(ROOT / "tests/stored/format-1", ".", dirs_exist_ok=True)

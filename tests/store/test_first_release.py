@@ -25,8 +25,11 @@ pytestmark = [
 LONG = {"train.epochs": 20, "train.save_seconds": 0, "train.momentum": 0.5, "train.lr": 0.01}
 GRID = {"method.alpha": [0.5, 2], "method.r0": [0.1, 1]}
 OWN = {"file": "own/balanced.py", "module": "balanced:Balanced"}
+IN_CI = ["lvt", *OWN]
+FURTHER = [method for method in FIRST_METHODS if method not in IN_CI]
 PROGRAM = f"""
-import contextlib, torch
+import contextlib, sys, torch
+from distcl.api.comparing import Comparison
 from distcl.api.request import Request
 from distcl.api.session import Session
 from distcl.api.training import Run
@@ -50,28 +53,47 @@ def request(method, out, settings={{}}):
     return Request("digits", method, "smoke", assignments=as_layer(settings, ""), out=out)
 
 torch.set_num_threads(1)
-for method in {FIRST_METHODS}:
-    carry_out(Run.plan(request(method, "smoke-" + method)))
-for name, method in {dict(zip(FIRST_METHODS, FIRST_METHODS, strict=True)) | OWN}.items():
+for name in sys.argv[1:]:
+    method = {OWN}.get(name, name)
+    carry_out(Run.plan(request(method, "smoke-" + name)))
     carry_out(Run.plan(request(method, "whole-" + name, {LONG})))
     carry_out(Run.plan(request(method, "part-" + name, {LONG})), lambda works: works[0].furthest > (2, 25))
+"""
+STUDIES_AND_COMPARISON = f"""
 carry_out(Run.plan(request({OWN["file"]!r}, None)))
 carry_out(Search.plan(request("lvt", "whole-study"), {GRID}, SearchOptions()))
 carry_out(Search.plan(request("lvt", None), {GRID}, SearchOptions()), lambda works: works[2].scores.tasks == 2)
+carry_out(Comparison.plan(request(None, "comparison"), "er", 1, None))
 """
+
+
+def run_first_release(folder, program, names):
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(folder / "release"), str(folder / "own")])}
+    subprocess.run([sys.executable, "-c", program, *names], cwd=folder, env=environment, check=True)
+    assert json.loads((folder / f"smoke-{names[0]}/distcl.json").read_text())["format"] == 1
 
 
 @pytest.fixture(scope="module")
 def written(tmp_path_factory):
-    release, folder = tmp_path_factory.mktemp("release"), tmp_path_factory.mktemp("written")
-    archive = subprocess.check_output(["git", "-C", ROOT, "archive", COMMIT, "distcl", "search_spaces"])
-    subprocess.run(["tar", "-x", "-C", release], input=archive, check=True)
+    folder = tmp_path_factory.mktemp("written")
+    archive = subprocess.check_output(["git", "-C", ROOT, "archive", "--prefix=release/", COMMIT])
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
     (folder / "own").mkdir()
     shutil.copy(ROOT / "tests/methods/first_release_method.py", folder / OWN["file"])
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(release), str(folder / "own")])}
-    subprocess.run([sys.executable, "-c", PROGRAM], cwd=folder, env=environment, check=True)
-    assert json.loads((folder / "smoke-er/distcl.json").read_text())["format"] == 1
+    run_first_release(folder, PROGRAM + STUDIES_AND_COMPARISON, IN_CI)
     return folder
+
+
+def cases(names):
+    return [pytest.param(name, marks=[] if name in IN_CI else pytest.mark.exhaustive) for name in names]
+
+
+@pytest.fixture
+def name(request, written):
+    """A method that the first release has run."""
+    if not (written / f"smoke-{request.param}").exists():
+        run_first_release(written, PROGRAM, FURTHER)
+    return request.param
 
 
 @pytest.fixture(autouse=True)
@@ -97,15 +119,15 @@ def unrevised(method):
     return method
 
 
-@pytest.mark.parametrize("method", FIRST_METHODS)
-def test_its_smoke_settings_give_its_weights_memory_and_scores_bit_for_bit(method):
-    settings = json.loads(Path(f"smoke-{unrevised(method)}/distcl.json").read_text())["settings"]
+@pytest.mark.parametrize("name", cases(FIRST_METHODS), indirect=True)
+def test_its_smoke_settings_give_its_weights_memory_and_scores_bit_for_bit(name):
+    settings = json.loads(Path(f"smoke-{unrevised(name)}/distcl.json").read_text())["settings"]
     Path("config.json").write_text(json.dumps({"format": 1, **settings}))
-    assert cli("train", "--config", "config.json", "--gpus-per-worker", 0, "--out", f"new-{method}").status == 0
-    assert_same_end(f"new-{method}", f"smoke-{method}")
+    assert cli("train", "--config", "config.json", "--gpus-per-worker", 0, "--out", f"new-{name}").status == 0
+    assert_same_end(f"new-{name}", f"smoke-{name}")
 
 
-@pytest.mark.parametrize("name", [*FIRST_METHODS, *OWN])
+@pytest.mark.parametrize("name", cases([*FIRST_METHODS, *OWN]), indirect=True)
 def test_a_run_that_it_left_within_a_task_ends_as_its_own_does(name, improve_presets):
     improve_presets()
     assert list(Path(f"part-{name}/states").glob("*.progress.*"))
@@ -123,6 +145,18 @@ def test_a_study_that_it_left_is_found_and_ends_as_its_own_does(improve_presets)
     assert read_study(Folder(folder)).waiting == 1
     resumed, whole = search(None, None, unrevised("lvt")), read_study(Folder("whole-study"))
     assert (resumed.out, resumed.trials, resumed.tasks_trained) == (str(folder.absolute()), whole.trials, 9)
+
+
+def test_its_comparison_opens_and_takes_another_seed_unless_the_user_has_edited_a_table():
+    (before,) = cli("status", "comparison", "--json").json["methods"]
+    assert before["metrics"]["weighted_average_accuracy"] == {"mean": None, "deviation": None, "values": []}
+    command = ["compare", *SMOKE, "--methods", unrevised("er"), "--seeds", 2, "--json", "--out"]
+    table = shutil.copytree("comparison", Path("edited")) / "table.csv"
+    table.write_bytes(edited := table.read_bytes().replace(b"\ner,", b"\nreplay,"))
+    assert ("needs the name table.csv" in cli(*command, "edited").err, table.read_bytes()) == (True, edited)
+    (after,) = cli(*command, "comparison").json["methods"]
+    assert after["seeds"] == [0, 1]
+    assert after["metrics"]["final_accuracy"]["values"][0] == before["metrics"]["final_accuracy"]["mean"]
 
 
 def test_its_runs_of_a_users_method_open_and_are_found():

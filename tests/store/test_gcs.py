@@ -24,6 +24,7 @@ def emulator():
 
 
 @needs_isolation
+@pytest.mark.slow
 def test_a_study_is_written_resumed_and_exported(emulator, monkeypatch):
     monkeypatch.setattr(driver_lock, "HEARTBEAT_SECONDS", 1)
     with pytest.raises(KeyboardInterrupt):

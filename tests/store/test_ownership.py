@@ -10,11 +10,10 @@ from unittest import mock
 
 import pytest
 
-from distcl.scheduling.executor import InProcessExecutor
-from distcl.workflows.session import Session
 from helpers import EXAMPLE_METHOD, ROOT, SMOKE, cli, contents, train_json, write_class_folders
 
 TINY = [*SMOKE, "--set", "images.size=8", "--set", "scenario.classes=4"]
+BRIEF = ["--method", "finetune", "--set", "images.size=8", "--set", "scenario.classes=4"]
 DIVERGING = ["--set", "train.lr=1e30", "--set", "train.clip=0", "--set", "train.epochs=3"]
 SEARCH = ["--space", "../space.yaml", "--verdict-seeds", 2, "--test-winner", "--log", "tensorboard"]
 COMMANDS = {
@@ -33,12 +32,6 @@ OTHER_NAMES = [
     *("winner-9/result.json", "er/seed-9/result.json", f".{'a' * 32}.distcl-partial", "notes/a.distcl-partial"),
     *("distcl-backup/mine", "verdict-runs/mine"),
 ]
-
-
-@pytest.fixture(scope="module", autouse=True)
-def without_ray():
-    with mock.patch.object(Session, "_choose_executor", lambda *arguments: InProcessExecutor(use_gpu=False)):
-        yield
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +62,8 @@ def plant(names, rng):
 
 @pytest.mark.xdist_group("ownership")
 @pytest.mark.parametrize(
-    "name", [pytest.param(each, marks=[pytest.mark.slow] * (each != "train")) for each in COMMANDS]
+    "name",
+    [pytest.param(each, marks=pytest.mark.slow if each == "train" else pytest.mark.exhaustive) for each in COMMANDS],
 )
 def test_no_command_changes_a_file_of_the_users_under_any_name_that_distcl_uses(finished, name):
     rng = random.Random(name + os.environ.get("DISTCL_TEST_SEED", ""))
@@ -110,8 +104,8 @@ def finish_despite(mine, command, fails):
 
 def test_retrying_a_run_that_diverged_leaves_the_users_table_and_logs():
     mine = plant(["table.tex", "tensorboard/events.out.tfevents.1700000000.laptop"], random.Random(0))
-    assert cli("train", *SMOKE, *DIVERGING, "--out", "out").status == 1
-    assert train_json(out="out")["final_accuracy"] > 0
+    assert cli(*COMMANDS["diverging train"], "--out", "out").status == 1
+    assert len(train_json(*BRIEF, out="out")["matrix"]) == 2
     assert {path: path.read_bytes() for path in mine} == mine
 
 
@@ -120,14 +114,14 @@ def test_a_table_that_the_user_has_edited_is_theirs():
     assert cli(*command).status == cli(*command).status == 0
     Path("out/table.tex").write_text(edited := Path("out/table.tex").read_text().replace("finetune", "Fine-tuning"))
     assert "table.tex" in cli(*command, "--overwrite").err
-    train_json("--overwrite", out="out")
+    train_json(*BRIEF, "--overwrite", out="out")
     assert (Path("out/table.tex").read_text(), Path("out/table.md").exists()) == (edited, False)
 
 
 def test_the_users_own_run_inside_a_comparison_stays_whatever_its_name():
     command = ["compare", *TINY, "--methods", "finetune", "--seeds", 1, "--out", "out"]
     assert cli(*command).status == 0
-    mine = train_json(out="out/finetune/seed-7")
+    mine = train_json(*BRIEF, out="out/finetune/seed-7")
     assert cli(*command, "--overwrite").status == 0
     assert cli("status", "out/finetune/seed-7", "--json").json == mine
 
@@ -150,8 +144,8 @@ def test_overwriting_a_folder_from_before_the_record_tells_its_files_from_the_us
     mine = plant(
         ["table.tex", "logged.json", "tensorboard/events.out.tfevents.7", "states/a.safetensors"], random.Random(0)
     )
-    train_json("--overwrite", out="out")
-    train_json(out="fresh")
+    train_json(*BRIEF, "--overwrite", out="out")
+    train_json(*BRIEF, out="fresh")
     ours = {path.relative_to("out") for path in contents("out").keys() - mine.keys()}
     assert ours == {path.relative_to("fresh") for path in contents("fresh")}
     assert {path: path.read_bytes() for path in mine} == mine
@@ -166,7 +160,7 @@ def test_a_comparison_from_before_the_record_resumes():
 
 
 def test_what_a_killed_writer_left_is_removed():
-    train_json(out="out")
+    train_json(*BRIEF, out="out")
     with mock.patch("os.fsync", side_effect=KeyboardInterrupt), mock.patch.object(Path, "unlink"):
         assert cli("train", "--out", "out").status == 130
     assert list(Path("out").rglob("*.distcl-partial"))

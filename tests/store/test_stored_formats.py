@@ -5,23 +5,25 @@ import shutil
 
 import pytest
 
-from distcl.search.options import SearchOptions
 from distcl.store.formats import FORMAT
-from distcl.workflows.request import Request
-from distcl.workflows.tuning import Search
-from helpers import ROOT, cli, in_process, write_class_folders
+from helpers import ROOT, cli, write_class_folders
+
+TUNE = ["tune", "--config", "base.yaml", "--space", "space.yaml", "--out", "study", "--json"]
 
 
 @pytest.fixture(params=sorted((ROOT / "tests/stored").iterdir()), ids=lambda path: path.name)
-def stored(request, tmp_path, monkeypatch):
+def stored(request, tmp_path):
     shutil.copytree(request.param, tmp_path, dirs_exist_ok=True)
-    monkeypatch.setattr("distcl.cluster.runtime.ray_session", lambda address: pytest.fail("it trained again"))
 
 
-@pytest.fixture(autouse=True, params=["today's presets", "improved presets"])
+@pytest.fixture(autouse=True, params=[pytest.param("today's presets", marks=pytest.mark.slow), "improved presets"])
 def presets(request, improve_presets):
     if request.param == "improved presets":
         improve_presets()
+
+
+def forbid_training(monkeypatch):
+    monkeypatch.setattr("distcl.scheduling.job.learn", lambda *arguments: pytest.fail("it trained again"))
 
 
 def test_every_format_has_its_folder():
@@ -31,19 +33,20 @@ def test_every_format_has_its_folder():
 def test_a_stored_config_and_run_open_resume_predict_and_extend(stored, monkeypatch):
     result = cli("status", "run", "--json").json
     with monkeypatch.context() as patch:
-        patch.setattr("distcl.scheduling.job.learn", lambda *arguments: pytest.fail("it trained again"))
+        forbid_training(patch)
         assert cli("train", "--config", "best.yaml", "--out", "run", "--json").json == result
         assert cli("train", "--config", "base.yaml", "--out", "run", "--json").json == result
     assert cli("report", "run").status == 0
     new = write_class_folders("new", {"a": 3})
     assert {each["label"] for each in cli("predict", "run", new, "--json").json} <= set(result["classes"])
-    extended = cli("extend", "run", "new", "--out", "more", "--json").json
+    extended = cli("extend", "run", "new", "--set", "train.min_steps=3", "--out", "more", "--json").json
     assert extended["class_accuracy_before"] == result["class_accuracy"]
 
 
-def test_a_stored_study_opens_resumes_and_exports(stored):
+def test_a_stored_study_opens_resumes_and_exports(stored, monkeypatch):
+    forbid_training(monkeypatch)
     result = cli("status", "study", "--json").json
-    assert cli("tune", "--config", "base.yaml", "--space", "space.yaml", "--out", "study", "--json").json == result
+    assert cli(*TUNE, *([] if result["verdict"] else ["--no-verdict"])).json == result
     assert cli("export", "study", "--json").json["origin"]["score"] == result["best"]["score"]
     assert cli("report", "study").status == 0
 
@@ -51,10 +54,9 @@ def test_a_stored_study_opens_resumes_and_exports(stored):
 @pytest.mark.parametrize("stored", [ROOT / f"tests/stored/format-{n}" for n in (1, 2)], indirect=True, ids=["1", "2"])
 def test_a_finished_study_of_a_release_without_verdicts_gets_one_when_asked(stored):
     before = cli("status", "study", "--json").json
-    request = Request(config="base.yaml", out="study")
-    after = Search.plan(request, "space.yaml", SearchOptions(verdict=True)).run(in_process(request.compute))
-    assert (before["verdict"], after.verdict.trial) == (None, before["best"]["number"])
-    assert ([vars(trial) for trial in after.trials], after.tasks_trained) == (before["trials"], before["tasks_trained"])
+    after = cli(*TUNE, "--verdict", "--verdict-seeds", 2).json
+    assert (before["verdict"], after["verdict"]["trial"]) == (None, before["best"]["number"])
+    assert (after["trials"], after["tasks_trained"]) == (before["trials"], before["tasks_trained"])
 
 
 def test_a_stored_run_of_a_users_method_opens_from_its_copy():

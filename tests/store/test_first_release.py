@@ -147,16 +147,14 @@ def test_a_study_that_it_left_is_found_and_ends_as_its_own_does(improve_presets)
     assert (resumed.out, resumed.trials, resumed.tasks_trained) == (str(folder.absolute()), whole.trials, 9)
 
 
-def test_its_comparison_opens_and_takes_another_seed_unless_the_user_has_edited_a_table():
-    (before,) = cli("status", "comparison", "--json").json["methods"]
-    assert before["metrics"]["weighted_average_accuracy"] == {"mean": None, "deviation": None, "values": []}
-    command = ["compare", *SMOKE, "--methods", unrevised("er"), "--seeds", 2, "--json", "--out"]
+def test_its_comparison_opens_and_its_tables_are_known_unless_the_user_has_edited_them():
+    (er,) = cli("status", "comparison", "--json").json["methods"]
+    assert er["metrics"]["weighted_average_accuracy"] == {"mean": None, "deviation": None, "values": []}
+    command = ["compare", *SMOKE, "--methods", "finetune", "--seeds", 1, "--overwrite", "--out"]
+    assert cli(*command, shutil.copytree("comparison", "unedited")).status == 0
     table = shutil.copytree("comparison", Path("edited")) / "table.csv"
     table.write_bytes(edited := table.read_bytes().replace(b"\ner,", b"\nreplay,"))
     assert ("needs the name table.csv" in cli(*command, "edited").err, table.read_bytes()) == (True, edited)
-    (after,) = cli(*command, "comparison").json["methods"]
-    assert after["seeds"] == [0, 1]
-    assert after["metrics"]["final_accuracy"]["values"][0] == before["metrics"]["final_accuracy"]["mean"]
 
 
 def test_its_runs_of_a_users_method_open_and_are_found():

@@ -57,7 +57,7 @@ def running_bed(folder, script, **variables):
     (folder / "site/sitecustomize.py").write_text(SITECUSTOMIZE)
     environment = {name: value for name, value in ENVIRONMENT.items() if not name.startswith("RAY_AUTH")}
     environment |= {"PATH": PATH, "HOME": str(home), "BED": str(folder), "LANG": "C.UTF-8", "HF_HUB_OFFLINE": "1"}
-    environment |= {"PYTHON": sys.executable, **variables}
+    environment |= {"PYTHON": sys.executable, "PYTHONPATH": str(ROOT), **variables}
     command = ["unshare", *NAMESPACES, "--mount-proc", "--fork", "--kill-child", "bash", str(BEDS / script)]
     with (folder / "bed.log").open("w") as log:
         process = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)

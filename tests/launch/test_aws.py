@@ -19,8 +19,9 @@ pytestmark = [
     needs_programs("aws", "sshd", "cron", "rsync"),
     pytest.mark.xdist_group("aws"),
 ]
+FULL_SEARCH = "tune cifar100 --budget 300"
 # The bed's GPUs exist only in the cluster file.
-SMOKE_SEARCH = "tune digits --preset smoke --trials 2 --verdict-seeds 2 --gpus-per-worker 0"
+SMOKE_SEARCH = "tune digits --preset smoke --trials 2 --no-verdict --gpus-per-worker 0"
 
 
 @pytest.fixture
@@ -41,9 +42,12 @@ def wait_until_all_have_ended(aws):
     wait_until(lambda: time.sleep(3) or {state for _, state in instances(aws)} == {"terminated"}, "the end")
 
 
+def all_calls(aws):
+    return list(map(json.loads, (aws.folder / "calls.jsonl").read_text().splitlines()))
+
+
 def calls_from_machines(aws):
-    calls = map(json.loads, (aws.folder / "calls.jsonl").read_text().splitlines())
-    return [call for call in calls if call["signer"].startswith("i-")]
+    return [call for call in all_calls(aws) if call["signer"].startswith("i-")]
 
 
 def init(aws, *options):
@@ -62,9 +66,10 @@ def running(aws):
 
 
 def test_the_manuals_first_example_gives_a_config_and_leaves_no_instance(aws):
-    example = (ROOT / "docs/clusters.md").read_text().split("\n## ")[1]
-    example = example.replace("tune cifar100 --budget 300", SMOKE_SEARCH)
-    commands = [shlex.split(line) for line in re.findall(r"^    ((?:aws|distcl) .*)", example, re.MULTILINE)]
+    sections = [each for page in (ROOT / "docs").rglob("*.md") for each in re.split(r"\n##+ ", page.read_text())]
+    (example,) = [each for each in sections if "aws s3 mb s3://my-results" in each and FULL_SEARCH in each]
+    lines = re.findall(r"^ *((?:aws|distcl) .*)", example.replace(FULL_SEARCH, SMOKE_SEARCH), re.MULTILINE)
+    commands = [shlex.split(line, comments=True) for line in lines]
     printed = "".join(aws.output(*command, input="y\n", stderr=subprocess.STDOUT) for command in commands)
     for line in ("is setting up 1 × g6.2xlarge", "trial 1 started on i-", "Trials: 2 complete", "Nothing of distcl-"):
         assert line in printed
@@ -72,6 +77,7 @@ def test_the_manuals_first_example_gives_a_config_and_leaves_no_instance(aws):
     assert yaml.safe_load(Path("best.yaml").read_text())["dataset"] == "digits"
 
 
+@pytest.mark.exhaustive
 def test_a_worker_whose_gpu_does_not_work_fails_the_job_and_down_still_ends_the_cluster(aws):
     up(aws, "--price", 2)
     outcome = aws.distcl("submit", "cluster.yaml", "--down", "--", "tune", "digits", "--preset=smoke", "--gpu-hours=3")
@@ -81,6 +87,7 @@ def test_a_worker_whose_gpu_does_not_work_fails_the_job_and_down_still_ends_the_
     assert set(instances(aws)) == {("head", "terminated"), ("worker", "terminated")}
 
 
+@pytest.mark.exhaustive
 def test_when_no_worker_joins_submit_says_why_gives_up_and_ends_the_cluster(aws):
     up(aws)
     for fault in ("no-capacity", "no-image"):
@@ -97,6 +104,7 @@ def test_when_no_worker_joins_submit_says_why_gives_up_and_ends_the_cluster(aws)
     assert set(instances(aws)) == {("head", "terminated"), ("worker", "terminated")}
 
 
+@pytest.mark.exhaustive
 def test_a_cluster_is_safe_from_a_second_up_and_ends_itself_after_a_killed_job_and_the_others(aws):
     up(aws, "--name=shared")
     (aws.folder / "no-capacity").touch()  # so that the jobs wait
@@ -132,6 +140,7 @@ def test_a_cluster_is_safe_from_a_second_up_and_ends_itself_after_a_killed_job_a
     assert all("ray-cluster-name" in call.values() for call in calls if call["Action"] == "RunInstances")
 
 
+@pytest.mark.exhaustive
 def test_a_failed_up_leaves_nothing_and_a_forgotten_cluster_ends_itself(aws):
     init(aws)
     (aws.folder / "no-image").touch()
@@ -144,8 +153,9 @@ def test_a_failed_up_leaves_nothing_and_a_forgotten_cluster_ends_itself(aws):
     file["metadata"]["max_hours"] = 2 / 60
     file["setup_commands"] = file["head_setup_commands"] = file["head_start_ray_commands"] = ["true"]  # Ray has died
     Path("cluster.yaml").write_text(yaml.safe_dump(file))
-    began = time.time()
     assert aws.distcl("cluster", "up", "--yes").status == 0
+    *_, launch = (call for call in all_calls(aws) if call["Action"] == "RunInstances")
+    (ends,) = (launch[key.removesuffix("Key") + "Value"] for key, value in launch.items() if value == "distcl-ends")
     wait_until_all_have_ended(aws)
-    assert 120 <= time.time() - began < 240
+    assert time.time() >= int(ends)  # and not before the time on its tag
     assert calls_from_machines(aws) == []

@@ -119,6 +119,7 @@ def test_the_rayjob_is_accepted_whole_and_its_pods_fit_the_nodes_with_that_gpu(c
     assert sum("didn't match Pod's node affinity" in state for state in running.values()) == 1
 
 
+@pytest.mark.exhaustive
 def test_a_job_that_cannot_begin_shows_why_and_is_deleted_after_the_wait(cluster):
     laptop, job = submit_and_follow(cluster, "--wait-minutes=0.5")
     wait_for_line("No KubeRay operator has taken up the RayJob")

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pytest
 
+import distcl
 from beds import needs_programs, running_bed
 from distcl.store.folder import Folder
 from distcl.store.state_store import StateStore
-from helpers import needs_isolation, wait_until
+from helpers import ROOT, needs_isolation, wait_until
 
 pytestmark = [
     pytest.mark.slow,
@@ -44,7 +45,7 @@ class Unhurried(Er):
 def bed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("slurm")
     with running_bed(folder, "slurm.sh", SLURM_CONF=str(folder / "slurm.conf")) as bed:
-        bed.environment["PYTHONPATH"] = str(folder / "site")  # which jobs inherit
+        bed.environment["PYTHONPATH"] = os.pathsep.join([str(folder / "site"), str(ROOT)])  # which jobs inherit
         yield bed
 
 
@@ -67,6 +68,19 @@ def state(slurm, job):
     return slurm.output("squeue", "--noheader", "--states=all", "--format=%T", f"--jobs={job}").strip()
 
 
+def test_a_submitted_run_trains_on_both_nodes_and_leaves_its_result_in_the_shared_folder(slurm):
+    script = init(slurm, 2)
+    script.write_text(script.read_text().replace("--cpus-per-task=8", "--cpus-per-task=1"))
+    assert slurm.distcl("cluster", "up", script).status == 0
+    command = "train digits --preset=smoke --method=er --workers=2 --gpus-per-worker=0 --json"
+    outcome = slurm.distcl("submit", script, "--", *command.split())
+    assert (len(outcome.json["matrix"]), "srun: error" in outcome.err) == (3, False)
+    assert sorted(re.search(r"started on (\w+), (\w+)", outcome.err).groups()) == ["n1", "n2"]
+    out = slurm.folder / Path(outcome.json["out"]).relative_to("/run/shared")
+    assert (out.parent.name, distcl.read(out).matrix) == ("results", outcome.json["matrix"])
+
+
+@pytest.mark.exhaustive
 def test_a_two_worker_search_spans_both_nodes_and_resumes_after_a_requeue(slurm):
     script = init(slurm, 2)
     assert slurm.distcl("cluster", "up", script).status == 0
@@ -96,6 +110,7 @@ def test_a_two_worker_search_spans_both_nodes_and_resumes_after_a_requeue(slurm)
 
 
 @pytest.mark.parametrize(("names", "options"), [(["first", "second"], []), (["alone"], ["--exclusive"])])
+@pytest.mark.exhaustive
 def test_ray_starts_with_one_gpu_on_a_node_that_has_four_shared_or_not(slurm, names, options):
     script = init(slurm, 1)
     Path("show.py").write_text(SHOW_RESOURCES)
@@ -109,12 +124,14 @@ def test_ray_starts_with_one_gpu_on_a_node_that_has_four_shared_or_not(slurm, na
     assert [json.loads(Path(name).read_text()) for name in names] == [[8, 1]] * len(names)
 
 
+@pytest.mark.exhaustive
 def test_two_workers_whose_gpus_do_not_work_are_named_and_train_nothing(slurm):
     outcome = slurm.distcl("submit", init(slurm, 2), "--", "train", "digits", "--preset=smoke", "--workers=2")
     assert (outcome.status, "task 1" in outcome.err) == (2, False), outcome.err
     assert re.search(r"The node n[12] has a GPU reserved that torch cannot use", outcome.err)
 
 
+@pytest.mark.exhaustive
 def test_a_ray_that_cannot_start_shows_its_error_and_frees_the_nodes(slurm):
     script = init(slurm, 2)
     script.write_text(script.read_text().replace('--address="$RAY_ADDRESS"', "--no-such-option"))
@@ -129,9 +146,9 @@ def test_a_ray_that_cannot_start_shows_its_error_and_frees_the_nodes(slurm):
 def test_a_queued_job_shows_why_and_is_cancelled_after_the_wait(slurm):
     script = init(slurm, 2)
     slurm.output("sbatch", "--nodelist=n1", "--exclusive", "--output=/dev/null", "--wrap=sleep 300")
-    outcome = slurm.distcl("submit", script, "--wait-minutes=0.2", "--", "train", "digits", "--preset=smoke")
-    assert (outcome.status, "had not begun after 0.2 min" in outcome.err) == (1, True)
-    assert "Waiting up to 0.2 min for the job to begin. SLURM has it pending (Resources)" in outcome.err
+    outcome = slurm.distcl("submit", script, "--wait-minutes=0.15", "--", "train", "digits", "--preset=smoke")
+    assert (outcome.status, "had not begun after 0.15 min" in outcome.err) == (1, True)
+    assert "Waiting up to 0.15 min for the job to begin. SLURM has it pending (Resources)" in outcome.err
     assert slurm.output("squeue", "--noheader", "--format=%j").split() == ["wrap"]
     absent = slurm.distcl("cluster", "init", "slurm", "--gpu=H100", "-o", "other.sh")
     assert (absent.status, "types: l4" in absent.err) == (2, True)

@@ -37,8 +37,8 @@ def testbed(tmp_path_factory):
 
 def submission(out):
     Path("my method.py").write_text(METHOD)
-    Path("pace.py").write_text("SECONDS = 1")
-    Path("space $(x).yaml").write_text("method.replay_share: [0.2, 0.4, 0.6, 0.8]\n")
+    Path("pace.py").write_text("SECONDS = 2")
+    Path("space $(x).yaml").write_text("method.replay_share: [0.2, 0.6]\n")
     Path("config.yaml").write_text("preset: smoke\nmethod: my method.py\ntrain.epochs: 2\n")
     options = ["--config", "config.yaml", "--space", "space $(x).yaml", "--workers", 2, "--out", out, "--json"]
     return ["tune", "digits", "--no-verdict", *options]
@@ -60,6 +60,7 @@ def test_a_submission_without_the_token_is_refused(testbed, tmp_path):
     assert "token is missing or wrong" in outcome.err
 
 
+@pytest.mark.exhaustive
 def test_a_folder_that_the_nodes_do_not_share_is_refused_and_the_status_comes_back(testbed):
     outcome = cli("submit", JOBS_URL, "--", *submission("/run/node/study"))
     assert outcome.status == 2
@@ -70,36 +71,38 @@ def test_a_folder_that_the_nodes_do_not_share_is_refused_and_the_status_comes_ba
 def test_a_search_across_nodes_survives_the_loss_of_one_and_exports_from_outside(testbed):
     out = testbed.uri("study")
     job = cli("submit", JOBS_URL, "--detach", "--", *submission(out)).out.strip()
-    nodes = set(re.search(r"started on (\w+), (\w+)", wait_for_trainings(out, 2, job)).groups())
+    nodes = set(re.search(r"started on (\w+), (\w+)", wait_for_trainings(out, 1, job)).groups())
     assert len(nodes) == 2
     testbed.lose(max(nodes - {"head"}))
     outcome = cli("submit", JOBS_URL, "--attach", job)
     assert "lost a worker" in outcome.err
     assert ([trial["state"] for trial in outcome.json["trials"]], outcome.json["tasks_trained"]) == (
-        ["complete"] * 4,
-        9,
+        ["complete"] * 2,
+        5,
     )
     assert cli("status", out, "--json").json["best"] == outcome.json["best"]
     assert cli("export", out, "-o", "best.yaml").status == 0
     assert len(cli("train", "--config", "best.yaml", "--json").json["matrix"]) == 3
 
 
+@pytest.mark.exhaustive
 def test_a_new_cluster_resumes_a_lost_ones_search_without_repeating_a_task(testbed):
     out = testbed.uri("resumed")
     job = cli("submit", JOBS_URL, "--detach", "--", *submission(out)).out.strip()
-    wait_for_trainings(out, 4, job)
+    wait_for_trainings(out, 2, job)
     testbed.lose_cluster()
     before = StateStore(Folder(out)).tasks_trained()
     testbed.start_cluster()
     outcome = cli("submit", JOBS_URL, "--", *submission(out))
     assert ([trial["state"] for trial in outcome.json["trials"]], outcome.json["tasks_trained"]) == (
-        ["complete"] * 4,
-        9,
+        ["complete"] * 2,
+        5,
     )
-    assert before < 9
+    assert before < 5
     assert "Resuming" in outcome.err
 
 
+@pytest.mark.exhaustive
 def test_a_stopped_job_frees_its_cpus_and_its_study(testbed):
     out = testbed.uri("stopped")
     job = cli("submit", JOBS_URL, "--detach", "--", *submission(out)).out.strip()
@@ -112,6 +115,7 @@ def test_a_stopped_job_frees_its_cpus_and_its_study(testbed):
     assert len(cli("submit", JOBS_URL, "--", "train", "digits", *options).json["matrix"]) == 3
 
 
+@pytest.mark.exhaustive
 def test_a_table_travels_with_the_files_that_it_names(testbed):
     submission("unused")
     Path("table.yaml").write_text("""

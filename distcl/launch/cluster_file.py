@@ -51,7 +51,7 @@ class ClusterFile:
         text = content.decode(errors="replace")
         if "#SBATCH" in text:
             document = dict(re.findall(r"^#SBATCH\s+--([\w-]+)[= ]?(\S*)", text, re.MULTILINE))
-            notes = dict(re.findall(r"^# (distcl/\w+): (.+?)(?:  #.*)?$", text, re.MULTILINE))
+            notes = dict(re.findall(r"^# (distcl/\w+): (.+?)(?:  #.*)?$", text, re.MULTILINE)[::-1])  # the first counts
             kind, name, prefix = "slurm", document.get("job-name"), "distcl/"
         elif dig(document := _load_yaml(content, path), "kind") == "RayJob":
             notes = dig(document, "metadata", "annotations")

@@ -17,7 +17,10 @@ from distcl.inference.calibrating import fit_temperature, known_class_scores
 from distcl.metrics import calibration_error
 from distcl.store.calibration import Calibration
 from distcl.store.folder import Folder
+from distcl.store.kept_images import KeptImages
 from helpers import ROOT, cli, write_class_folders
+
+pytestmark = pytest.mark.xdist_group("evaluating")  # so that the run is trained once
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +52,13 @@ def test_evaluate_agrees_with_scikit_learn_on_predicts_labels(digits):
     assert all(matrix[int(each.label), int(each.predicted)] == each.images for each in result.confusions)
     counts = [(name, len(list((digits / "fresh" / name).iterdir()))) for name in "789"]
     assert [(each.name, each.images) for each in result.missing_classes] == counts
-    assert cli("evaluate", digits / "run", digits / "fresh", "--json").json["accuracy"] == result.accuracy
+    for each in result.missing_classes:
+        labels = [label for name, label in pairs if name == each.name]
+        assert labels.count(each.predicted) == max(map(labels.count, labels))
+    confidences = [each.confidence for each, pair in zip(predictions, pairs, strict=True) if pair[0] < "7"]
+    assert result.calibration_error == pytest.approx(
+        calibration_error(confidences, np.equal(truth, predicted).tolist())
+    )
     printed = cli("evaluate", digits / "run", digits / "fresh", "--unknown", "10%").out
     assert all(words in printed for words in (f"{result.accuracy:.2f}%", "The model lacks", "Taken for", "unknown"))
 
@@ -58,7 +67,8 @@ def test_evaluate_says_which_images_the_run_was_trained_on_and_scores_without_th
     outcome = cli("evaluate", digits / "run", digits / "photos", "--json")
     result, own = outcome.json, distcl.read(digits / "run").overall_accuracy
     assert result["accuracy_without_those"] == pytest.approx(own) == result["accuracy"]
-    assert result["trained_on"] == pytest.approx(4 * result["images"], abs=16)
+    assert result["images"] == len(KeptImages.read(Folder(digits / "run")).held_out)
+    assert result["trained_on"] == len(list((digits / "photos").rglob("*.png"))) - result["images"]
 
 
 def test_evaluate_takes_the_test_split_names_lookalikes_and_survives_an_unreadable_image(digits):
@@ -76,6 +86,8 @@ def test_confidences_are_calibrated_and_false_alarms_come_at_the_rate_asked_for(
     result = distcl.evaluate(digits / "run", digits / "fresh", unknown=0.2)
     assert result.calibration_error < 0.06
     assert 12 < result.false_alarms < 28 < result.unknown_found
+    lacking = distcl.load(digits / "run").predict([digits / "fresh" / name for name in "789"], unknown=0.2)
+    assert result.unknown_found == pytest.approx(100 * np.mean([each.label is None for each in lacking]))
     shutil.copytree(digits / "run", "uncalibrated")
     Folder("uncalibrated").delete("calibration.json")
     outcome = cli("evaluate", "uncalibrated", digits / "fresh", "--unknown", 0.2, "--json")

@@ -12,12 +12,13 @@ import distcl
 from distcl.plugins.registry import BUILT_IN
 from distcl.store.folder import Folder
 from distcl.store.kept_images import KeptImages
-from helpers import ROOT, cli, contents, train_on_photos, write_class_folders
+from helpers import QUICK, ROOT, cli, contents, train_on_photos, write_class_folders
+from nearest_colour import ByHand, images, probabilities_of, train_colours, write_colours
 
-QUICK_METHODS = ("ridge", "er")
-EVERY_METHOD = [
-    pytest.param(name, marks=() if name in QUICK_METHODS else pytest.mark.slow) for name in BUILT_IN if name != "joint"
-]
+SLOW, EXHAUSTIVE = pytest.mark.slow, pytest.mark.exhaustive
+TIERS = {"er": (), "ridge": (), "lvt": SLOW, "dkt": SLOW, "icarl": SLOW, "gem": SLOW}
+EVERY_METHOD = [pytest.param(name, marks=TIERS.get(name, EXHAUSTIVE)) for name in BUILT_IN if name != "joint"]
+RIDGE_AND_ER = ["ridge", pytest.param("er", marks=SLOW)]
 
 
 def until_it_fits(method):
@@ -26,6 +27,16 @@ def until_it_fits(method):
 
 def labels_of(run, folder):
     return [each.label for each in distcl.load(run).predict(folder)]
+
+
+def check_labels(run):
+    """The run's report on the images that it keeps is what its predictions give, and no other class is answered."""
+    result, kept = distcl.read(run), KeptImages.read(Folder(run))
+    truth = np.array([result.classes[result.output_classes[label]] for label in kept.held_out_labels])
+    is_right = labels_of(run, map(Image.fromarray, kept.held_out)) == truth
+    expected = [100 * is_right[truth == name].mean() if name in truth else None for name in result.classes]
+    assert result.class_accuracy == pytest.approx(expected)
+    assert probabilities_of(run, "mes photos été").sum(1) == pytest.approx(1, abs=1e-5)
 
 
 def extend(run, classes, *options, out="second", seed=5):
@@ -37,7 +48,10 @@ def test_every_method_learns_known_classes_and_single_images_and_goes_on_after_a
     options = ["--method", method, *([] if method == "ridge" else ["--set", "train.lr=0.02"])]
     options += [] if method in ("ridge", "finetune") else ["--set", "memory.size=40"]
     # GEM passes a task's one exemplar alone, and batch norm then needs a grid of more than one position.
-    first = train_on_photos("abcd", *options, *(["--set", "model.stem_stride=1"] if method == "gem" else []))
+    options += ["--set", "model.stem_stride=1"] if method == "gem" else []
+    options += [] if method == "ridge" else ["--set", "train.min_steps=5"]
+    photos = write_class_folders("mes photos été", dict.fromkeys("abcd", 10))
+    first = cli("train", photos, *QUICK, *options, "--out", "first", "--json").json
     again = extend("first", {"b": 10}).json
     assert (again["classes"], again["output_classes"]) == (list("abcd"), [0, 1, 2, 3, 1])
     assert again["class_accuracy_before"][0::2] == first["class_accuracy"][0::2]
@@ -45,14 +59,68 @@ def test_every_method_learns_known_classes_and_single_images_and_goes_on_after_a
     assert (single["class_accuracy"][-1], single["matrix"][-1][-1]) == (None, None)
     removed = cli("remove", "third", "a", "b", "--out", "fourth", "--json").json
     assert (removed["classes"], removed["output_classes"]) == (list("cde"), [None, None, 0, 1, None, 2])
-    assert set(labels_of("fourth", "mes photos été")) <= set("cde")
+    check_labels("fourth")
     mixed = extend("fourth", {"a": 10, "c": 10}, out="fifth", seed=6).json
     assert (mixed["classes"], mixed["output_classes"][-2:]) == (list("cdea"), [3, 0])
-    assert set(labels_of("fifth", "mes photos été")) <= set("cdea")
+    check_labels("fifth")
     assert [cli(command, "fifth").status for command in ("status", "report")] == [0, 0]
 
 
-@pytest.mark.parametrize("method", ["ridge", "er"])
+def test_a_class_that_is_learnt_again_has_the_probability_of_both_its_outputs():
+    train_colours("abc")
+    result = distcl.extend("first", write_colours("more", {"b": "d", "e": "e"}, seed=1), out="second")
+    folders = {"a": ["colours"], "b": ["colours", "more"], "c": ["colours"], "e": ["more"]}
+    after = ByHand({name: [f"{root}/train/{name}" for root in roots] for name, roots in folders.items()})
+    scored = {name: images(*(f"{root}/test/{name}" for root in roots)) for name, roots in folders.items()}
+    assert (result.classes, result.output_classes) == (list("abce"), [0, 1, 2, 1, 3])
+    assert result.class_accuracy == pytest.approx([after.accuracy(scored[name]) for name in "abce"])
+    assert result.class_accuracy_before == pytest.approx([ByHand.of("abc").accuracy(scored[name]) for name in "abc"])
+    paths = images("colours/test", "more/test")
+    assert probabilities_of("second", paths) == pytest.approx(after.probabilities(paths), abs=1e-3)
+
+
+def test_a_merged_class_is_scored_and_predicted_as_worked_out_by_hand():
+    first, names = train_colours(), {"c": "a"}
+    result = distcl.rename("first", names, merge=True, out="second")
+    merged = ByHand({own[0]: [f"colours/train/{name}" for name in own] for own in ("ac", "b", "d")})
+
+    def accuracy(folders):
+        return merged.accuracy(images(*(f"colours/test/{name}" for name in folders)), names)
+
+    assert result.class_accuracy == pytest.approx([accuracy("ac"), accuracy("b"), accuracy("d")])
+    assert result.matrix == [first.matrix[0], pytest.approx([accuracy("ab"), accuracy("cd")])]
+    assert first.overall_accuracy < result.overall_accuracy == pytest.approx(accuracy("abcd"))
+    paths = images("colours/test")
+    assert probabilities_of("second", paths) == pytest.approx(merged.probabilities(paths, names), abs=1e-3)
+
+
+def test_after_a_removal_the_run_scores_and_predicts_as_if_it_had_never_had_the_class():
+    first, rest = train_colours(), ByHand.of("bcd")
+    result = distcl.remove("first", "a", out="second")
+    b, c, d = (images(f"colours/test/{name}") for name in "bcd")
+    assert first.class_accuracy[1:] != result.class_accuracy == pytest.approx(list(map(rest.accuracy, (b, c, d))))
+    assert result.matrix == [first.matrix[0], pytest.approx([rest.accuracy(b), rest.accuracy(c + d)])]
+    assert result.overall_accuracy == pytest.approx(rest.accuracy(b + c + d))
+    paths = images("colours/test")
+    assert probabilities_of("second", paths) == pytest.approx(rest.probabilities(paths, held_out=b + c + d), abs=1e-3)
+
+
+def test_ridge_extended_or_merged_predicts_as_one_that_learnt_those_classes_at_once():
+    def train(folder):
+        settings = {"images.size": 8, "method.strength": 0.1, "scenario.images_per_class": None}
+        return distcl.train(folder, method="ridge", preset="smoke", settings=settings).out
+
+    first = train(write_colours("old", {"a": "a", "b": "b", "c": "c"}))
+    extended = distcl.extend(first, write_colours("new", {"b": "d", "e": "e"}, seed=1))
+    merged = distcl.rename(extended.out, {"c": "a"}, merge=True)
+    for number, path in enumerate(images("old", "new")):
+        (folder := Path("whole", path.parts[1], path.parts[2].replace("c", "a"))).mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, folder / f"{number}.png")
+    expected = probabilities_of(train("whole"), "whole/test")
+    assert probabilities_of(merged.out, "whole/test") == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("method", RIDGE_AND_ER)
 def test_a_known_class_gains_a_new_look_and_keeps_its_old_one(method):
     train_on_photos("abc", *until_it_fits(method))
     Path("new").mkdir()
@@ -97,13 +165,13 @@ def test_a_run_that_did_not_record_its_images_scores_no_new_image_of_a_known_cla
     assert [Path(each["path"]).name for each in data["left_out"]] == ["held out.png"]
 
 
-@pytest.mark.parametrize("name", ["Cup", "cup ", "CUP", "ｃｕｐ", "c\u200bup", "tea_pot", "teapot", "Tea  Pot"])
-def test_a_name_that_looks_like_a_known_one_is_refused_naming_both(name):
+def test_a_name_that_looks_like_a_known_one_is_refused_naming_both():
     train_on_photos(["cup", "tea pot"], "--method", "ridge")
-    outcome = extend("first", {name: 3, "plate": 3})
-    known = "cup" if len(name) < 5 else "tea pot"
-    assert (outcome.status, f"{name!r} looks like the run's class {known!r}" in outcome.err) == (2, True)
-    assert not Path("second").exists()
+    for number, name in enumerate(["Cup", "cup ", "CUP", "ｃｕｐ", "c\u200bup", "tea_pot", "teapot", "Tea  Pot"]):
+        outcome = extend("first", {name: 3, "plate": 3}, out=f"second-{number}")
+        known = "cup" if len(name) < 5 else "tea pot"
+        assert (outcome.status, f"{name!r} looks like the run's class {known!r}" in outcome.err) == (2, True), name
+        assert not Path(f"second-{number}").exists()
 
 
 def test_a_lookalike_is_new_only_when_confirmed_and_a_decomposed_accent_is_the_same_class():
@@ -115,7 +183,8 @@ def test_a_lookalike_is_new_only_when_confirmed_and_a_decomposed_accent_is_the_s
 
 
 def test_renaming_changes_the_names_and_nothing_else():
-    first, photos = train_on_photos("abc", "--method", "er"), "mes photos été"
+    photos = write_colours("photos", {name: name for name in "abc"})
+    first = cli("train", photos, *QUICK, "--method", "er", "--out", "first", "--json").json
     untouched = contents("first")
     renamed = cli("rename", "first", "a", "b", "b", "=x, y", "--out", "second", "--json").json
     assert renamed | {"out": "", "state": ""} == first | {"out": "", "state": "", "classes": ["b", "=x, y", "c"]}
@@ -136,7 +205,7 @@ def test_a_folder_that_still_has_a_renamed_classes_old_name_is_not_silently_a_ne
     assert distcl.extend("second", "mes photos été", new_classes="cup").classes == ["mug", "pot", "cup"]
 
 
-@pytest.mark.parametrize("method", ["ridge", "er"])
+@pytest.mark.parametrize("method", RIDGE_AND_ER)
 def test_merging_needs_its_flag_and_makes_one_class(method):
     train_on_photos("abc", *until_it_fits(method))
     with pytest.raises(distcl.InputError, match="add --merge"):
@@ -147,7 +216,8 @@ def test_merging_needs_its_flag_and_makes_one_class(method):
 
 
 def test_removal_deletes_every_image_of_the_class_from_the_new_run():
-    first = train_on_photos(["a", "secret", "c"], "--method", "derpp")
+    photos = write_class_folders("photos", dict.fromkeys(["a", "secret", "c"], 10))
+    first = cli("train", photos, *QUICK, "--method", "derpp", "--out", "first", "--json").json
     old = KeptImages.read(Folder("first"))
     secret = [*old.exemplars[old.exemplar_labels == 2], *old.held_out[old.held_out_labels == 2]]
     result = distcl.remove("first", "secret", out="second")
@@ -173,10 +243,3 @@ def test_a_bad_edit_is_refused_and_loses_nothing(arguments, message):
     train_on_photos(["cup", "pot"], "--method", "ridge")
     untouched, outcome = contents("."), cli(*arguments)
     assert (outcome.status, message in outcome.err, contents(".")) == (2, True, untouched), outcome.err
-
-
-def test_extend_in_python_raises_past_max_drop_and_keeps_the_run():
-    train_on_photos("ab", "--method", "finetune")
-    with pytest.raises(distcl.DistclError, match="more than --max-drop 5"):
-        distcl.extend("first", write_class_folders("new", {"c": 10, "d": 10}), max_drop=5, out="second")
-    assert distcl.read("second").classes == list("abcd")

@@ -11,16 +11,19 @@ from distcl.plugins.registry import BUILT_IN
 from helpers import ROOT, SMOKE, needs, resolved, train_json
 
 CAPPED = """
-import json, resource, sys, time
+import json, resource, sys
 import psutil
 from helpers import SMOKE, cli
+from work_done import calls_made
 cli("train", *SMOKE, "--dry-run", "--no-estimate")  # the imports
 resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**30,) * 2)
-resource.setrlimit(resource.RLIMIT_CPU, (200, 200))
+resource.setrlimit(resource.RLIMIT_CPU, (200, 200))  # ends a case that hangs
 for arguments in json.load(sys.stdin):
-    started = time.process_time()
-    print(json.dumps([*cli(*arguments), time.process_time() - started]), flush=True)
+    outcome, calls = calls_made(cli, *arguments)
+    print(json.dumps([*outcome, calls]), flush=True)
 """
+MOST_CALLS = 5_000_000
+"""An ordinary plan makes less than a tenth of these."""
 pytestmark = needs(sys.platform == "linux", "Linux")
 
 
@@ -67,17 +70,19 @@ def test_each_limit_is_stated_at_once():
         (["reproduce", "key.yaml"], "a key must be a name"),
         (["cluster", "check", "merged.yaml"], "The limit is 100,000 values"),
     ]
-    huge_memory = [*train("derpp", "memory.size=1000000000000"), "--json"]
-    *refusals, (status, out, err, _) = capped([*(command for command, _ in cases), huge_memory])
-    for (command, words), (refusal, _, message, seconds) in zip(cases, refusals, strict=True):
-        assert (refusal, words in message, seconds < 3) == (2, True, True), (command, message, seconds)
-    assert status == 0, err
-    result, enough = json.loads(out), train_json("--method", "derpp", "--set", "memory.size=120")
-    assert (len(result["exemplars"]), result["matrix"]) == (120, enough["matrix"])
+    for (command, words), (status, _, message, calls) in zip(cases, capped([each for each, _ in cases]), strict=True):
+        assert (status, words in message, calls < MOST_CALLS) == (2, True, True), (command, message, calls)
 
 
-@pytest.mark.slow
-def test_no_huge_number_in_any_setting_crashes_or_stalls_a_plan():
+def test_a_huge_memory_holds_every_image_and_takes_no_more_room():
+    huge, enough = (train_json("--method", "derpp", "--set", f"memory.size={size}", out=size) for size in (10**12, 120))
+    assert (len(huge["exemplars"]), huge["matrix"]) == (120, enough["matrix"])
+
+
+@pytest.mark.parametrize(
+    "digits", [pytest.param(n, marks=pytest.mark.slow if n == 12 else pytest.mark.exhaustive) for n in (12, 19, 400)]
+)
+def test_no_huge_number_in_any_setting_crashes_or_stalls_a_plan(digits):
     commands, seen = [], set()
     for method in BUILT_IN:
         config = resolved(method)
@@ -86,6 +91,6 @@ def test_no_huge_number_in_any_setting_crashes_or_stalls_a_plan():
             owner = owner or (key.startswith(("method.", "memory.")) and method)
             if not isinstance(value, str | bool) and key != "model.weights" and (owner, key) not in seen:
                 seen.add((owner, key))
-                commands += [[*train(method, f"{key}={10**n}"), "--dry-run", "--no-estimate"] for n in (12, 19, 400)]
-    for command, (status, _, message, seconds) in zip(commands, capped(commands), strict=True):
-        assert status in (0, 2) and seconds < 5, f"{command} {message}"
+                commands.append([*train(method, f"{key}={10**digits}"), "--dry-run", "--no-estimate"])
+    for command, (status, _, message, calls) in zip(commands, capped(commands), strict=True):
+        assert status in (0, 2) and calls < MOST_CALLS, f"{command} {message} {calls}"

@@ -21,7 +21,7 @@ from distcl.models.external_attention import folded_attention, plain_attention
 from distcl.store.state import State
 from distcl.training.forward import global_features, uses_bf16
 from distcl.training.learn import Hooks, learn
-from helpers import CPU, SMOKE, cli, experiment, learn_tasks, resolved, update_error
+from helpers import CPU, experiment, learn_tasks, resolved, update_error
 
 WIDE = {
     "lvt": {"model__grid": 16},
@@ -89,13 +89,15 @@ def test_cpu_kernels_train_as_eager_torch_does(method, as_convolutions, monkeypa
     monkeypatch.setattr(cpu_kernels, "convolutions_outrun_products", lambda: as_convolutions)
     for least in ("WINOGRAD_ELEMENTS", "GELU_ELEMENTS", "LINEAR_ELEMENTS"):
         monkeypatch.setattr(cpu_kernels, least, 1)
-    values = WIDE[method] | {"train__lr": 1e-3}
+    values = WIDE[method] | {"train__lr": 1e-3, "scenario__images_per_class": 8, "train__batch_size": 8}
     error = update_error(experiment(method, **values), experiment(method, train__cpu_kernels=False, **values))
     assert 0 < error < 0.01
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("method", "graphs"), [("lvt", 1), ("dkt", 2)])  # DKT's teacher runs in eval mode
+@pytest.mark.parametrize(
+    ("method", "graphs"),  # DKT's teacher runs in eval mode
+    [pytest.param("lvt", 1, marks=pytest.mark.slow), pytest.param("dkt", 2, marks=pytest.mark.exhaustive)],
+)
 def test_ten_tasks_and_a_second_trial_compile_once_and_train_as_eager_steps_do(method, graphs):
     values = {"scenario.classes": 20, "scenario.tasks": 10, "memory.size": 40, "train.lr": 1e-3}
     values |= {"train.batch_size": 32}  # LVT's own. The compiled code holds for a range of sizes, and not for all
@@ -154,21 +156,6 @@ def test_in_bf16_dkts_features_and_its_layer_norms_gradients_stay_near_those_in_
 
 def test_bf16_learns():
     assert learn_tasks(experiment("lvt", "digits", "small", train__precision="bf16"), 1).scores.matrix[0][0] > 90
-
-
-@pytest.fixture
-def brief_estimates():
-    """Switches conftest's fixture off in this file. Estimates that are timed so briefly are too noisy to compare."""
-
-
-def test_a_dry_run_measures_an_estimate_that_grows_with_the_work():
-    one, ten = (
-        cli("train", *SMOKE, "--set", f"train.epochs={epochs}", "--dry-run", "--json").json["plan"]
-        for epochs in (20, 400)
-    )
-    assert (one["steps"], ten["steps"]) == (180, 3600)
-    assert 0 < one["estimate"]["seconds"] * 4 < ten["estimate"]["seconds"]
-    assert ten["estimate"]["device_hours"] > 0
 
 
 def test_in_bf16_a_convolution_that_strides_over_a_single_position_has_a_true_gradient():

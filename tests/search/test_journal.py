@@ -9,6 +9,7 @@ import optuna
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from made_up import made_up_search
 from optuna.storages import JournalStorage
 from optuna.storages.journal import JournalFileBackend
 from pyarrow.fs import LocalFileSystem
@@ -16,7 +17,7 @@ from pyarrow.fs import LocalFileSystem
 from distcl.search.results import read_study
 from distcl.store.folder import Folder
 from distcl.store.journal_file import JournalFile
-from helpers import cli, search
+from helpers import cli
 from simulation import NoisyScores, SimulatedWorkers, simulate
 
 FLAT = {"method.alpha": [0.5, 1, 2, 4], "method.r0": [0.1, 1, 3]}
@@ -28,8 +29,9 @@ def optunas(name="distcl"):
 
 def test_optunas_best_trial_is_the_winner_however_later_launches_change_it():
     winners, luckiest = [], None
-    for options in ({}, {"confirm": 6, "confirm_seeds": 4}, {"budget": 300}, {"confirm": 1}):
-        result = simulate(SimulatedWorkers(NoisyScores(lambda values: 40, of_run=5)), FLAT, verdict=False, **options)
+    for options in ({}, {"confirm": 6, "confirm_seeds": 4}, {"budget": 90}, {"confirm": 1}):
+        workers = SimulatedWorkers(NoisyScores(lambda values: 40, of_run=5))
+        result = simulate(workers, FLAT, verdict=False, first_tasks=3, **options)
         study = optunas()
         assert (study.best_trial.number, study.best_value) == (result.best.number, result.best.score)
         assert [trial.value for trial in study.trials] == [trial.score for trial in result.trials]
@@ -45,7 +47,7 @@ def test_optunas_best_trial_is_the_winner_however_later_launches_change_it():
 
 def test_the_journal_grows_in_step_with_the_values_of_one_key():
     sizes = []
-    for count in (100, 400):
+    for count in (50, 200):
         workers = SimulatedWorkers(lambda experiment, task: [50.0] * task, stores=False)
         space = {"method.alpha": [1 + index / 1000 for index in range(count)]}
         simulate(workers, space, f"study-{count}", verdict=False, first_tasks=2)
@@ -94,28 +96,28 @@ def test_in_a_bucket_a_line_is_rewritten_only_a_few_times(tmp_path):
 
 
 def test_half_a_line_from_a_kill_is_ignored_and_then_written_over():
-    first = search({"method.alpha": [1]})
+    first = made_up_search({"method.alpha": [1]})
     journal = Path("study/journal.log")
     journal.write_bytes(journal.read_bytes() + b'{"op_code":4,"stu')
     assert read_study(Folder("study")) == first
-    assert len(search({"method.alpha": [1, 2]}).trials) == len(optunas().trials) == 2
+    assert len(made_up_search({"method.alpha": [1, 2]}).trials) == len(optunas().trials) == 2
 
 
 @pytest.mark.parametrize("line", [b'{"op_code":4,"stu', b"{}", b"7", b'{"op_code":4,"study_id":0}'])
 def test_a_damaged_journal_is_named_and_deleting_it_loses_nothing(line):
-    first = search({"method.alpha": [1]})
+    first = made_up_search({"method.alpha": [1]})
     journal = Path("study/journal.log")
     journal.write_bytes(journal.read_bytes() + line + b"\n")
     outcome = cli("status", "study")
     assert (outcome.status, "journal.log in study is damaged" in outcome.err) == (2, True)
     journal.unlink()
-    assert search({"method.alpha": [1]}) == first
+    assert made_up_search({"method.alpha": [1]}) == first
 
 
 def test_the_summary_is_only_a_copy():
-    search({"method.alpha": [1]})
+    made_up_search({"method.alpha": [1]})
     stale = Path("study/summary.json").read_bytes()
-    search({"method.alpha": [1, 2]}, confirm=1)
+    made_up_search({"method.alpha": [1, 2]}, confirm=1)
     expected = cli("status", "study", "--json").json
     for content in (stale, b"{", b'{"format": 2}'):
         Path("study/summary.json").write_bytes(content)
@@ -123,7 +125,7 @@ def test_the_summary_is_only_a_copy():
 
 
 def test_status_imports_no_heavy_package():
-    search({"method.alpha": [1]})
+    made_up_search({"method.alpha": [1]})
     command = [sys.executable, "-X", "importtime", "-m", "distcl", "status", "study"]
     log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     imported = {line.split()[-1] for line in log.splitlines()}

@@ -1,12 +1,12 @@
 """Who may win a search, and what is then recommended and exported."""
 
-import math
 import shutil
 from pathlib import Path
 from statistics import fmean
 
 import pytest
 import yaml
+from made_up import made_up_search
 
 from distcl.config.validation import fields_by_key
 from distcl.errors import InputError
@@ -16,19 +16,9 @@ from distcl.search.options import SearchOptions
 from distcl.workflows.request import Request
 from distcl.workflows.tuning import Search
 from helpers import SMOKE, cli, in_process, resolved, search, write_class_folders
-from simulation import NoisyScores, SimulatedWorkers, simulate
 
 ALPHAS = {"method.alpha": [0.25, 0.5, 2, 4]}
-
-
-def falling(values):
-    return 40 - 8 * math.log2(values["method.alpha"])
-
-
-def simulated(space, settings=None, out="study", truth=falling, **options):
-    request = Request("digits", preset="smoke", assignments=as_layer(settings or {}, "--set"))
-    workers = SimulatedWorkers(NoisyScores(truth))
-    return simulate(workers, space, out, request, **{"verdict": False} | options), workers.trained
+TWO_TASKS = {"images.size": 8, "scenario.tasks": 2}
 
 
 def exported(*options):
@@ -41,17 +31,17 @@ def tune(folder, space, settings=None, method="ridge", **options):
 
 
 def test_a_setting_that_is_fixed_after_a_default_search_holds_for_the_winner_until_it_is_left_out_again():
-    first, _ = simulated(None, out=None)
-    fixed, trained = simulated(None, {"method.alpha": 1.0}, out=None)
-    assert (first.best.params["method.alpha"], fixed.out, trained) == (0.5, first.out, 0)
+    first = made_up_search(None, out=None)
+    fixed = made_up_search(None, None, {"method.alpha": 1.0})
+    assert (first.best.params["method.alpha"], fixed.out, fixed.tasks_trained) == (0.5, first.out, first.tasks_trained)
     assert cli("export", fixed.out, "--json").json["method"]["alpha"] == 1
-    assert simulated(None, out=None)[0].best == first.best
+    assert made_up_search(None, out=None).best == first.best
 
 
 @pytest.mark.parametrize("options", [{}, {"confirm": 2}, {"budget": 40}, {"sampler": "tpe"}, {"prune": True}], ids=str)
 def test_the_winner_of_a_narrowed_space_is_in_it(options):
-    simulated(ALPHAS | {"method.r0": [0.5, 1]})
-    narrowed, _ = simulated({"method.alpha": [2, 4]}, **options)
+    made_up_search(ALPHAS | {"method.r0": [0.5, 1]})
+    narrowed = made_up_search({"method.alpha": [2, 4]}, **options)
     assert [trial.params for trial in narrowed.ranking()] == [
         {"method.alpha": alpha, "method.r0": 1} for alpha in (2, 4)
     ]
@@ -72,14 +62,14 @@ def test_seeds_are_repeats_so_points_are_ranked_by_their_mean_and_no_seed_is_exp
     def one_lucky_seed(values):
         return {(2, 1): 90, (2, 2): 10, (2, 3): 10}.get((values["method.alpha"], values["seed"]), 50)
 
-    study, _ = simulated({"method.alpha": [2, 4], "seed": [1, 2, 3]}, truth=one_lucky_seed, **options)
+    study = made_up_search({"method.alpha": [2, 4], "seed": [1, 2, 3]}, truth=one_lucky_seed, **options)
     assert [trial.params for trial in study.ranking()] == [{"method.alpha": 4}, {"method.alpha": 2}]
     assert [fmean(trial.seed_scores) for trial in study.ranking()] == pytest.approx([50, 110 / 3], abs=4)
     assert (exported()["method"]["alpha"], exported()["seed"]) == (4, 0)
 
 
 def test_a_search_whose_winner_did_worse_recommends_exports_and_tests_the_starting_settings():
-    study, _ = simulated({"method.alpha": [2, 4]}, verdict=True)
+    study = made_up_search({"method.alpha": [2, 4]}, verdict=True)
     first, second = exported("--top", 2)
     assert (first["method"]["alpha"], first["origin"]["trial"], second["method"]["alpha"]) == (1, None, 2)
     assert (study.verdict.gain < 0, study.recommended) == (True, {"method.alpha": 1})
@@ -88,7 +78,7 @@ def test_a_search_whose_winner_did_worse_recommends_exports_and_tests_the_starti
     plan = Search.plan(request, {"method.alpha": [2, 4]}, SearchOptions())
     tested = plan.run(in_process(request.compute), test_winner=True).test
     assert tested["matrix"] == cli("train", *SMOKE, "--json").json["matrix"]
-    assert simulated(ALPHAS, verdict=True)[0].recommended == {"method.alpha": 0.25}
+    assert made_up_search(ALPHAS, verdict=True).recommended == {"method.alpha": 0.25}
 
 
 def test_with_the_users_own_validation_folder_the_verdict_scores_on_its_other_half():
@@ -113,7 +103,9 @@ def test_the_papers_form_of_lvt_gets_a_space_that_reaches_its_low_r0(preset):
 
 def test_the_export_of_a_folder_learns_classes_that_were_added_since():
     names = [f"class {index}" for index in range(22)]  # more than the preset's memory has room for
-    tune(write_class_folders("photos", dict.fromkeys(names[:21], 4)), {"train.lr": [0.1]}, method="er", verdict=False)
+    tune(
+        write_class_folders("photos", dict.fromkeys(names[:21], 4)), {"train.lr": [0.1]}, TWO_TASKS, "er", verdict=False
+    )
     assert cli("export", "study", "-o", "best.yaml").status == 0
     write_class_folders("photos", {names[21]: 4}, seed=1)
     assert sorted(cli("train", "--config", "best.yaml", "--json").json["classes"]) == sorted(names)

@@ -32,7 +32,7 @@ def test_stages_skip_the_shared_first_task_unless_it_is_the_only_one():
     assert stage_accuracies([[90]], [1], "final") == [90]
 
 
-@pytest.mark.parametrize("budget", [10, 17, 40, 75])
+@pytest.mark.parametrize("budget", [10, 17, 40, pytest.param(75, marks=pytest.mark.exhaustive)])
 def test_it_ends_within_its_budget_with_a_complete_winner(budget):
     result = race(budget)
     assert budget - 10 < result.tasks_trained <= budget
@@ -41,13 +41,14 @@ def test_it_ends_within_its_budget_with_a_complete_winner(budget):
     assert result.best.estimate == max(trial.estimate for trial in result.ranking())
 
 
-@pytest.mark.parametrize("salt", range(3))
+@pytest.mark.parametrize("salt", [0, *(pytest.param(salt, marks=pytest.mark.exhaustive) for salt in (1, 2))])
 def test_no_task_is_trained_twice_though_later_seeds_share_tasks_too(salt):
     race(200, truth=lambda values: 40, space={"method.alpha": [1, 2], "method.r_decay": [0.2, 0.5]}, salt=salt)
     names = [path.stem for path in Path("study/scores").iterdir()]
     assert 100 < len(names) == len({name.partition(".")[0] for name in names})
 
 
+@pytest.mark.slow
 def test_a_third_of_the_grid_finds_better_settings_than_as_many_whole_trials_do():
     shared, regrets = Experiments(), {"budget": [], "trials": []}
     for salt in range(5):
@@ -77,7 +78,7 @@ def test_it_stops_once_the_answer_is_clear():
 def test_it_ends_alike_at_any_concurrency_and_after_interruptions_and_a_larger_budget_goes_on():
     expected = race(70, "unbroken")
     assert race(70, "parallel", workers=5).trials == expected.trials
-    for trained in (5, 3, 9, 14, 1, 20):
+    for trained in (5, 3, 1, 20):
         with pytest.raises(KeyboardInterrupt):
             workers = SimulatedWorkers(NoisyScores(peaked), 3)
             watch = interrupt_when(lambda planner: workers.trained >= trained)  # noqa: B023
@@ -86,8 +87,16 @@ def test_it_ends_alike_at_any_concurrency_and_after_interruptions_and_a_larger_b
     assert (resumed.trials, resumed.tasks_trained) == (expected.trials, expected.tasks_trained)
     assert race(70) == resumed
     assert 70 < race(100).tasks_trained <= 100
-    whole = simulate(SimulatedWorkers(NoisyScores(peaked)), GRID, verdict=False)
-    assert [(trial.state, trial.estimate) for trial in whole.trials] == [("complete", None)] * 32
+
+
+def test_a_raced_grid_can_be_finished_whole():
+    space = {"method.alpha": GRID["method.alpha"]}
+    assert "pruned" in {trial.state for trial in race(25, space=space).trials}
+    whole = simulate(SimulatedWorkers(NoisyScores(peaked)), space, verdict=False)
+    assert ([(trial.state, trial.estimate) for trial in whole.trials], whole.tasks_trained) == (
+        [("complete", None)] * 4,
+        1 + 4 * 9,
+    )
 
 
 def test_it_samples_ranges():

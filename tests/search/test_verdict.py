@@ -9,6 +9,7 @@ import scipy.stats
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
+from made_up import made_up_search
 
 from distcl.errors import InputError
 from distcl.experiment.experiment import Experiments
@@ -78,11 +79,9 @@ def test_no_fold_scores_on_the_searchs_images_or_on_its_own_training_images(imag
 
 def test_real_runs_give_the_verdict_and_do_not_count_as_trials():
     space, settings = {"method.r0": [0.1, 3]}, {"scenario.validation": 0.25}
-    result, plain = (
-        search(space, settings=settings, verdict=True, verdict_seeds=2),
-        search(space, "plain", "lvt", settings),
-    )
-    assert (result.trials, result.tasks_trained, plain.verdict) == (plain.trials, 5, None)
+    result = search(space, settings=settings, verdict=True, verdict_seeds=2)
+    assert [(trial.params["method.r0"], trial.seed_scores) for trial in result.trials] == [(0.1, []), (3, [])]
+    assert result.tasks_trained == 5
 
     def score(**values):
         return learn_tasks(experiments().for_search(resolved(**settings, **values))).scores.summary()["final_accuracy"]
@@ -94,6 +93,11 @@ def test_real_runs_give_the_verdict_and_do_not_count_as_trials():
         score(),
     )
     assert (verdict.tasks_trained, verdict.images) == (2 * (1 + 2 + 2) + 3, 2 * result.best.images)
+
+
+def test_a_verdict_changes_no_trial():
+    judged, plain = made_up_search(ALPHAS, verdict=True), made_up_search(ALPHAS, "plain")
+    assert (judged.trials, judged.tasks_trained, plain.verdict) == (plain.trials, plain.tasks_trained, None)
 
 
 def test_the_terminal_the_json_the_report_and_the_export_state_it():
@@ -116,7 +120,7 @@ def test_a_winner_that_is_worse_than_the_starting_settings_is_called_so():
 
 
 def test_a_winner_that_is_the_starting_settings_needs_no_extra_run():
-    result = search({"method.alpha": [1]}, verdict=True)
+    result = made_up_search({"method.alpha": [1]}, verdict=True)
     assert (result.verdict.gain, result.verdict.tasks_trained, result.reference.score) == (0, 0, result.best.score)
 
 
@@ -136,6 +140,7 @@ def test_adding_pairs_until_a_gain_appears_is_wrong_in_at_most_one_case_of_twent
     assert 0.03 < (means > deviations * list(bounds.values())).any(1).mean() < 0.05
 
 
+@pytest.mark.slow
 def test_picking_the_luckiest_of_equal_settings_is_rarely_called_a_gain():
     shared, space = Experiments(), {"method.alpha": [0.25, 0.5, 2, 3, 4, 5]}
     verdicts, apparent = [], []
@@ -151,7 +156,7 @@ def test_picking_the_luckiest_of_equal_settings_is_rarely_called_a_gain():
 def test_an_interrupted_verdict_resumes_and_a_wider_search_gets_a_new_one():
     def run(space, out="study", **options):
         workers = SimulatedWorkers(NoisyScores(rising))
-        return simulate(workers, space, out, **options), workers.trained
+        return simulate(workers, space, out, first_tasks=5, **options), workers.trained
 
     midway = interrupt_when(lambda planner: isinstance(planner, VerdictPlanner) and planner.runs[2].scores.tasks == 4)
     with pytest.raises(KeyboardInterrupt):
@@ -160,7 +165,7 @@ def test_an_interrupted_verdict_resumes_and_a_wider_search_gets_a_new_one():
     assert run(ALPHAS)[0].verdict == run(ALPHAS, "unbroken")[0].verdict
     assert run(ALPHAS)[1] == 0
     assert run({"method.alpha": [16]}, verdict=False)[0].verdict is None
-    assert run({"method.alpha": [16]})[0].verdict.trial == 4
+    assert run({"method.alpha": [32]})[0].verdict.trial == 5
 
 
 def test_starting_settings_that_diverge_give_no_figure():
@@ -172,7 +177,7 @@ def test_starting_settings_that_diverge_give_no_figure():
     assert "(reference, fresh seed 1000). Training diverged" in result.verdict.statement
 
 
-@pytest.mark.parametrize(("hours", "seeds"), [(400, 5), (220, 3), (40, 0)])
+@pytest.mark.parametrize(("hours", "seeds"), [pytest.param(400, 5, marks=pytest.mark.slow), (220, 3), (40, 0)])
 @pytest.mark.parametrize("racing", [False, True])
 def test_a_budget_of_hours_pays_for_the_verdict_too(monkeypatch, hours, seeds, racing):
     workers = SimulatedWorkers(NoisyScores(lambda values: 40))

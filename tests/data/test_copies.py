@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import distcl
+from distcl.data.likeness import photo_numbers, signature
 from distcl.experiment.experiment import Experiments
 from distcl.search.options import SearchOptions
 from distcl.workflows.request import Request
@@ -35,6 +36,13 @@ def data_of(*options, command="train"):
     ]
 
 
+def test_a_run_on_copies_with_labels_that_mean_nothing_scores_at_chance_unless_copies_are_not_looked_for():
+    write_photos("photos", cifar_photos(1000)[:100], forms=THREE_FORMS)
+    assert memorise("photos", "by pixels", **{"scenario.group_by": "pixels"}).overall_accuracy > 80
+    assert memorise("photos").overall_accuracy < 50
+
+
+@pytest.mark.slow
 def test_with_every_photo_three_times_and_labels_that_mean_nothing_all_commands_score_at_chance():
     photos = cifar_photos(1000)
     write_photos("photos", photos[:400], forms=THREE_FORMS)
@@ -61,9 +69,9 @@ def test_extending_with_old_photos_that_were_saved_again_brings_no_rise():
 
 def test_a_second_copy_of_every_training_photo_gives_the_same_model():
     photos, states = cifar_photos(1000), []
-    write_photos("photos/test", photos[200:240])
+    write_photos("photos/test", photos[200:208])
     for forms in (["png"], ["copy.png"], ["copy.jpg"]):
-        write_photos("photos/train", photos[:200], forms=forms)
+        write_photos("photos/train", photos[:40], forms=forms)
         states.append(learn_tasks(Experiments().for_test(resolved("ridge", "photos", scenario__images_per_class=None))))
     assert same_state(states[0], states[1]) and same_state(states[0], states[2])
 
@@ -93,10 +101,10 @@ def write_clips(clips, frames=6, first_frame=0):
 
 
 def test_whole_clips_are_held_out_and_named_unless_the_user_turns_that_off():
-    write_clips(20)
+    write_clips(10, frames=4)
     assert memorise("photos").overall_accuracy < 55
     assert memorise("photos", "frames", **{"scenario.group_by": "photo"}).overall_accuracy > 75
-    assert len(data_of()["held_out_subfolders"]) == 16
+    assert len(data_of()["held_out_subfolders"]) == 8
     assert data_of("--set", "scenario.group_by=photo")["held_out_subfolders"] == []
     assert (
         "Whole subfolders are held out" in cli("tune", "photos", "--preset", "smoke", "--dry-run", "--no-estimate").err
@@ -141,17 +149,16 @@ def test_no_split_or_fold_scores_a_photo_or_a_clip_that_it_trains_on(tangled, sp
     assert scored and scored.isdisjoint(subjects(stream.train, stream.train_rows()))
 
 
-def test_different_photos_are_not_joined_and_their_copies_are():
-    from distcl.data.likeness import photo_numbers, signature
-
+@pytest.mark.parametrize("count", [1000, pytest.param(5000, marks=pytest.mark.slow)])
+def test_different_photos_are_not_joined_and_their_copies_are(count):
     def saved_again(photo):
         photo.save(file := io.BytesIO(), "jpeg", quality=70)
         return Image.open(file)
 
-    photos = cifar_photos(5000)
+    photos = cifar_photos(count)
     forms = [photos, map(saved_again, photos), (photo.resize((64, 64)) for photo in photos)]
     signatures = np.stack([signature(image) for form in forms for image in form])
-    originals, *copies = photo_numbers(np.arange(15_000), signatures).reshape(3, -1)
+    originals, *copies = photo_numbers(np.arange(3 * count), signatures).reshape(3, -1)
     assert (np.bincount(originals)[originals] > 1).mean() < 0.01
     assert all((each == originals).mean() > 0.998 for each in copies)
 

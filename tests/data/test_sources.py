@@ -129,7 +129,7 @@ def test_real_cifar100_has_its_known_pixel_sum(name, count, total):
 
 
 @needs_data
-@pytest.mark.parametrize("method", ["lvt", "dkt"])
+@pytest.mark.parametrize("method", ["lvt", pytest.param("dkt", marks=pytest.mark.slow)])
 def test_tiny_imagenet_trains_from_its_stock_layout(method):
     with tarfile.open(DATA / "tiny-imagenet-sample.tar.gz") as archive:
         archive.extractall("tiny", filter="data")
@@ -199,7 +199,7 @@ def test_streaming_gives_the_resident_result():
     assert same_state(learn_tasks(resident), learn_tasks(streamed))
 
 
-@pytest.mark.parametrize("method", ["lvt", "dkt"])
+@pytest.mark.parametrize("method", ["lvt", pytest.param("dkt", marks=pytest.mark.slow)])
 def test_class_folders_train_at_224(method):
     for part in ("train", "val"):
         write_class_folders(f"imagenet/{part}", dict.fromkeys("abcd", 3), 240, "jpg")

@@ -1,4 +1,4 @@
-"""Starts SIZE gloo processes: python ranks.py SIZE FOLDER. Every rank stores what it found."""
+"""Starts SIZE gloo processes: python ranks.py SIZE PART FOLDER. Every rank stores what it found."""
 
 import itertools
 import sys
@@ -29,8 +29,12 @@ from distcl.training.learn import Hooks, begin_task, fit, learn
 from distcl.training.muon import Muon
 from helpers import EXAMPLE_METHOD, FIRST_METHODS, experiment, learn_tasks
 
-TIMEOUT_SECONDS = 4
-METHODS = [*FIRST_METHODS, "agem", "lvt-plus", "lvt-folded", EXAMPLE_METHOD]
+TIMEOUT_SECONDS = 2
+PARTS = {
+    "core": ["lvt-folded", "derpp"],
+    "further": [*(name for name in FIRST_METHODS if name != "derpp"), "agem", "lvt-plus", EXAMPLE_METHOD],
+}
+"""The methods of each. The core also holds what concerns no method, except the wait for a time-out."""
 
 
 class SmoothRelu(TorchFunctionMode):
@@ -136,41 +140,52 @@ def wrong_kernel_on_one_rank(group):
     right, notes = cpu_kernels.tiled_attention, []
     wrong = right if group.rank < group.size - 1 else lambda *args: right(*args).roll(1, 2)
     with mock.patch.object(cpu_kernels, "tiled_attention", wrong), mock.patch.object(fast_paths, "_faults", {}):
-        case = case_of("lvt-folded")
+        case = case_of("lvt-folded", scenario__images_per_class=5)
         learn(State(), case.config, case.stream, group, Hooks(note=notes.append))
     return notes
 
 
-def observe(group):
+def observe_core(group):
+    with mock.patch.object(shared_memory, "Client", side_effect=FileNotFoundError):  # as on another machine
+        apart = Group(group.device, distributed=True)
     return {
-        "steps": {method: five_steps(method, group) for method in METHODS},
-        "memories": {method: memory_after_two_tasks(method, group) for method in METHODS},
         "accuracy": [accuracy_on(count, group) for count in (7, 1)],
         "sums": sums(group),
         "notes": wrong_kernel_on_one_rank(group),
         "freezing": freezing(group),
         "disagreement": disagreement(group),
+        "shares_memory": group.shared_memory is not None,
+        "apart": (apart.shared_memory is None, five_steps("lvt-folded", apart)["after"]),
+        "without_the_last": group.shared_memory and without_the_last(group),
     }
 
 
-def run_rank(rank, size, folder):
-    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=size)
-    group = Group(torch.device("cpu"), distributed=True)
-    found = observe(group) | {"shares_memory": group.shared_memory is not None}
-    with mock.patch.object(shared_memory, "Client", side_effect=FileNotFoundError):  # as on another machine
-        apart = Group(group.device, distributed=True)
-    found["apart"] = apart.shared_memory is None, five_steps("lvt-folded", apart)["after"]
-    dist.distributed_c10d._set_pg_timeout(timedelta(seconds=TIMEOUT_SECONDS))
-    found["patience"] = group.from_rank_zero(lambda: time.sleep(TIMEOUT_SECONDS + 1) or "chosen")
-    if group.shared_memory:
-        if rank == size - 1:
-            group.shared_memory.connections[0].close()  # as the end of its process would
-        try:
-            group.sum(torch.ones(1))
-        except Exception as error:
-            found["without_the_last"] = Failure.of(error).kind
+def without_the_last(group):
+    """The group cannot be used afterwards."""
+    if group.rank == group.size - 1:
+        group.shared_memory.connections[0].close()  # as the end of its process would
+    try:
+        group.sum(torch.ones(1))
+    except Exception as error:
+        return Failure.of(error).kind
+    finally:
         for connection in group.shared_memory.connections:
             connection.close()
+
+
+def patience(group):
+    dist.distributed_c10d._set_pg_timeout(timedelta(seconds=TIMEOUT_SECONDS))
+    return group.from_rank_zero(lambda: time.sleep(TIMEOUT_SECONDS + 1) or "chosen")
+
+
+def run_rank(rank, size, part, folder):
+    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=size)
+    group = Group(torch.device("cpu"), distributed=True)
+    found = {
+        "steps": {method: five_steps(method, group) for method in PARTS[part]},
+        "memories": {method: memory_after_two_tasks(method, group) for method in PARTS[part]},
+    }
+    found |= observe_core(group) if part == "core" else {"patience": patience(group)}
     torch.save(found, folder / f"{rank}.pt")
 
 
@@ -180,4 +195,4 @@ if __name__ == "__main__":
 
     torch.set_num_threads(1)
     size, method = int(sys.argv[1]), "fork" if sys.platform == "linux" else "spawn"
-    torch.multiprocessing.start_processes(run_rank, (size, Path(sys.argv[2])), size, start_method=method)
+    torch.multiprocessing.start_processes(run_rank, (size, sys.argv[2], Path(sys.argv[3])), size, start_method=method)

@@ -69,11 +69,14 @@ OWN_START = {
 }
 CONDITIONS = [
     ("er", {"train.optimizer": "adamw", "train.schedule": "cosine", "augment.crop": "resized"}),
+    ("dkt", {"method.finetune_epochs": 0, "method.duplex": False, "method.distillation": 0, "method.separation": 0}),
+]
+"""Under these, other settings cease to act, or begin to."""
+FURTHER_CONDITIONS = [
     ("er", {"train.optimizer": "muon", "train.momentum": 0.5, "train.milestones": [0.5], "scenario.order": "shuffled"}),
     ("er", {"method.replay_ratio": 0, "train.momentum": 0.5}),
     ("lvt", {"method.beta": 0, "method.gamma": 0, "method.r0": 0}),
     ("lvt", {"model.inter_task_attention": False, "method.accumulation_head": False, "model.grid": 8}),
-    ("dkt", {"method.finetune_epochs": 0, "method.duplex": False, "method.distillation": 0, "method.separation": 0}),
     ("hal", {"method.anchoring": 0}),
     ("rm", {"memory.policy": "random", "method.cutmix": 0}),
     ("gss", {"memory.policy": "random"}),
@@ -82,7 +85,6 @@ CONDITIONS = [
     ("dynamic-er", {"method.retrain_epochs": 0}),
     *((method, {"memory.size": 0}) for method in BUILT_IN if method not in ("icarl", "finetune", "joint", "ridge")),
 ]
-"""Under these, other settings cease to act, or begin to."""
 
 
 def other_value(key, value, field):
@@ -120,15 +122,30 @@ def without_effect(method, conditions, sections):
                 assert key.rpartition(".")[2] in str(error), error
 
 
-@pytest.mark.parametrize(
-    "method", [pytest.param(each, marks=[pytest.mark.slow] * (each not in ("er", "ridge"))) for each in BUILT_IN]
-)
+def every_method(quick, slow):
+    """The others are exhaustive."""
+    tiers = dict.fromkeys(quick, ()) | dict.fromkeys(slow, pytest.mark.slow)
+    methods = [pytest.param(each, marks=tiers.get(each, pytest.mark.exhaustive)) for each in BUILT_IN]
+    return pytest.mark.parametrize("method", methods)
+
+
+def test_each_of_a_methods_own_settings_changes_a_result_or_is_refused():
+    assert list(without_effect("er", {}, ("method.", "memory."))) == []
+
+
+@every_method(quick=["ridge"], slow=["er", "lvt"])
 def test_every_setting_of_every_method_changes_a_result_or_is_refused(method):
     assert list(without_effect(method, {}, "")) == []
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("method", "conditions"), CONDITIONS, ids=str)
+@pytest.mark.parametrize(
+    ("method", "conditions"),
+    [
+        *(pytest.param(*each, marks=pytest.mark.slow) for each in CONDITIONS),
+        *(pytest.param(*each, marks=pytest.mark.exhaustive) for each in FURTHER_CONDITIONS),
+    ],
+    ids=str,
+)
 def test_so_it_is_where_one_setting_switches_others_off(method, conditions):
     is_general = method == "er" and "memory.size" not in conditions
     sections = (
@@ -180,9 +197,7 @@ def test_the_users_epochs_are_not_overruled_by_the_presets_least_steps():
     assert [plan.json["plan"]["steps"] for plan in plans] == [100, 2]
 
 
-@pytest.mark.parametrize(
-    "method", [pytest.param(each, marks=[pytest.mark.slow] * (each not in ("dkt", "ridge"))) for each in BUILT_IN]
-)
+@every_method(quick=["ridge"], slow=["dkt", "lvt"])
 def test_an_export_holds_every_setting_and_trains_although_some_cannot_act(method):
     space = (
         {"method.strength": [1]}

@@ -30,23 +30,35 @@ FAULTS = {
     "upload": "loss + torch.ones(3).to(loss.device).sum()",
     "shape": "loss + batch.labels[: self.steps].sum()",
 }
+IN_CI = [*MOST_LAUNCHES, "derpp", "gem"]
+
+
+def traced(cases):
+    script = Path(__file__).with_name("fake_cuda.py")
+    return json.loads(subprocess.check_output([sys.executable, script, json.dumps(cases)]))
+
+
+@pytest.fixture(scope="module")
+def other_traces():
+    return traced({name: (name, {}) for name in STEPPING_METHODS if name not in IN_CI})
 
 
 @pytest.fixture(scope="module")
 def traces(tmp_path_factory):
-    cases = {name: (name, {}) for name in STEPPING_METHODS}
+    cases = {name: (name, {}) for name in IN_CI}
     cases |= {f"plain {name}": (name, {"train.cuda_kernels": False}) for name in MOST_LAUNCHES}
     for name, loss in FAULTS.items():
         file = tmp_path_factory.mktemp(name) / f"{name}.py"
         file.write_text(PLUG_IN.format(loss))
         cases[name] = (str(file), {"model.width": 8, "model.blocks": [1]})
-    script = Path(__file__).with_name("fake_cuda.py")
-    return json.loads(subprocess.check_output([sys.executable, script, json.dumps(cases)]))
+    return traced(cases)
 
 
-@pytest.mark.parametrize("method", STEPPING_METHODS)
-def test_a_step_reads_nothing_back_and_has_one_set_of_shapes(method, traces):
-    found = traces[method]
+@pytest.mark.parametrize(
+    "method", [pytest.param(name, marks=() if name in IN_CI else pytest.mark.exhaustive) for name in STEPPING_METHODS]
+)
+def test_a_step_reads_nothing_back_and_has_one_set_of_shapes(method, request):
+    found = request.getfixturevalue("traces" if method in IN_CI else "other_traces")[method]
     if load_method(method, None).capturable:
         assert (found["reads_back"], found.get("same_operations"), found.get("input_shapes")) == (None, True, 1)
     else:

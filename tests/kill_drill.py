@@ -1,6 +1,6 @@
 """Kills a search's driver or one of its workers at random moments, and checks that nothing is lost (Linux).
 
-A test runs it with two kills, and benchmarks/faults.py with many.
+The tests run it with a few kills, as `python kill_drill.py KILLS`, and benchmarks/faults.py with many.
 """
 
 import ctypes
@@ -119,4 +119,4 @@ def drill(kills: int, seed: int = 0) -> None:
 
 
 if __name__ == "__main__":
-    drill(kills=2)
+    drill(kills=int(sys.argv[1]))

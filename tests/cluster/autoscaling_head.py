@@ -1,11 +1,12 @@
 """A Ray head on loopback whose real autoscaler starts the nodes of Ray's fake provider. This needs tests/isolated."""
 
 import json
+import os
 import subprocess
 import tempfile
 from contextlib import contextmanager
 
-from helpers import wait_until
+from helpers import ROOT, wait_until
 from testbed import end_with_descendants, quiet_home
 
 HEAD_ID = "fffffffffffffffffffffffffffffffffffffffffffffffffff00000"
@@ -48,7 +49,7 @@ def autoscaling_head(folder, dashboard=False):
     with tempfile.TemporaryDirectory(dir="/run") as scratch, (folder / "head.log").open("w") as log:
         environment = quiet_home(folder / "home") | {"RAY_TMPDIR": scratch, "GLOO_SOCKET_IFNAME": "lo"}
         (folder / "home/sitecustomize.py").write_text(TRUST_GPUS)
-        environment["PYTHONPATH"] = str(folder / "home")
+        environment["PYTHONPATH"] = os.pathsep.join([str(folder / "home"), str(ROOT)])
         fake = {"RAY_FAKE_CLUSTER": "1", "RAY_enable_autoscaler_v2": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
         fake |= {"RAY_CLOUD_INSTANCE_ID": HEAD_ID, "RAY_OVERRIDE_NODE_ID_FOR_TESTING": HEAD_ID, "PYTHONUNBUFFERED": "1"}
         start = f"ray start --head --block --num-cpus=0 --include-dashboard={dashboard} --object-store-memory=100000000"

@@ -72,7 +72,7 @@ def placements(environment, company, *options):
 
 
 @needs_isolation
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @uses_rays_port
 def test_a_search_scales_up_from_no_workers_and_back_down(cluster):
     def nodes():

@@ -25,23 +25,32 @@ pytestmark = [needs_two_cpus, uses_ray, pytest.mark.usefixtures("shared_ray")]
 GRID = {"method.alpha": [0.5, 1, 2], "method.r0": [0.1, 1]}
 
 
-def test_concurrent_trials_share_task_1_score_as_serial_ones_do_and_tell_tune(monkeypatch):
+@pytest.mark.parametrize(
+    ("space", "options", "trainings"),
+    [
+        ({"method.alpha": [0.5, 2]}, {"verdict": False}, 5),
+        pytest.param(GRID, {"verdict": True, "verdict_seeds": 2}, 13, marks=pytest.mark.exhaustive),
+    ],
+    ids=["two trials", "a grid and its verdict"],
+)
+def test_concurrent_trials_share_task_1_score_as_serial_ones_do_and_tell_tune(monkeypatch, space, options, trainings):
     from ray.tune import Tuner
 
     fits, fit = [], Tuner.fit
     monkeypatch.setattr(Tuner, "fit", lambda tuner: fits.append(fit(tuner)))
-    result = distcl.tune("digits", preset="smoke", space=GRID, out="concurrent", gpus_per_worker=0, verdict_seeds=2)
-    expected = search(GRID, verdict=True, verdict_seeds=2)
-    assert (result.trials, result.tasks_trained, result.verdict) == (expected.trials, 13, expected.verdict)
+    result = distcl.tune("digits", preset="smoke", space=space, out="concurrent", gpus_per_worker=0, **options)
+    expected = search(space, **options)
+    assert (result.trials, result.tasks_trained, result.verdict) == (expected.trials, trainings, expected.verdict)
     reported = {each.config["name"]: (each.config["method.alpha"], each.metrics["score"]) for each in fits[0]}
     assert reported == {f"trial {each.number}": (each.params["method.alpha"], each.score) for each in result.trials}
 
 
 @pytest.mark.slow
-def test_every_method_runs_on_two_workers_a_users_own_too():
-    methods = ",".join([*BUILT_IN, EXAMPLE_METHOD])
+@pytest.mark.parametrize("built_in", [["er"], pytest.param(BUILT_IN, marks=pytest.mark.exhaustive)], ids=["er", "all"])
+def test_methods_run_on_two_workers_a_users_own_too(built_in):
+    methods = ",".join([*built_in, EXAMPLE_METHOD])
     outcome = cli("compare", *SMOKE, "--methods", methods, "--seeds", 1, "--workers", 2, "--out", "two", "--json")
-    assert [(each["seeds"], each["failures"]) for each in outcome.json["methods"]] == [([0], [])] * (len(BUILT_IN) + 1)
+    assert [(each["seeds"], each["failures"]) for each in outcome.json["methods"]] == [([0], [])] * (len(built_in) + 1)
     alone, together = train_json("--method", "er"), cli("status", "two/er/seed-0", "--json").json
     assert together["exemplars"] == alone["exemplars"]
     assert together["history"][0]["loss"] == pytest.approx(alone["history"][0]["loss"], rel=1e-3)
@@ -75,7 +84,13 @@ def test_compare_in_python_gives_what_the_command_stores():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("workers, faults", [(1, ["sleep", "freeze", "exit"]), (2, ["sleep"])])
+@pytest.mark.parametrize(
+    "workers, faults",
+    [
+        (1, ["sleep"]),
+        *(pytest.param(*case, marks=pytest.mark.exhaustive) for case in [(1, ["freeze", "exit"]), (2, ["sleep"])]),
+    ],
+)
 def test_trials_that_hang_freeze_or_exit_fail_and_the_rest_go_on(workers, faults):
     code = {"sleep": "time.sleep(1e6)", "freeze": "os.kill(os.getpid(), signal.SIGSTOP)", "exit": "sys.exit(0)"}
     by_rate = (

@@ -9,10 +9,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from distcl.cluster import packing
 from distcl.cluster.compute import Allocation, Compute, advice_on_workers
 from distcl.cluster.packing import most_on_a_gpu
 from distcl.costs.gpu_use import GpuUse
-from helpers import ROOT, SMOKE, cli, needs_two_cpus, uses_ray
+from distcl.scheduling.planner import Planner, ScheduledRun
+from helpers import ROOT, SMOKE, cli, experiment, needs_two_cpus, uses_ray
 
 GIB = 2**30
 WHOLE = Allocation(1, 1, 1)
@@ -76,7 +78,21 @@ def test_gpus_of_several_kinds_are_not_shared_by_what_one_of_them_measures():
     assert (most_on_a_gpu(WHOLE, nodes, 99), most_on_a_gpu(WHOLE, nodes[:1], 99)) == (1, 8)
 
 
-@pytest.mark.slow
+def test_the_largest_trial_decides_the_share_unless_the_user_or_the_space_does(monkeypatch):
+    monkeypatch.setattr(packing, "_on_a_gpu", lambda measure, case, *placement: measure(case))
+    cases = [experiment(seed=number, train__batch_size=16 + number % 2) for number in range(6)]
+
+    def measure(case):
+        return GpuUse({16: 0.1, 17: 0.33}[case.config.settings.train.batch_size], GIB, 64 * GIB)
+
+    def share(key="seed", **options):
+        planner = Planner([ScheduledRun("run", case, None, 3, 3, params={key: 0}) for case in cases])
+        return packing.packed(WHOLE, Compute(**options), [{"CPU": 8, "GPU": 1}], planner, measure).gpus
+
+    assert [share(), share(concurrency=2), share(gpus_per_worker=1), share("model.depth")] == [0.333, 0.5, 1, 1]
+
+
+@pytest.mark.exhaustive
 @uses_ray
 def test_on_ray_the_largest_trial_decides_and_a_failed_measurement_leaves_whole_gpus():
     """Ray only counts this GPU, so the measurement itself is a stand-in."""

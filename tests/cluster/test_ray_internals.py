@@ -119,6 +119,7 @@ def test_server_ray_version_is_what_the_jobs_api_answered(head):
 
 
 @uses_ray
+@pytest.mark.slow
 def test_free_tcp_address_is_this_nodes_and_can_be_bound(shared_ray):
     address = urlsplit(ray_internals.free_tcp_address())
     assert (address.scheme, address.hostname) == ("tcp", "127.0.0.1")
@@ -127,6 +128,7 @@ def test_free_tcp_address_is_this_nodes_and_can_be_bound(shared_ray):
 
 
 @uses_ray
+@pytest.mark.slow
 def test_kill_train_controllers_ends_a_group_that_still_waits_for_its_workers(shared_ray):
     from distcl.cluster.worker_group import WorkerGroupPool  # imports Ray, which must follow the fixture
 
@@ -160,7 +162,7 @@ def test_node_provider_is_the_launchers_for_that_cloud_and_cluster():
 
 
 @uses_ray
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_keep_idle_actors_saves_a_races_workers_between_rounds(shared_ray):
     Path("signed.py").write_text(
         "import distcl, os\n"
@@ -175,7 +177,7 @@ def test_keep_idle_actors_saves_a_races_workers_between_rounds(shared_ray):
 
 
 @uses_ray
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_kill_trial_ends_a_worker_that_hangs(shared_ray):
     method = write_method(
         loss="open('/'.join([os.path.dirname(__file__), f'{os.getpid()}.pid']), 'w'); time.sleep(1e6)"
@@ -199,12 +201,14 @@ def test_raylet_messages_hidden_keeps_a_dead_workers_paragraph_off_the_screen(ca
 
 
 @uses_ray
+@pytest.mark.slow
 def test_autoscaler_activity_is_none_on_a_fixed_cluster(shared_ray):
     """launch/test_aws.py sees a real autoscaler at work."""
     assert ray_internals.autoscaler_activity() is None
 
 
 @uses_ray
+@pytest.mark.slow
 def test_log_folder_has_the_heads_logs(shared_ray):
     assert (ray_internals.log_folder() / "gcs_server.out").exists()
 

@@ -28,6 +28,7 @@ from helpers import (
     run,
     search,
     uses_ray,
+    write_method,
 )
 
 pytestmark = [pytest.mark.slow, needs_two_cpus, uses_ray]
@@ -87,10 +88,19 @@ def listening_addresses(processes):
     return addresses
 
 
-@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.exhaustive)])
 def test_ctrl_c_exits_130_and_leaves_no_process(workers):
-    command = [*DISTCL, "tune", *SMOKE, "--set", "train.epochs=50", "--out", "study"]
-    command += ["--workers", str(workers), "--gpus-per-worker", "0"]
+    method = write_method(consolidate="time.sleep(1e6 if task.number == 2 else 0)")
+    Path("space.yaml").write_text("train.lr: [0.01, 0.02]")
+    command = [
+        *DISTCL,
+        "tune",
+        *SMOKE,
+        f"--method={method}",
+        "--space=space.yaml",
+        f"--workers={workers}",
+        "--out=study",
+    ]
     driver = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True)
     while not list(Path("study").glob("scores/*.json")):
         assert driver.poll() is None
@@ -107,9 +117,10 @@ def test_ctrl_c_exits_130_and_leaves_no_process(workers):
 
 
 @needs(sys.platform == "linux", "Linux")
-def test_killing_the_driver_or_a_worker_loses_nothing():
-    command = [sys.executable, ROOT / "tests/kill_drill.py"]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+@pytest.mark.parametrize("kills", [2, pytest.param(6, marks=pytest.mark.exhaustive)])
+def test_killing_the_driver_or_a_worker_loses_nothing(kills):
+    command = [sys.executable, ROOT / "tests/kill_drill.py", str(kills)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300 * kills)
     assert done.returncode == 0, done.stderr
     assert "killed a driver" in done.stdout
     assert "killed a worker" in done.stdout

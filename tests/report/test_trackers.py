@@ -85,6 +85,7 @@ def test_wandb_gets_a_run_for_each_trial(monkeypatch, tmp_path):
         result = search(SPACE, log=["wandb"])
     finally:
         wandb.teardown()
+    assert cli("status", "study").status == 0  # W&B's own sys.exit would make it 1
     for path, trial in zip(sorted(tmp_path.rglob("*.wandb"), key=lambda path: path.name), result.trials, strict=True):
         records = list(wandb_records(path))
         run = next(record.run for record in records if record.HasField("run"))

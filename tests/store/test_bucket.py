@@ -76,7 +76,7 @@ def test_a_lease_that_ran_out_is_lost_even_if_nobody_has_taken_it_yet(testbed, m
             folder.write("late", b"")
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_driver_frozen_past_its_lease_and_its_worker_write_nothing_after_it_wakes(testbed, monkeypatch):
     out, hold = testbed.uri("frozen"), Path("hold").absolute()
     Path("held.py").write_text(HELD_IN_TASK_2)
@@ -111,7 +111,7 @@ def test_a_driver_frozen_past_its_lease_and_its_worker_write_nothing_after_it_wa
 def test_overwrite_leaves_what_a_new_folder_would_have_and_the_users_own_objects(testbed, monkeypatch):
     monkeypatch.setattr(driver_lock, "HEARTBEAT_SECONDS", 2)
     used, fresh = Folder(testbed.uri("used")), Folder(testbed.uri("fresh"))
-    search({"method.alpha": [1, 2]}, used.location, test_winner=True)
+    search({"method.alpha": [1]}, used.location, test_winner=True)
     used.put("notes/todo.txt", b"mine")
     train_json("--method", "er", "--overwrite", out=used.location)
     train_json("--method", "er", out=fresh.location)

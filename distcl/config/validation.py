@@ -1,5 +1,6 @@
 """Turns dotted keys into checked settings, or into one message that names the mistake."""
 
+import re
 from functools import cache
 from typing import Annotated, Any, TypeVar
 
@@ -79,10 +80,15 @@ def _key_of(problem: ErrorDetails) -> str:
     return ".".join(map(str, problem["loc"][: 2 if problem["loc"][0] in SECTIONS else 1]))
 
 
+def _cause(problem: ErrorDetails) -> str:
+    """pydantic's message, as the end of a sentence."""
+    return re.sub("(Input|String) should", "it should", problem["msg"].removeprefix("Value error, "))
+
+
 def _explain(key: str, entry: Entry | None, problems: list[ErrorDetails]) -> str:
     # A union fails once for each of its members.
-    causes = (problem["msg"].removeprefix("Value error, ").partition(", unable to")[0] for problem in problems)
-    cause = ", or ".join(dict.fromkeys(causes)).replace("Input should", "it should")
+    causes = (_cause(problem).partition(", unable to")[0] for problem in problems)
+    cause = ", or ".join(dict.fromkeys(causes))
     if entry is None:
         return f"{key}: {cause}."
     shown = "empty" if entry.value is None else str(entry.value)[:80]
@@ -95,12 +101,7 @@ def options_from(model: type[Options], **values: object) -> Options:
         return model(**{name: value for name, value in values.items() if value is not None})
     except ValidationError as error:
         problem = error.errors()[0]
-        cause = (
-            problem["msg"]
-            .removeprefix("Value error, ")
-            .replace("Input should", "it should")
-            .replace("String should", "it should")
-        )
+        cause = _cause(problem)
         if not problem["loc"]:
             raise InputError(f"{cause[0].upper()}{cause[1:]}.") from error
         flag = "--" + str(problem["loc"][0]).replace("_", "-")

@@ -49,7 +49,7 @@ def not_trained_on(test: Split, train: Split, group_by: GroupBy) -> Split:
 
 
 def photos_of_both(first: Identities, second: Identities, group_by: GroupBy) -> list[np.ndarray]:
-    """Numbers the photos of two sets of images alike."""
+    """A number for each image of both sets. Copies of one photo get the same number, in either set."""
     hashes, signatures = map(np.concatenate, zip(first, second, strict=True))
     return np.split(photo_numbers(hashes, None if group_by == "pixels" else signatures), [len(first[0])])
 

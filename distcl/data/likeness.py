@@ -29,7 +29,7 @@ def signature(image: Image.Image) -> np.ndarray:
 
 
 def no_signatures(count: int) -> np.ndarray:
-    """These match nothing."""
+    """Blank signatures, which match no image."""
     return np.zeros((count, SIGNATURE_BYTES), np.uint8)
 
 

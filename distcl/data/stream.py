@@ -122,7 +122,7 @@ def build_stream(scenario: ScenarioSettings, train: Split, test: Split | None, m
 def _class_rows(
     scenario: ScenarioSettings, train: Split, test: Split | None, label: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Those to train on, and those to score on. Shares count groups, which are never divided."""
+    """A class's rows to train on, and its rows to score on. Groups of images are held out whole."""
     rows = generator(scenario.split_seed, "split", label).permutation(np.flatnonzero(train.labels == label))
     if len(rows) == 0:
         raise InputError(f"The class {train.class_names[label]} has no training images.")
@@ -147,7 +147,7 @@ def _class_rows(
 
 
 def _fold(fold: int, groups: int, first_size: int, later_size: int) -> np.ndarray:
-    """The later folds take turns through what fold 0 leaves, and overlap only once they have used all of it."""
+    """The groups that a fold holds out. Fold 0 takes the first ones, and later folds cycle through the rest."""
     rest = np.arange(first_size, groups)
     if fold == 0 or len(rest) == 0:
         return np.arange(first_size)

@@ -1,12 +1,15 @@
-"""The collective operations between a run's workers."""
+"""The collective operations between a run's workers, and the DDP wrapper that averages their gradients."""
 
+import warnings
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
-from torch import Tensor
+from torch import Tensor, nn
+from torch.futures import Future
+from torch.nn.parallel import DistributedDataParallel
 
 from distcl.distributed.shared_memory import SharedMemory
 
@@ -86,3 +89,31 @@ def local_device(use_gpu: bool = True) -> torch.device:
     if use_gpu and torch.cuda.is_available():
         return torch.device("cuda", torch.cuda.current_device())
     return torch.device("cpu")
+
+
+Waiting = list[tuple[Tensor, Future[Tensor]]]
+
+
+def data_parallel(module: nn.Module, group: Group) -> nn.Module:
+    # It also warns of strides that differ only along a dimension of size 1, as a DKT token's do.
+    warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
+    wrapped = DistributedDataParallel(
+        module,
+        broadcast_buffers=False,  # every rank computes the same global statistics
+        find_unused_parameters=True,  # a method may freeze, or leave out, any parameter in any step
+        gradient_as_bucket_view=True,
+    )
+    if group.shared_memory:
+        wrapped.register_comm_hook((group, []), _average_after_backward)
+    return wrapped
+
+
+def _average_after_backward(state: tuple[Group, Waiting], bucket: dist.GradBucket) -> Future[Tensor]:
+    """Averages all buckets at the end. Overlap would gain nothing, since one core both sums and computes."""
+    group, waiting = state
+    averaged: Future[Tensor] = Future()
+    waiting.append((bucket.buffer(), averaged))
+    while bucket.is_last() and waiting:
+        gradients, future = waiting.pop()
+        future.set_result(group.sum(gradients).div_(group.size))
+    return averaged

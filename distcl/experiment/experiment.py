@@ -1,4 +1,8 @@
-"""An experiment is a resolved config on a stream of tasks. It gives the key of the state after each task."""
+"""An experiment is a method, its settings and a stream of tasks.
+
+The state after each task is stored under a key: a hash of the previous key, the task's images and the settings that
+affect the task. Experiments that have the same key share that state, so it is trained only once.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,7 +19,7 @@ from distcl.hashing import digest
 from distcl.models.size_limit import check_size
 
 KEY_SCHEME = 1
-"""Changing this, or anything else about how keys are made, would orphan every stored state."""
+"""Part of every key. If it changed, or the way that keys are made, no stored state would be found again."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,31 +27,32 @@ class Experiment:
     config: ResolvedConfig
     stream: Stream
     inherited: tuple[str, ...] = ()
-    """Keys for the tasks that an extended run has already learnt."""
+    """When a run is extended: the keys of the tasks that it had already learnt."""
     is_search: bool = False
     """Whether it is scored on a validation split, and not on the test set."""
 
     def idle_settings(self, task: int) -> set[str]:
+        """The settings that the method says have no effect in this task."""
         method, settings = self.config.method, self.config.settings
-        # Declarations take it that task 1 has nothing to replay, which a memory that fills during a task belies.
+        # Methods assume that task 1 replays nothing. That is untrue of a memory that fills while the task runs.
         if task == 1 and method.keeps_memory and settings.memory.policy in ("reservoir", "own"):
             return set()
         return set(method.idle_settings(settings, task))
 
     def acting_settings(self, task: int) -> Values:
-        """The settings that go into a task's key."""
+        """The settings that affect a task, and so go into its key."""
         config = self.config
         idle = self.idle_settings(task) | NON_RESULT_KEYS
         idle |= {key for key, old_value in config.old_values.items() if config.values[key] == old_value}
         idle |= set() if config.method.keeps_memory else {"memory.size", "memory.per_class", "memory.policy"}
-        idle |= {"method.name"} if config.code_key else set()  # the code counts, and not where it is
-        # The scenario acts only through the task's images, which are in the key too.
+        idle |= {"method.name"} if config.code_key else set()  # a user's method is known by its code, not its path
+        # The scenario only decides which images a task has, and those are hashed into the key already.
         return {k: v for k, v in config.values.items() if k not in idle and not k.startswith("scenario.")}
 
     @cached_property
     def keys(self) -> list[str]:
-        """Two experiments with the same key at a task have the same state after it."""
-        # The revision is in each task's key, since an extension's keys start from its parent's.
+        """The key of the state after each task."""
+        # Hashed at every task and not only the first, because an extension may use a later revision than its parent.
         revision = [self.config.revision] if self.config.revision > 1 else []
         keys = [digest(KEY_SCHEME, self.config.code_key, self.config.method.__name__)]
         keys += self.inherited
@@ -57,12 +62,12 @@ class Experiment:
 
     @property
     def counts(self) -> dict[str, int]:
-        """The settings that may have been left to the data."""
+        """The actual numbers of classes and tasks. In the settings they may be null, which lets the data decide."""
         return {"scenario.classes": len(self.stream.order), "scenario.tasks": len(self.stream.tasks)}
 
 
 class Experiments:
-    """Makes experiments, loading each split and dividing each scenario once."""
+    """Makes experiments, which share the images that it has loaded and the streams that it has built."""
 
     def __init__(self) -> None:
         self._sources: dict[str, Source] = {}
@@ -73,7 +78,7 @@ class Experiments:
         return self._experiment(config, None)
 
     def for_test(self, config: ResolvedConfig) -> Experiment:
-        train = self._split(config.settings, "train")  # first, so that its faults are the ones reported
+        train = self._split(config.settings, "train")  # first, so that its errors are reported first
         test = train if config.settings.scenario.test_share else self._split(config.settings, "test")
         return self._experiment(config, test)
 

@@ -28,7 +28,7 @@ class ResolvedConfig:
 
     values: Values
     code: MethodCode | None = None
-    """Of a user's method."""
+    """None for a built-in method."""
 
     @classmethod
     def from_stored(cls, values: Values, code: MethodCode | None = None) -> "ResolvedConfig":
@@ -131,7 +131,7 @@ def resolve(config: Layer, overrides: Layer, default_preset: Preset, stored: boo
 
 
 def is_complete(config: Layer, schema: type[AnySettings]) -> bool:
-    """A config that has every setting of the first release was written by distcl: `--dry-run` prints one."""
+    """Whether it gives every setting that is not marked `Added`, as a config that distcl wrote does."""
     return fields_by_key(schema).keys() - old_values(schema).keys() <= config.keys()
 
 

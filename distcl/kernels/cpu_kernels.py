@@ -1,4 +1,4 @@
-"""Faster ways to the same results on a CPU.
+"""Faster replacements for torch functions on a CPU.
 
 Each applies only to tensors large enough for it to be faster. Those of the small and smoke presets are not.
 """

@@ -1,4 +1,4 @@
-"""Ways to the same results on a GPU that launch fewer kernels, or fill more of the device."""
+"""Replacements for torch functions on a GPU, which launch fewer kernels or use more of the device."""
 
 from collections.abc import Callable
 from functools import partial

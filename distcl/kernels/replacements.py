@@ -41,14 +41,14 @@ def _convolution(
 
 
 class NoDropout(Replacements):
-    """For comparing two passes that would drop other values, as those on one worker and on two do."""
+    """Turns dropout off, to compare passes that would drop different values, as on one worker and on two."""
 
     def __init__(self) -> None:
         super().__init__(dict.fromkeys((F.dropout, F.dropout2d), lambda values, *_, **options: values))
 
 
 class WithoutDropout(nn.Module):
-    """Its mode is the innermost, so it also comes before a kernel that would stand in for dropout."""
+    """Runs a network with `NoDropout` as the innermost mode, so that it also overrides a faster dropout kernel."""
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()

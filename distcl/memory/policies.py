@@ -1,4 +1,7 @@
-"""Rankings of one class's images as exemplars, best first. Ties go to the lowest sample id."""
+"""How exemplars are chosen: by ranking a class's images, best first, or by sampling from the stream.
+
+In a ranking, ties go to the lowest sample id.
+"""
 
 import numpy as np
 import torch
@@ -32,3 +35,34 @@ def by_herding(features: np.ndarray, ids: np.ndarray, quota: int) -> np.ndarray:
         chosen[best] = None
         direction += mean - unit[best]
     return by_id[list(chosen | dict.fromkeys(range(len(ids))))[:quota]]
+
+
+class Reservoir:
+    """Decides which image each slot holds. It needs no network, so it runs on the host while batches are prepared."""
+
+    def __init__(self, size: int, rows: np.ndarray, offered: int) -> None:
+        self.size, self.offered = size, offered
+        self._rows = np.zeros(size, np.int64)
+        self._rows[: len(rows)] = rows
+        self._held = set(rows.tolist())
+
+    @property
+    def rows(self) -> np.ndarray:
+        return self._rows[: len(self._held)]
+
+    def offer(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """The slot that each image takes, or `size` if it takes none. No image is held twice."""
+        picks = rng.integers(self.offered + 1 + np.arange(len(rows)))
+        self.offered += len(rows)
+        slots = np.full(len(rows), self.size)
+        for index, (row, pick) in enumerate(zip(rows.tolist(), picks.tolist(), strict=True)):
+            full = len(self._held) == self.size
+            if row in self._held or (full and pick >= self.size):
+                continue
+            slot = pick if full else len(self._held)
+            if full:
+                self._held.remove(int(self._rows[slot]))
+                slots[slots == slot] = self.size  # an earlier image of this batch may have taken the slot
+            self._held.add(row)
+            self._rows[slot], slots[index] = row, slot
+        return slots

@@ -31,6 +31,8 @@ class Method(nn.Module, Generic[MethodT]):
     """The `model.*` settings, whose `build` makes the backbone."""
     needs_teacher: bool = False
     keeps_memory: ClassVar[bool] = True
+    default_policy: ClassVar[str | None] = None
+    """The `memory.policy` that `preset` gives, if the method's paper has one."""
     takes_reservoir: ClassVar[bool] = True
     """False for a method that needs a fixed memory during a task, or exemplars of every class."""
     capturable: ClassVar[bool] = True
@@ -55,13 +57,10 @@ class Method(nn.Module, Generic[MethodT]):
     @classmethod
     def preset(cls, preset: Preset, dataset: str) -> Values:
         """The method's own part of a preset, under dotted keys."""
-        if preset == "paper" or cls.Network is not ResNetSettings:
-            return {}
-        return {
-            "model.width": 8 if preset == "smoke" else 16,
-            "model.blocks": [1, 1, 1, 1],
-            "model.stem_stride": 2,
-        }
+        values: Values = {"memory.policy": cls.default_policy} if cls.default_policy else {}
+        if preset != "paper" and cls.Network is ResNetSettings:
+            values |= {"model.width": 8 if preset == "smoke" else 16, "model.blocks": [1] * 4, "model.stem_stride": 2}
+        return values
 
     @classmethod
     def idle_settings(cls, settings: AnySettings, task: int) -> set[str]:

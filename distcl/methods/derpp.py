@@ -33,12 +33,13 @@ class DerppSettings(MethodSettings):
 class Derpp(Method[DerppSettings]):
     revision = 1
     Options = DerppSettings
+    default_policy = "reservoir"
     idle_in_first_task = ("alpha", "beta")
 
     @classmethod
     def preset(cls, preset: Preset, dataset: str) -> Values:
         recipe = CIFAR100_RECIPE if (preset, dataset) == ("paper", "cifar100") else {}
-        return super().preset(preset, dataset) | {"memory.policy": "reservoir"} | recipe
+        return super().preset(preset, dataset) | recipe
 
     def add_replay(self, task: Task, draws: Iterator[BatchIndices]) -> Iterator[BatchIndices]:
         for step, draw in enumerate(draws):

@@ -66,6 +66,7 @@ class ExpandingBackbone(Backbone):
 class DynamicEr(Method[DynamicErSettings]):
     revision = 1
     Options = DynamicErSettings
+    default_policy = "herding"
     idle_in_first_task = ("auxiliary", "retrain_epochs", "retrain_lr", "temperature")
     backbone: ExpandingBackbone
 
@@ -76,7 +77,7 @@ class DynamicEr(Method[DynamicErSettings]):
     @classmethod
     def preset(cls, preset: Preset, dataset: str) -> Values:
         own = _PAPER if preset == "paper" else {"method.retrain_epochs": 2} if preset == "smoke" else {}
-        return super().preset(preset, dataset) | {"memory.policy": "herding"} | dkt_benchmark(preset, dataset) | own
+        return super().preset(preset, dataset) | dkt_benchmark(preset, dataset) | own
 
     @classmethod
     def check(cls, settings: AnySettings, classes: int) -> None:

@@ -10,8 +10,6 @@ import torch.nn.functional as F
 from pydantic import Field, NonNegativeInt, PositiveFloat
 from torch import Tensor, nn
 
-from distcl.config.keys import Values
-from distcl.config.settings import Preset
 from distcl.methods.er import Er, ErSettings
 from distcl.methods.sampling import shuffled, steps_per_epoch
 from distcl.methods.task import Batch, BatchIndices, Phase, Task
@@ -37,12 +35,9 @@ def eviction_chances(labels: np.ndarray, losses: np.ndarray) -> np.ndarray:
 class Ert(Er):
     revision = 1
     Options = ErtSettings
+    default_policy = "own"
     idle_in_first_task = (*Er.idle_in_first_task, "correction_epochs", "correction_lr")
     options: ErtSettings
-
-    @classmethod
-    def preset(cls, preset: Preset, dataset: str) -> Values:
-        return super().preset(preset, dataset) | {"memory.policy": "own"}
 
     def grow(self, new_classes: int) -> None:
         super().grow(new_classes)

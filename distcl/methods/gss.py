@@ -6,8 +6,6 @@ import torch.nn.functional as F
 from pydantic import PositiveInt
 from torch import Tensor
 
-from distcl.config.keys import Values
-from distcl.config.settings import Preset
 from distcl.methods.er import Er, ErSettings
 from distcl.methods.losses import cross_entropy_of
 from distcl.methods.sampling import steps_per_epoch
@@ -35,11 +33,8 @@ def slot_to_replace(scores: np.ndarray, score: float, rng: np.random.Generator) 
 class Gss(Er):
     revision = 1
     Options = GssSettings
+    default_policy = "own"
     options: GssSettings
-
-    @classmethod
-    def preset(cls, preset: Preset, dataset: str) -> Values:
-        return super().preset(preset, dataset) | {"memory.policy": "own"}
 
     def after_step(self, task: Task, step: int, drawn: BatchIndices) -> None:
         # The paper makes one pass, so each image is a candidate once: in the first epoch.

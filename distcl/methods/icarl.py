@@ -26,6 +26,7 @@ class IcarlSettings(MethodSettings):
 class Icarl(Method[IcarlSettings]):
     revision = 1
     Options = IcarlSettings
+    default_policy = "herding"
     idle_in_first_task = ("distillation",)
     needs_teacher = True
     takes_reservoir = False
@@ -34,7 +35,7 @@ class Icarl(Method[IcarlSettings]):
     @classmethod
     def preset(cls, preset: Preset, dataset: str) -> Values:
         recipe = CIFAR100_RECIPE if (preset, dataset) == ("paper", "cifar100") else {}
-        return super().preset(preset, dataset) | {"memory.policy": "herding"} | recipe
+        return super().preset(preset, dataset) | recipe
 
     @classmethod
     def check(cls, settings: AnySettings, classes: int) -> None:

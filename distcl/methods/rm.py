@@ -42,13 +42,14 @@ def cutmix_patch(side: int, draws: Tensor, chance: float) -> Tensor:
 class Rm(Er):
     revision = 1
     Options = RmSettings
+    default_policy = "own"
     options: RmSettings
 
     @classmethod
     def preset(cls, preset: Preset, dataset: str) -> Values:
         # The paper has AutoAugment. A short schedule gains nothing from such strong augmentation.
         augmentation: Values = {"augment.randaugment": 9} if preset == "paper" else {}
-        return super().preset(preset, dataset) | {"memory.policy": "own"} | augmentation
+        return super().preset(preset, dataset) | augmentation
 
     @classmethod
     def check(cls, settings: AnySettings, classes: int) -> None:

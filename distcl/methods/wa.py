@@ -6,8 +6,7 @@ import torch.nn.functional as F
 from pydantic import PositiveFloat
 from torch import Tensor
 
-from distcl.config.keys import Values
-from distcl.config.settings import MethodSettings, Preset
+from distcl.config.settings import MethodSettings
 from distcl.methods.base import Method
 from distcl.methods.task import Batch, Task
 
@@ -22,12 +21,9 @@ class WaSettings(MethodSettings):
 class Wa(Method[WaSettings]):
     revision = 1
     Options = WaSettings
+    default_policy = "herding"
     idle_in_first_task = ("temperature",)
     needs_teacher = True
-
-    @classmethod
-    def preset(cls, preset: Preset, dataset: str) -> Values:
-        return super().preset(preset, dataset) | {"memory.policy": "herding"}
 
     def grow(self, new_classes: int) -> None:
         super().grow(new_classes)

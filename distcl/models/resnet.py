@@ -9,8 +9,7 @@ from distcl.config.settings import Added, Blocks, ListOf, Section, Width
 from distcl.models.layers import Backbone, to_tokens
 from distcl.models.lvt import LvtNetworkSettings
 from distcl.models.pretrained_weights import download_weights, read_weights
-from distcl.models.timm_backbone import TimmBackbone, for_pretrained_weights, from_scratch, timm_name
-from distcl.models.vision_transformers import TRANSFORMERS
+from distcl.models.timm_backbone import TRANSFORMERS, TimmBackbone, for_pretrained_weights, from_scratch, timm_name
 
 OWN_NAMES = (*TRANSFORMERS, "lvt")
 """The backbones that distcl builds itself. None has pretrained weights."""

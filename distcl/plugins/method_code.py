@@ -23,7 +23,7 @@ class SourceFiles:
 
     @cached_property
     def fingerprint(self) -> str:
-        """The entry's name is left out, so that the file can be renamed."""
+        """A hash of the code. It leaves out the entry's name, so that the file can be renamed."""
         imported = {name: fingerprint(source) for name, source in self.sources.items() if name != self.entry}
         return digest(fingerprint(self.sources[self.entry]), imported)
 
@@ -42,7 +42,7 @@ class MethodCode:
     files: SourceFiles
     class_name: str
     fingerprint: str
-    """Of the files, as they were when they were read."""
+    """A hash of the files at the time that they were read."""
     key: str | None
     """What stands for the code in state keys. It is a hash of the two fields above.
 

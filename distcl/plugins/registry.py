@@ -100,7 +100,7 @@ def built_in_bases(method: MethodClass) -> list[MethodClass]:
 
 
 def built_in_fingerprint(method: MethodClass) -> str:
-    """Of distcl's code for a method and its network, to notice an edit that did not raise the revision."""
+    """A hash of distcl's code for a method and its network. It reveals an edit that did not raise the revision."""
     names = [*(each.__module__ for each in [*built_in_bases(method), method.Network]), sampling.__name__]
     modules = [sys.modules[name] for name in names if name.startswith("distcl.")]
     return digest([fingerprint(Path(inspect.getfile(module)).read_text("utf-8")) for module in modules])

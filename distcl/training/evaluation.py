@@ -32,7 +32,7 @@ def percent_of(correct: np.ndarray) -> float | None:
 def class_logits(
     method: Method[MethodSettings], stream: Stream, rows: np.ndarray, outputs: OutputClasses, group: Group
 ) -> Tensor:
-    """Of scored rows, on the CPU. `outputs` are those that the method has so far."""
+    """The logits of rows of the scored split, on the CPU. `outputs` gives the class of each of the method's outputs."""
     method.eval()
     logits = method.classify(embed(method.backbone, stream.scored.images, rows, method.settings, group)).cpu()
     if logits.shape[1] < len(outputs):

@@ -40,7 +40,7 @@ class Check(NamedTuple):
 
 
 def check_fast_paths(task: TaskContext, note: Callable[[str], None]) -> None:
-    """Switches off, on every worker, each one that fails or disagrees on any."""
+    """If a fast path fails or disagrees with eager torch on any worker, every worker switches it off."""
     for check in _checks(task):
         key = _key(task, check)
         if key not in _faults:
@@ -117,7 +117,7 @@ def _fault(task: TaskContext, check: Check) -> str | None:
 
 
 def _outputs(task: TaskContext, settings: AnySettings, training: bool, dropout: bool) -> Outputs:
-    """Of one pass, as a step makes it or, if not `training`, as a teacher does."""
+    """The results of one pass: with gradients if `training`, and otherwise in eval mode, as for a teacher."""
     group, count = task.group.alone(), _image_count(task)
     backbone = copy.deepcopy(task.method.backbone)
     if not training:
@@ -139,7 +139,7 @@ def _distances(found: Outputs, expected: Outputs) -> dict[str, float]:
 
 
 def _distance(found: list[Tensor], expected: list[Tensor]) -> float:
-    """The worst tensor's relative error. One that is nearly 0 beside the rest holds little but rounding."""
+    """The worst tensor's relative error. Tiny tensors are mostly rounding, so they count for less."""
     if not expected:
         return 0
     errors = torch.stack([(a.float() - b.float()).norm() for a, b in zip(found, expected, strict=True)])

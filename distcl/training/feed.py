@@ -44,7 +44,7 @@ def feed(
     group: Group,
     ahead: bool = True,
 ) -> Iterator[Inputs]:
-    """`generator` gives each step's source of augmentation choices. Unless `ahead`, a step is drawn when it is due."""
+    """`generator(step)` gives the random numbers for augmenting. Without `ahead`, no step is prepared in advance."""
     images, device = stream.train.images, group.device
     pixels_at_once = 2**23 if device.type == "cuda" else 2**18
     chunk_steps = max(1, pixels_at_once // (settings.train.batch_size * images.size**2)) if ahead else 1
@@ -84,7 +84,7 @@ def feed_features(
 ) -> Iterator[Inputs]:
     """For a frozen backbone: the global batch's features in place of this rank's images.
 
-    Given the rows that can be drawn, it draws each step only when that is due.
+    It takes all of `draws` at the start to learn which rows need features, unless `possible_rows` lists them.
     """
     if possible_rows is None:
         steps = list(draws)

@@ -93,7 +93,7 @@ def embed(
 
 
 def _name_of_features(backbone: Backbone, settings: AnySettings, group: Group) -> str:
-    """The answer to one fixed image stands for the weights, and for all that a method's code has done to them."""
+    """A cache key. It hashes the features of one fixed image, which change with the weights or with a method's code."""
     shape = (1, settings.images.size, settings.images.size, 3)
     pixels = upload(generator("probe").integers(256, size=shape, dtype=np.uint8), group.device)
     answer = global_features(backbone, normalise(pixels, settings.images), 1, group.alone(), settings)

@@ -33,7 +33,7 @@ from distcl.training.task_context import TaskContext
 STEPS_PER_LOSS_READ = 25
 """The host reads the loss once in this many steps, so that it can run ahead of a GPU."""
 WARM_UP_STEPS = 10
-"""Kernels may be compiled or chosen in so many of a phase's first steps."""
+"""A phase's first steps may be slow, because kernels are compiled or chosen in them."""
 _NO_EXEMPLARS = (
     "The method replays, but the earlier tasks left no exemplars. "
     "Either they have no memory, or they were trained before distcl chose exemplars for every method."

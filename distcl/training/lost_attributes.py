@@ -1,4 +1,4 @@
-"""Finds tensors that a method keeps in plain attributes. Each task begins from a stored state, which lacks those."""
+"""Finds tensors that a method keeps in plain attributes. They are not stored, so the next task would lose them."""
 
 from collections.abc import Iterator
 

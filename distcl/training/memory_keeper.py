@@ -13,8 +13,7 @@ from distcl.data.stream import Stream
 from distcl.distributed.collectives import Group
 from distcl.errors import DistclError, InputError
 from distcl.hashing import array_digest
-from distcl.memory.policies import by_herding, by_merit, log_odds
-from distcl.memory.reservoir import Reservoir
+from distcl.memory.policies import Reservoir, by_herding, by_merit, log_odds
 from distcl.memory.store import Memory
 from distcl.methods.base import Method
 from distcl.methods.task import BatchIndices, Task

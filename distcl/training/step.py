@@ -7,8 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from distcl.config.settings import MethodSettings
-from distcl.distributed.collectives import Group
-from distcl.distributed.data_parallel import data_parallel
+from distcl.distributed.collectives import Group, data_parallel
 from distcl.errors import NOTES, FastPathError, InputError
 from distcl.kernels.graphed_step import GraphedStep, Losses
 from distcl.methods.base import Method
@@ -25,9 +24,9 @@ _TOTAL = ""
 class _Objective(nn.Module):
     """A phase's loss as a module, which is what DDP wraps."""
 
-    def __init__(self, method: Method[MethodSettings], phase: Phase, task: TaskContext) -> None:
+    def __init__(self, phase: Phase, task: TaskContext) -> None:
         super().__init__()
-        self.method, self.phase, self.task = method, phase, task
+        self.method, self.phase, self.task = task.method, phase, task
 
     def forward(self, batch: Batch) -> Tensor:
         self.task.loss_terms.clear()
@@ -64,7 +63,7 @@ class Stepper:
         self.graphed_lr = torch.zeros((), device=group.device) if graphed else None
         self.optimizer = Optimizers(method, self.parameters, capturable=graphed)
         self.graph = GraphedStep(self._changed_by_steps, self.parameters) if graphed else None
-        self.objective: nn.Module = _Objective(method, phase, task)
+        self.objective: nn.Module = _Objective(phase, task)
         if group.size > 1:
             frozen_by_method = [parameter for parameter in self.parameters if not parameter.requires_grad]
             _set_trainable(frozen_by_method, True)  # DDP only ever synchronises what is trainable when it is built

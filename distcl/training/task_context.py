@@ -45,7 +45,7 @@ class TaskContext(MemoryKeeper):
         self.take_over(memory)
 
     def main_phase(self) -> Phase:
-        """The method's own, with the reservoir and the hooks that the method overrides."""
+        """The method's main phase, with the reservoir and any hooks that the method overrides added to it."""
         phase, own = self.method.main_phase(self), type(self.method)
         hooks = {
             name: getattr(self.method, name)

@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 
 from distcl.costs.dry_run import steps_by_task
 from distcl.experiment.experiment import Experiments
-from distcl.memory.policies import by_herding, by_merit, log_odds
-from distcl.memory.reservoir import Reservoir
+from distcl.memory.policies import Reservoir, by_herding, by_merit, log_odds
 from helpers import experiment, learn_tasks, resolved, write_class_folders
 
 

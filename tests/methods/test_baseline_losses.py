@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from scipy.special import softmax
 
-from distcl.checks.contract.exact_arithmetic import DoublePrecision
+from distcl.checks.contract.two_workers import DoublePrecision
 from distcl.methods.rm import cutmix_patch
 from distcl.methods.task import Batch
 from distcl.store.state import State

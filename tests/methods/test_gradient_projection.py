@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import minimize
 
-from distcl.checks.contract.exact_arithmetic import DoublePrecision
+from distcl.checks.contract.two_workers import DoublePrecision
 from distcl.methods import agem, gem
 from distcl.training.feed import feed
 from distcl.training.learn import begin_task

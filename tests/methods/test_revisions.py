@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from distcl.checks.contract.exact_arithmetic import DoublePrecision
+from distcl.checks.contract.two_workers import DoublePrecision
 from distcl.data.augment import normalise
 from distcl.experiment.resolved_config import ResolvedConfig
 from distcl.hashing import array_digest

@@ -1,18 +1,21 @@
 """Checks that two workers compute what one does. They are processes on this machine, and need no Ray."""
 
-import multiprocessing
 import os
 import pickle
 import sys
 import tempfile
+from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
+from typing import Any, Self
 
 import torch
 import torch.distributed as dist
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
-from distcl.checks.contract.exact_arithmetic import DoublePrecision
 from distcl.checks.contract.subject import ONE_WORKER, BreachError, Subject, difference, learn_tasks, require
+from distcl.checks.doctor.runner import forkserver
 from distcl.distributed.collectives import Group
 from distcl.experiment.experiment import Experiment
 from distcl.kernels.replacements import NoDropout
@@ -21,17 +24,33 @@ from distcl.store.state import State
 WORKERS = 2
 TOLERANCE = 1e-5
 PATIENCE = timedelta(minutes=2)
-"""How long a worker waits for the other, which a method that branches on its own images may never send."""
+"""How long a worker waits for the other. A method that branches on its own images can leave it waiting for ever."""
+
+
+class DoublePrecision(TorchFunctionMode):
+    """Computes in fp64, so that correct runs agree. In fp32, the order of a sum can move a short run's loss by 5%."""
+
+    def __enter__(self) -> Self:
+        torch.set_default_dtype(torch.float64)
+        return super().__enter__()
+
+    def __exit__(self, *exception: Any) -> None:
+        torch.set_default_dtype(torch.float32)
+        super().__exit__(*exception)
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: object, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> object:
+        result = func(*args, **(kwargs or {}))
+        return result.double() if isinstance(result, Tensor) and result.dtype == torch.float32 else result
 
 
 def agrees_on_two_workers(subject: Subject) -> None:
     """Two workers end two tasks with the weights and the memory of one."""
     case = subject.experiment({"train.batch_size": 13})  # which does not divide evenly
     with tempfile.TemporaryDirectory() as folder:
-        # Workers are forked from one fresh process, so that they share its slow imports.
-        multiprocessing.set_forkserver_preload([__name__, "torch._dynamo"])
-        arguments = pickle.dumps(case), folder
-        workers = torch.multiprocessing.start_processes(_work, arguments, WORKERS, False, start_method="forkserver")
+        arguments, start_method = (pickle.dumps(case), folder), forkserver(__name__).get_start_method()
+        workers = torch.multiprocessing.start_processes(_work, arguments, WORKERS, False, start_method=start_method)
         assert workers is not None
         try:
             alone = _train(case, ONE_WORKER)

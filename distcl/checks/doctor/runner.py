@@ -1,4 +1,4 @@
-"""Runs checks in another process, within a time limit."""
+"""Runs the checks of `doctor` and `check`: in this process, or in another one within a time limit."""
 
 import math
 import multiprocessing
@@ -6,9 +6,10 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from multiprocessing.connection import Connection
+from multiprocessing.context import ForkServerContext
 from typing import Literal, Self
 
 from distcl.config.keys import Values
@@ -20,10 +21,10 @@ from distcl.scheduling.events import Failure
 @dataclass(frozen=True)
 class Check:
     name: str
-    run: Callable[[], Values]
+    run: Callable[[], Values | None]
     """Returns what it found, or raises."""
     seconds: float | None = None
-    """About what it needs. It is skipped with less time left. None: the doctor cannot pass without it."""
+    """Roughly how long it takes. With less time left it is skipped. None: it is required, and fails instead."""
     facts: Values = field(default_factory=dict)
 
 
@@ -34,6 +35,21 @@ class Finding:
     reason: str | None
     facts: Values
     seconds: float = 0
+
+
+def attempt(check: Check) -> tuple[Finding, Exception | None]:
+    """Runs a check in this process. Also returns the error that it raised, if any."""
+    try:
+        return Finding(check.name, "passed", None, check.facts | (check.run() or {})), None
+    except Exception as error:
+        return Finding(check.name, "failed", Failure.of(error).reason, check.facts), error
+
+
+def forkserver(module: str) -> ForkServerContext:
+    """Its processes are forked from one fresh process that has imported `module`, so they start at once."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([module, "torch._dynamo"])
+    return context
 
 
 class CheckRunner:
@@ -55,9 +71,6 @@ class CheckRunner:
             self._worker[0].join()
         self._worker = None
 
-    def run_all(self, checks: Iterable[Check]) -> Iterator[Finding]:
-        return map(self.run, checks)
-
     def run(self, check: Check) -> Finding:
         started = time.monotonic()
         return replace(self._run(check, self.deadline - started), seconds=time.monotonic() - started)
@@ -68,24 +81,23 @@ class CheckRunner:
             return late
         process, connection = self._worker = self._worker or _start()
         try:
-            connection.send(check.run)
+            connection.send(check)
             wait = left if check.seconds else min(left, self.patience)  # so that one that hangs leaves time
             if not connection.poll(None if wait == math.inf else wait):
                 self.close()
                 return late
-            facts, reason, is_sound = connection.recv()
+            finding, is_sound = connection.recv()
         except (EOFError, ConnectionError):
             process.join()
-            facts, reason, is_sound = {}, f"It crashed its process, with exit status {process.exitcode}.", False
+            reason = f"It crashed its process, with exit status {process.exitcode}."
+            finding, is_sound = Finding(check.name, "failed", reason, check.facts), False
         if not is_sound:
             self.close()
-        return Finding(check.name, "failed" if reason else "passed", reason, check.facts | facts)
+        return finding
 
 
 def _start() -> tuple[multiprocessing.process.BaseProcess, Connection]:
-    # Forked from one fresh process, so that a replacement need not import torch again.
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["distcl.checks.doctor.steps", "torch._dynamo"])
+    context = forkserver("distcl.checks.doctor.steps")
     ours, theirs = context.Pipe()
     process = context.Process(target=_serve, args=(theirs,))
     process.start()
@@ -95,18 +107,15 @@ def _start() -> tuple[multiprocessing.process.BaseProcess, Connection]:
 
 def _serve(connection: Connection) -> None:
     keep_freed_memory()
-    # Libraries' locks then have no names, which Python would report as leaked when this process is killed.
+    # Otherwise libraries make named locks, which Python reports as leaked when this process is killed.
     multiprocessing.set_start_method("fork", force=True)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     if not os.environ.get("DISTCL_DEBUG"):  # torch's advice would bury the findings
         for stream in (sys.stdout, sys.stderr):
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     while True:
-        run = connection.recv()
-        try:
-            connection.send((run(), None, True))
-        except Exception as error:
-            connection.send(({}, Failure.of(error).reason, isinstance(error, FastPathError)))
+        finding, error = attempt(connection.recv())
+        connection.send((finding, isinstance(error, FastPathError | None)))
 
 
 def _end_with_parent() -> None:

@@ -1,14 +1,23 @@
-"""The doctor's checks, most valuable first."""
+"""The doctor's checks, most valuable first: the libraries, the driver and the devices, then steps and their speed."""
 
+import importlib
+import platform
+import shutil
+import subprocess
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from operator import itemgetter
 
-from distcl.checks.doctor import machine, steps
+import torch
+from joblib import cpu_count
+
+from distcl.checks.doctor import steps
 from distcl.checks.doctor.runner import Check, CheckRunner, Finding
 from distcl.config.keys import Values
+from distcl.errors import DistclError
 from distcl.kernels.cpu_kernels import has_bf16
 from distcl.plugins.registry import BUILT_IN, short_name
+from distcl.scheduling.node_check import LIBRARIES, gpu_fault, torch_build
 
 STEPPING_METHODS = [name for name in BUILT_IN if name != "ridge"]
 TIMED_METHODS = ("lvt", "dkt", "er")
@@ -16,7 +25,44 @@ GRAPHS: Values = {"train.cuda_graphs": True}
 COMPILE: Values = {"train.compile": True}
 
 
-MACHINE_CHECKS = [Check(each.__name__, each) for each in (machine.libraries, machine.driver, machine.devices)]
+def libraries() -> Values:
+    """Their versions. The import itself fails for a torchvision that was built for another torch."""
+    versions = {name: str(importlib.import_module(name).__version__) for name in LIBRARIES}
+    return {"python": platform.python_version(), **versions}
+
+
+def driver() -> Values:
+    if shutil.which("nvidia-smi") is None:
+        return {"driver": None}
+    query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+    answer = subprocess.run(query, capture_output=True, text=True, check=False)
+    said = (answer.stdout + answer.stderr).strip().partition("\n")[0]
+    if answer.returncode:
+        raise DistclError(f"nvidia-smi fails: {said}")
+    if fault := gpu_fault():
+        raise DistclError(f"torch cannot use the GPUs of driver {said}: {fault}. This {torch_build()}.")
+    return {"driver": said}
+
+
+def devices() -> Values:
+    gpus = range(torch.cuda.device_count())
+    matrix = torch.arange(256 * 256).view(256, 256) % 7  # small whole numbers, whose product no precision rounds
+    for device in ("cpu", *(f"cuda:{index}" for index in gpus)):
+        if device != "cpu" and (fault := gpu_fault(device)):
+            raise DistclError(f"torch cannot use {device}: {fault}. This {torch_build()}.")
+        placed = matrix.to(device, torch.float32)
+        if not torch.equal((placed @ placed).long().cpu(), matrix @ matrix):
+            raise DistclError(f"{device} gives a wrong matrix product.")
+    properties = map(torch.cuda.get_device_properties, gpus)
+    return {
+        "cpu": torch.cpu.get_capabilities()["cpu_name"],
+        "cores": cpu_count(),
+        "cpu_bf16": has_bf16(),
+        "gpus": [f"{each.name} ({each.total_memory / 2**30:.0f} GiB)" for each in properties],
+    }
+
+
+MACHINE_CHECKS = [Check(each.__name__, each) for each in (libraries, driver, devices)]
 
 
 def method_checks(methods: Sequence[str], device: str) -> list[Check]:
@@ -48,10 +94,10 @@ def timings(methods: Sequence[str], device: str) -> list[Check]:
 
 def examine(methods: Sequence[str] | None, seconds: float) -> Iterator[Finding]:
     with CheckRunner(seconds) as runner:
-        yield from runner.run_all(MACHINE_CHECKS)
+        yield from map(runner.run, MACHINE_CHECKS)
         device = device_type(runner)
-        yield from runner.run_all(method_checks(methods or STEPPING_METHODS, device))
-        yield from runner.run_all(timings(methods or TIMED_METHODS, device))
+        yield from map(runner.run, method_checks(methods or STEPPING_METHODS, device))
+        yield from map(runner.run, timings(methods or TIMED_METHODS, device))
 
 
 def fastest(findings: Iterable[Finding]) -> dict[str, Values]:

@@ -27,10 +27,11 @@ def check(
     subject.experiment()  # a wrong name or setting is one error, and not a breach of every check
     findings = []
     for finding in run_checks(subject, ON_ONE_WORKER if one_worker else CHECKS):
-        findings.append(finding)
-        line = f"FAILED  {finding.description} {finding.breach}" if finding.breach else f"passed  {finding.description}"
-        (say if as_json else show)(line, style="red" if finding.breach else "")
+        description, breach = finding.facts["description"], finding.reason
+        findings.append({"check": finding.check, "description": description, "breach": breach})
+        line = f"FAILED  {description} {breach}" if breach else f"passed  {description}"
+        (say if as_json else show)(line, style="red" if breach else "")
     if as_json:
         show_json({"checks": findings})
-    if failed := sum(finding.breach is not None for finding in findings):
+    if failed := sum(finding["breach"] is not None for finding in findings):
         raise DistclError(f"{method} failed {failed} of {len(findings)} checks.")

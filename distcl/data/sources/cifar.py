@@ -66,10 +66,8 @@ class _ArraysOnly(pickle.Unpickler):
     ALLOWED = ("_reconstruct", "_frombuffer", "ndarray", "dtype")
 
     def find_class(self, module: str, name: str) -> object:
-        if (module.partition(".")[0] == "numpy" and name in self.ALLOWED) or (module, name) == (
-            "_codecs",
-            "encode",
-        ):
+        is_array_part = module.partition(".")[0] == "numpy" and name in self.ALLOWED
+        if is_array_part or (module, name) == ("_codecs", "encode"):
             return super().find_class(module.replace("numpy.core", "numpy._core"), name)
         raise pickle.UnpicklingError(f"it refers to {module}.{name}")
 

@@ -41,7 +41,7 @@ class _Images:
         return next(filter(None, map(plain_role, self.parts[path][:-1][:2])), None)
 
     def named(self, table: Path, name: str) -> list[str]:
-        """Splits often number their files alike, so a table speaks of its own folder, or its own split, first."""
+        """The images of that name. Splits often reuse names, so those in the table's own folder or split win."""
         name = name.replace("\\", "/").removeprefix("./").removeprefix(f"{self.root}/")
         inside, role = os.path.join(table.parent, ""), role_of(table.stem)
         found = [path for path in self._by_name.get(name, ()) if path.startswith(inside)]
@@ -96,7 +96,7 @@ def _csv_files(root: Path) -> list[Path]:
 
 
 def _tables(files: list[Path], images: _Images) -> list[LabelTable]:
-    """Those of the training images first."""
+    """The files that name images, with those for training first."""
 
     def is_image(table: Path, name: str) -> bool:
         return bool(images.named(table, name))

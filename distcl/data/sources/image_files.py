@@ -69,7 +69,7 @@ def _walk(folder: Path, inventory: Inventory) -> Iterator[str]:
 
 
 def find_images(folder: Path, inventory: Inventory) -> list[str]:
-    """At any depth, sorted as Paths are. They are text, since a million Paths slow the garbage collector down."""
+    """At any depth, in Path order. They are strings, since a million Paths slow the garbage collector down."""
     # NUL sorts before every character of a name, so this compares the paths folder by folder.
     return sorted(_walk(folder, inventory), key=lambda path: os.path.normpath(path).replace(os.sep, "\0"))
 

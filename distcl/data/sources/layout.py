@@ -39,13 +39,13 @@ def _words(name: str) -> list[str]:
 
 
 def role_of(name: str) -> Role | None:
-    """Of a name such as `Training`, `test_set` or `seg_train`."""
+    """The split meant by a name such as `Training`, `test_set` or `seg_train`."""
     roles = {_ROLES[word] for word in _words(name) if word in _ROLES}
     return roles.pop() if len(roles) == 1 else None
 
 
 def plain_role(name: str) -> Role | None:
-    """Of a name that says nothing else, unlike `toy train`."""
+    """As `role_of`, but only if the name has no other word. `toy train` is a class, not a split."""
     return role_of(name) if len(_words(name)) == 1 else None
 
 
@@ -62,7 +62,7 @@ def _class_folders(folder: Path) -> list[Path]:
 
 
 def _has_labels(folder: Path) -> bool:
-    """Tiny ImageNet's and ImageNet's own test folders have none."""
+    """Whether a split's images have classes. Those in ImageNet's and Tiny ImageNet's test folders do not."""
     classes = (each for each in subfolders(folder) if each.name != "images")
     return (folder / ANNOTATIONS).exists() or any(map(holds_images, classes))
 
@@ -117,7 +117,7 @@ def _are_splits(root: Path, top: list[Path], labelled: dict[Role, Path]) -> bool
 
 
 def _refuse_if_splits_without_classes(root: Path, top: list[Path]) -> None:
-    """One class may well be named train."""
+    """A single folder named like a split is allowed, since a class may be named train."""
     splits = [each for each in top if plain_role(each.name)]
     if len(splits) > 1 or (top and all(role_of(each.name) for each in top)):
         raise InputError(

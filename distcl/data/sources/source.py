@@ -14,8 +14,7 @@ from distcl.data.listing import TEST_SHARE, Listing, SplitName, drawn_for_test, 
 from distcl.data.sources.cifar import list_hub_copy, list_python_folder, python_folder
 from distcl.data.sources.folders import list_folders
 from distcl.data.sources.image_files import holds_images, readable
-from distcl.data.sources.parquet import list_parquet, parquet_files
-from distcl.data.sources.parquet_rows import has_images
+from distcl.data.sources.parquet import has_images, list_parquet, parquet_files
 from distcl.data.split import Split
 from distcl.errors import InputError
 from distcl.hashing import array_digest, digest
@@ -30,7 +29,7 @@ FULL_SIZES = {
 
 
 class Source:
-    """A data set, whose splits are read when they are first used. A search never opens one's own test split."""
+    """A data set, whose splits are read when they are first used. So a search never opens the test split."""
 
     def __init__(self, settings: AnySettings, grey_bits: int | None = None) -> None:
         """`grey_bits` is the scale of a run that these images are added to."""
@@ -39,7 +38,7 @@ class Source:
         """A benchmark is used as it is, copies and all, so that its scores compare with those in papers."""
 
     def split(self, name: SplitName) -> Split:
-        """Refuses an empty one."""
+        """Raises an error if the split is empty."""
         split = self.train if name == "train" else self.test
         assert split.listing
         if len(split.labels) == 0:

@@ -155,8 +155,13 @@ def test_an_edited_class_is_another_method():
 
 
 @needs_two_cpus
-@pytest.mark.slow
-@pytest.mark.parametrize("guard", ["if __name__ == '__main__':", "if True:"])
+@pytest.mark.parametrize(
+    "guard",
+    [
+        pytest.param("if __name__ == '__main__':", marks=pytest.mark.exhaustive),
+        pytest.param("if True:", marks=pytest.mark.slow),
+    ],
+)
 def test_a_scripts_own_class_reaches_rays_workers(guard):
     Path("script.py").write_text(f"""
 import distcl

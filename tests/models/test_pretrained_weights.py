@@ -32,7 +32,7 @@ def from_file(name, out="run"):
     return train(f"model.backbone={NETWORK}", f"model.weights={name}", "images.size=32", out=out)
 
 
-@pytest.mark.parametrize("name", ["weights.safetensors", "weights.pth"])
+@pytest.mark.parametrize("name", ["weights.safetensors", pytest.param("weights.pth", marks=pytest.mark.slow)])
 def test_a_run_starts_from_the_file_and_works_after_it_has_moved(name):
     (save_file if "safe" in name else torch.save)(network().state_dict(), name)
     first = from_file(name).json
@@ -89,7 +89,9 @@ def test_a_wrong_file_is_refused_before_anything_is_written():
 
 
 @needs_backbone
-@pytest.mark.parametrize("backbone", [BACKBONE, pytest.param("cct", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "backbone", [pytest.param(BACKBONE, marks=pytest.mark.slow), pytest.param("cct", marks=pytest.mark.exhaustive)]
+)
 def test_a_backbone_for_a_method_with_its_own_network_gets_a_command_that_works(backbone):
     outcome = cli("train", write_class_folders("my photos", {"a": 2, "b": 2}), "--set", f"model.backbone={backbone}")
     program, *command = shlex.split(outcome.err.partition("This works:")[2])

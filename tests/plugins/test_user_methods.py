@@ -77,7 +77,13 @@ def predict(*options, run="run"):
     return cli("predict", run, write_class_folders("photos", {"a": 2}), *options, "--json")
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    "layout",
+    [
+        each if each in ("a file beside it", "a package") else pytest.param(each, marks=pytest.mark.slow)
+        for each in LAYOUTS
+    ],
+)
 def test_a_comment_changes_nothing_and_an_edit_never_gives_the_old_scores(layout):
     method, holder = lay_out(layout)
     first = train_json(*method)

@@ -17,6 +17,9 @@ jobs:
     container:
       image: python:3.11-bookworm
       options: --privileged
+    env:
+      DISTCL_TEST_DATA: none  # skips the tests on real images
+      DISTCL_TEST_CRD: /tmp/rayjobs-crd.yaml.gz
     steps:
       - uses: actions/checkout@v4
         with:
@@ -28,5 +31,9 @@ jobs:
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - name: Check that the tests can be cut off from the network
         run: unshare --net --pid --fork true
-      # There is no $DISTCL_TEST_DATA here, so the tests on real images are skipped.
+      - name: Fetch KubeRay's definition of a RayJob, for the Kubernetes bed
+        shell: bash
+        run: |
+          curl --fail --silent --show-error https://raw.githubusercontent.com/ray-project/kuberay/v1.6.0/ray-operator/config/crd/bases/ray.io_rayjobs.yaml |
+            gzip >"$DISTCL_TEST_CRD"
       - run: .ci/run

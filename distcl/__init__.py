@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from distcl.methods.task import Batch, BatchIndices, Phase, Task
     from distcl.models.layers import Backbone, NetworkSettings
     from distcl.report.comparison import ComparisonResult
-    from distcl.search.results import StudyResult, TrialResult
+    from distcl.search.results import StudyResult
+    from distcl.search.summary import TrialResult
     from distcl.store.result import RunResult
 
 __version__ = "0.5.0"
@@ -63,7 +64,8 @@ _NAMES_IN = {
     "methods.task": ("Batch", "BatchIndices", "Phase", "Task"),
     "models.layers": ("Backbone", "NetworkSettings"),
     "report.comparison": ("ComparisonResult",),
-    "search.results": ("StudyResult", "TrialResult"),
+    "search.results": ("StudyResult",),
+    "search.summary": ("TrialResult",),
     "store.result": ("RunResult",),
 }
 

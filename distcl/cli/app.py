@@ -4,6 +4,7 @@ import io
 import os
 import signal
 import sys
+import traceback
 import warnings
 from typing import Annotated
 
@@ -12,7 +13,7 @@ import typer
 from distcl import __version__
 from distcl.cli.commands import check, cluster, doctor, fetch, models, results, submit, training
 from distcl.cli.views.output import say, show_notes
-from distcl.errors import DistclError, InputError, exit_message, exiting_package
+from distcl.errors import DistclError, InputError, exit_message, package_of
 from distcl.kernels.allocator import keep_freed_memory
 
 app = typer.Typer(
@@ -85,7 +86,9 @@ def main() -> None:
         say(f"Error: {error}", style="red")
         sys.exit(2 if isinstance(error, InputError) else 1)
     except SystemExit as ending:
-        if not ending.code and exiting_package(ending) not in ("typer", "click"):  # which would pass for success
+        # Typer exits once the command has returned. An exit from within the command would pass for success.
+        _, *frames = (frame for frame, _ in traceback.walk_tb(ending.__traceback__))
+        if not ending.code and "distcl" in map(package_of, frames):
             say(f"Error: {exit_message(ending)}", style="red")
             sys.exit(1)
         if ending.code == 130 and sys.argv[1] in ("tune", "train", "compare", "reproduce", "extend"):

@@ -2,7 +2,6 @@
 
 import importlib.util
 import os
-import sys
 from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -73,8 +72,20 @@ class WandB(Tracker):
         self._runs: dict[str, Any] = {}
 
     def log(self, trial: TrackedTrial, figures: Figures) -> None:
+        import wandb
+
         if trial.id not in self._runs:
-            self._runs[trial.id] = self._open(trial)
+            self._runs[trial.id] = wandb.init(
+                project=os.environ.get("WANDB_PROJECT", PROJECT),
+                group=self.study_name,
+                name=trial.name,
+                id=trial.id,
+                config=trial.settings,
+                resume="allow",
+                reinit="create_new",
+                # The driver's output and machine are not the trial's, and a prompt for a key would never be seen.
+                settings=wandb.Settings(console="off", silent=True, x_disable_stats=True, login_timeout=1),
+            )
         run = self._runs[trial.id]
         if run.disabled:  # as after that prompt
             raise RuntimeError("W&B is disabled or not logged in. Run `wandb login`, or set WANDB_MODE=offline.")
@@ -87,26 +98,6 @@ class WandB(Tracker):
     def close(self) -> None:
         for run in self._runs.values():
             run.finish()
-
-    def _open(self, trial: TrackedTrial) -> Any:
-        import wandb
-
-        # W&B replaces sys.exit, and the command would take an exit from inside W&B for a fault of the method's.
-        original_exit = sys.exit
-        try:
-            return wandb.init(
-                project=os.environ.get("WANDB_PROJECT", PROJECT),
-                group=self.study_name,
-                name=trial.name,
-                id=trial.id,
-                config=trial.settings,
-                resume="allow",
-                reinit="create_new",
-                # The driver's output and machine are not the trial's, and a prompt for a key would never be seen.
-                settings=wandb.Settings(console="off", silent=True, x_disable_stats=True, login_timeout=1),
-            )
-        finally:
-            sys.exit = original_exit
 
 
 class MLflow(Tracker):

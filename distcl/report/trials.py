@@ -8,7 +8,7 @@ from distcl.report.wording import Rows, percent, without_empty_columns
 from distcl.search.results import StudyResult
 
 KEEP_STARTING_SETTINGS = "The best trial did worse than the starting settings. Keep those: the export holds them."
-NO_VERDICT = "There is no verdict yet on whether the search has gained. Its command gives one with --verdict."
+NO_VERDICT = "There is no verdict yet on whether the search has gained. Its command gives one, without --no-verdict."
 
 
 def leaderboard(study: StudyResult, length: int) -> Rows:

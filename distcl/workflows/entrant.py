@@ -14,7 +14,8 @@ from distcl.report.comparison import MethodResult, TableCell, summarise
 from distcl.scheduling.planner import Planner, ScheduledRun
 from distcl.search.options import SearchOptions
 from distcl.search.published import published_result
-from distcl.search.results import rank, read_study
+from distcl.search.results import read_study
+from distcl.search.summary import rank
 from distcl.store.claim import check_available, claim_subfolder
 from distcl.store.folder import Folder
 from distcl.workflows.request import Request

@@ -1,7 +1,7 @@
 """Running a table: every cell on one set of workers, and then its files."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -11,12 +11,11 @@ from distcl.costs.timing import Load
 from distcl.data.summary import DataSummary
 from distcl.errors import DistclError
 from distcl.experiment.experiment import Experiment
-from distcl.report.comparison import ComparisonResult, TableLayout, read_comparison
-from distcl.report.comparison_tables import as_csv, as_latex, as_markdown
+from distcl.report.comparison import ComparisonResult, TableLayout
+from distcl.report.comparison_tables import stored_tables, table_files
 from distcl.scheduling.side_by_side import SideBySide
 from distcl.store.claim import claim
-from distcl.store.file_names import MANIFEST, RESULT, TABLES
-from distcl.store.folder import Folder
+from distcl.store.file_names import RESULT, TABLES
 from distcl.workflows.entrant import Entrant
 from distcl.workflows.plan import Plan, settings_of
 from distcl.workflows.session import Session
@@ -73,7 +72,7 @@ class TablePlan(Plan[ComparisonResult]):
             session.run(SideBySide(stages))
             methods = [entrant.write_results() for entrant in self.entrants]
             result = ComparisonResult(self.folder.location, methods, self.layout)
-            for name, content in _tables(result).items():
+            for name, content in table_files(result).items():
                 self.folder.write(name, content)
             self.folder.write_json(RESULT, {"methods": [asdict(method) for method in methods], "layout": self.layout})
             return result
@@ -81,14 +80,3 @@ class TablePlan(Plan[ComparisonResult]):
     def check(self, result: ComparisonResult) -> None:
         if failures := [failure for method in result.methods for failure in method.failures]:
             raise DistclError(f"{len(failures)} of the runs failed. {failures[0]}")
-
-
-def _tables(result: ComparisonResult) -> dict[str, bytes]:
-    renderers = zip(TABLES, (as_markdown, as_latex, as_csv), strict=True)
-    return {name: render(result).encode() for name, render in renderers}
-
-
-def stored_tables(folder: Folder) -> dict[str, bytes]:
-    with suppress(DistclError):  # it holds no finished comparison
-        return {} if folder.is_recorded(MANIFEST) else _tables(read_comparison(folder))
-    return {}

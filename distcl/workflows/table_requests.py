@@ -123,7 +123,11 @@ class TableRequests:
         for name, axis in self.table.parsed_axes.items():
             point |= axis.points[cell.labels.get(name, next(iter(axis.points)))]
         request = self._request(next(iter(self.table.variants)), {}, point)
-        first = (request.resolve_for(self.experiments) if self.experiments else request.resolve()).values
+        config = request.resolve_for(self.experiments) if self.experiments else request.resolve()
+        first = config.values
+        if earlier := self.request.stored or stored:  # a setting that was added since keeps its old value
+            known = earlier.settings.keys() | request.given().keys()
+            first = first | {key: old for key, old in config.old_values.items() if key not in known}
         shared = {key: value for key, value in first.items() if is_shared(key) or key in ("dataset", "data", "seed")}
         own = self.table.layer(self.table.variants[cell.variant].settings, "variants", cell.variant, "settings")
         for key in own.keys() & (point.keys() | {"seed"}):

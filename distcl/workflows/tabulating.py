@@ -13,6 +13,7 @@ from distcl.experiment.experiment import Experiments
 from distcl.experiment.resolved_config import ResolvedConfig, set_options
 from distcl.hashing import digest
 from distcl.report.comparison import ComparisonResult, TableCell, TableLayout
+from distcl.report.comparison_tables import stored_tables
 from distcl.search.options import SearchOptions
 from distcl.store.claim import check_available, subfolders, trained_manifest
 from distcl.store.file_names import RESULT
@@ -24,7 +25,7 @@ from distcl.workflows.locating import HASH_LENGTH, default_root
 from distcl.workflows.plan import Workflow
 from distcl.workflows.request import Request
 from distcl.workflows.resume_notes import note_remembered_settings
-from distcl.workflows.table_plan import TablePlan, stored_tables
+from distcl.workflows.table_plan import TablePlan
 from distcl.workflows.table_requests import Part, TableRequests
 from distcl.workflows.unused_settings import refuse_unused
 

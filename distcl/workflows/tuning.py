@@ -22,12 +22,13 @@ from distcl.search.budget import verdict_trainings
 from distcl.search.options import SearchOptions
 from distcl.search.planner import SearchPlanner
 from distcl.search.race import Race
-from distcl.search.results import StudyResult, TrialResult, rank, read_study
+from distcl.search.results import StudyResult, read_study
 from distcl.search.sampled import SampledSearch
 from distcl.search.samplers import trial_budget
 from distcl.search.score_model import stage_ends
 from distcl.search.space import Space
 from distcl.search.study import Study
+from distcl.search.summary import TrialResult, rank
 from distcl.search.verdict import VerdictPlanner
 from distcl.store.claim import check_available, claim
 from distcl.store.file_names import STARTING_SETTINGS, VERDICT_RUNS

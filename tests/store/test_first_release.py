@@ -157,6 +157,14 @@ def test_its_comparison_opens_and_its_tables_are_known_unless_the_user_has_edite
     assert ("needs the name table.csv" in cli(*command, "edited").err, table.read_bytes()) == (True, edited)
 
 
+def test_its_comparison_takes_another_seed_and_another_method():
+    (before,) = cli("status", shutil.copytree("comparison", "more"), "--json").json["methods"]
+    methods = f"{unrevised('er')},finetune"
+    er, finetune = cli("compare", *SMOKE, "--methods", methods, "--seeds", 2, "--out", "more", "--json").json["methods"]
+    assert er["seeds"] == finetune["seeds"] == [0, 1]
+    assert er["metrics"]["final_accuracy"]["values"][0] == before["metrics"]["final_accuracy"]["mean"]
+
+
 def test_its_runs_of_a_users_method_open_and_are_found():
     photos, (folder,) = write_class_folders("photos", {"a": 2}), Path("distcl-out").glob("run-*")
     labels = cli("predict", "whole-file", photos, "--json").json

@@ -20,9 +20,10 @@ from PIL import Image
 from distcl.data import cache
 from distcl.data.decoding import open_rgb
 from distcl.data.sources.source import load_split
+from distcl.data.split import FileImages
 from distcl.errors import InputError
 from distcl.experiment.experiment import Experiments
-from helpers import CPU, DATA, DISTCL, cli, learn_tasks, needs_data, resolved, run, same_state, write_class_folders
+from helpers import CPU, DATA, DISTCL, cli, contents, learn_tasks, needs_data, resolved, run, same_state, write_class_folders
 
 NAMES = [f"class {label}" for label in range(6)]
 PIXELS = np.random.default_rng(0).integers(0, 256, (60, 32, 32, 3), np.uint8)
@@ -211,7 +212,17 @@ def test_class_folders_train_at_224(method):
     assert (len(result.json["matrix"]), len(result.json["exemplars"])) == (2, 12)
 
 
-@pytest.mark.slow
+def test_streaming_reads_a_batch_at_a_time_and_stores_no_pixels(monkeypatch):
+    monkeypatch.setenv("DISTCL_CACHE", "cache")
+    root, sizes, read = write_class_folders("photos", {"a": 100, "b": 100}, 8), [], FileImages.read
+    monkeypatch.setattr(FileImages, "read", lambda *given: sizes.append(len(given[1])) or read(*given))
+    settings = {"images.size": 96, "images.resident_mb": 0, "scenario.images_per_class": None, "model.width": 2}
+    learn_tasks(Experiments().for_test(resolved("er", root, **settings)))
+    assert (sum(sizes) >= 200, max(sizes) <= 16 + 16) == (True, True)  # a batch and its exemplars
+    assert sum(map(len, contents("cache").values())) < 20 * 96 * 96 * 3
+
+
+@pytest.mark.exhaustive
 def test_streaming_memory_does_not_grow_with_the_images():
     def peak_memory(count):
         root = write_class_folders(f"photos-{count}", {"a": count, "b": count}, 224, "jpg")

@@ -293,7 +293,7 @@ def test_a_run_logs_its_scores_and_losses_to_tensorboard():
 @pytest.mark.parametrize(
     "method",
     [
-        pytest.param(name, marks=SLOW if name == "dynamic-er" else EXHAUSTIVE)
+        pytest.param(name, marks=SLOW if name == "wa" else EXHAUSTIVE)
         for name in BUILT_IN
         if name not in FIRST_METHODS
     ],

@@ -85,6 +85,7 @@ def own_directory(tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     failures = request.session.testsfailed
     yield
+    monkeypatch.undo()  # the test may have replaced what deletes files
     if request.session.testsfailed == failures and tmp_path.is_dir():
         for path in tmp_path.iterdir():  # the folder stays, since pytest would give its name to another test
             if path.is_dir() and not path.is_symlink():

@@ -23,7 +23,19 @@ from distcl.data.sources.source import load_split
 from distcl.data.split import FileImages
 from distcl.errors import InputError
 from distcl.experiment.experiment import Experiments
-from helpers import CPU, DATA, DISTCL, cli, contents, learn_tasks, needs_data, resolved, run, same_state, write_class_folders
+from helpers import (
+    CPU,
+    DATA,
+    DISTCL,
+    cli,
+    contents,
+    learn_tasks,
+    needs_data,
+    resolved,
+    run,
+    same_state,
+    write_class_folders,
+)
 
 NAMES = [f"class {label}" for label in range(6)]
 PIXELS = np.random.default_rng(0).integers(0, 256, (60, 32, 32, 3), np.uint8)

@@ -292,11 +292,7 @@ def test_a_run_logs_its_scores_and_losses_to_tensorboard():
 
 @pytest.mark.parametrize(
     "method",
-    [
-        pytest.param(name, marks=SLOW if name == "wa" else EXHAUSTIVE)
-        for name in BUILT_IN
-        if name not in FIRST_METHODS
-    ],
+    [pytest.param(name, marks=SLOW if name == "wa" else EXHAUSTIVE) for name in BUILT_IN if name not in FIRST_METHODS],
 )
 def test_every_later_method_extends_predicts_and_exports(method):
     first = train_on_photos("wxyz", "--method", method, *([] if method == "ridge" else ["--set", "train.lr=0.02"]))

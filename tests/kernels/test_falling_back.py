@@ -106,7 +106,7 @@ def test_a_small_error_passes_and_a_larger_one_is_stated(features, gradients, fa
     assert task.settings.train.cpu_kernels == (fault is None)
 
 
-@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 0.01), ("bf16", 0.5)])
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 0.01), ("bf16", 0.1)])
 def test_right_kernels_stay_on_and_checking_them_changes_no_bit(precision, tolerance, monkeypatch):
     case = experiment(train__precision=precision, **TILED)
     checked, notes = two_tasks(case)

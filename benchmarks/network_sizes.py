@@ -7,7 +7,7 @@ import torch
 
 from distcl.experiment.resolved_config import as_layer, resolve
 from distcl.methods.base import add_classes
-from distcl.models.flops import count_flops
+from distcl.models.size import count_flops
 
 NETWORKS = {
     **{name: {"method.name": name} for name in ("er", "lvt", "dkt", "dytox", "dynamic-er")},

@@ -17,7 +17,7 @@ from statistics import fmean
 
 import numpy as np
 
-from distcl.data.sources.source import load_split
+from distcl.data.sources.source import Source
 from distcl.data.split import Split
 from distcl.experiment.resolved_config import as_layer, resolve
 
@@ -32,7 +32,7 @@ MONTHS = (range(10), range(10, 15), range(15, 20))
 
 def cifar100(data: str) -> tuple[Split, Split]:
     settings = resolve({}, as_layer({"dataset": "cifar100", "data": data}, "benchmark"), "paper").settings
-    return load_split(settings, "train"), load_split(settings, "test")
+    return Source(settings).split("train"), Source(settings).split("test")
 
 
 def write_folders(split: Split, labels: range, images: slice, root: Path) -> Path:

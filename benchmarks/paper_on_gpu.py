@@ -16,7 +16,7 @@ from statistics import fmean
 from torch.profiler import profile
 
 from distcl.checks.doctor import steps, suite
-from distcl.checks.doctor.runner import Check, CheckRunner, Finding
+from distcl.checks.runner import Check, CheckRunner, Finding
 from distcl.config.keys import Values
 from distcl.costs.dry_run import dry_run_task, on_noise
 from distcl.costs.timing import step_timer

@@ -65,7 +65,7 @@ def main(values: str, seconds: float, bf16: bool) -> None:
     ends, warm_up = [], 10 if device.type == "cuda" else 1
     for draw, (images, labels) in zip(draws, loader, strict=True):
         slots, inputs = torch.tensor(draw.slots, device=device), images.to(device)
-        loss = phase.loss(task, Batch(labels.to(device), slots, slots[:0], partial(features, inputs)))
+        loss = phase.loss(task, Batch(labels.to(device), slots, slots[:0], partial(features, inputs), inputs.clone))
         optimizer.zero_grad()
         loss.backward()
         if train.clip:

@@ -65,7 +65,7 @@ def counted_step(experiment: Experiment) -> tuple[int, int]:
     inputs = next(feed(phase.draws, 0, task.generator, task.stream, task.settings, GROUP))
     counts = {torch.ops.aten.convolution_backward: convolution_backward_flops}
     with FlopCounterMode(display=False, custom_mapping=counts) as counter, sdpa_kernel(SDPBackend.MATH):
-        Stepper(task.method, phase, task, GROUP)(inputs, 0)
+        Stepper(phase, task)(inputs, 0)
     return len(inputs.labels), counter.get_total_flops()
 
 

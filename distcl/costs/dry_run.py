@@ -1,22 +1,37 @@
 """Sets up an experiment's tasks without training them, so that a dry run can count and time their steps."""
 
 from collections.abc import Iterator
+from functools import cache
 
+import numpy as np
 import torch
 
 from distcl.config.keys import Values
 from distcl.config.settings import Preset
-from distcl.data.sources.noise import noise_split
+from distcl.data.split import DecodedImages, Split
 from distcl.data.stream import build_stream
 from distcl.distributed.collectives import Group
 from distcl.experiment.experiment import Experiment
 from distcl.experiment.resolved_config import as_layer, resolve
+from distcl.hashing import generator
 from distcl.memory.store import Memory
 from distcl.methods.base import add_classes
 from distcl.metrics import Scores
 from distcl.store.state import State
 from distcl.training.learn import begin_task
 from distcl.training.task_context import TaskContext
+
+CLASSES, IMAGES_PER_CLASS, SIZE = 100, 60, 32
+
+
+@cache
+def noise_split() -> Split:
+    """Random images in the shape of CIFAR-100, for timing and checking steps where there is no data."""
+    rows = np.arange(CLASSES * IMAGES_PER_CLASS)
+    pixels = generator("noise").integers(256, size=(len(rows), SIZE, SIZE, 3), dtype=np.uint8)
+    names = [str(label) for label in range(CLASSES)]
+    reserved, hashes = np.zeros(len(rows), bool), np.zeros(len(rows), np.uint64)
+    return Split(DecodedImages(pixels, rows), rows // IMAGES_PER_CLASS, rows, reserved, names, "noise", hashes)
 
 
 def on_noise(method: str, values: Values, preset: Preset = "paper") -> Experiment:

@@ -59,7 +59,7 @@ def _burst(device: torch.device) -> int:
 
 def step_timer(task: TaskContext, phase: Phase, is_warm: bool = False) -> Callable[[int], float]:
     """A function that takes so many steps, with their batches' preparation, and returns their seconds."""
-    stepper, device = Stepper(task.method, phase, task, task.group), task.group.device
+    stepper, device = Stepper(phase, task), task.group.device
     batches = feed(itertools.cycle(phase.draws), 0, task.generator, task.stream, task.settings, task.group)
 
     def take(steps: int) -> None:

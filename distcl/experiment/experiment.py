@@ -9,14 +9,13 @@ from functools import cached_property
 
 from distcl.config.keys import NON_RESULT_KEYS, Values
 from distcl.config.settings import AnySettings
-from distcl.data.class_order import class_order
 from distcl.data.listing import SplitName
 from distcl.data.sources.source import Source
 from distcl.data.split import Split
-from distcl.data.stream import Stream, build_stream
+from distcl.data.stream import Stream, build_stream, class_order
 from distcl.experiment.resolved_config import ResolvedConfig
 from distcl.hashing import digest
-from distcl.models.size_limit import check_size
+from distcl.models.size import check_size
 
 KEY_SCHEME = 1
 """Part of every key. If it changed, or the way that keys are made, no stored state would be found again."""

@@ -1,6 +1,8 @@
-"""Temperature scaling (Guo et al., ICML 2017) on the test images that a run keeps. It changes no label."""
+"""Temperature scaling (Guo et al., ICML 2017) on the test images that a run keeps, and when to answer "unknown"."""
 
 import math
+from bisect import bisect_right
+from dataclasses import asdict, dataclass
 
 import numpy as np
 import torch
@@ -11,10 +13,42 @@ from torch import Tensor
 from distcl.config.settings import MethodSettings
 from distcl.data.stream import Stream
 from distcl.distributed.collectives import Group
+from distcl.errors import InputError
 from distcl.methods.base import Method
-from distcl.store.calibration import Calibration
+from distcl.store.folder import Folder
+from distcl.store.formats import CALIBRATION
 from distcl.store.kept_images import held_out_rows
 from distcl.training.evaluation import class_logits
+
+
+@dataclass(frozen=True)
+class Calibration:
+    state: str
+    """The key of the state that it was measured on."""
+    temperature: float
+    unknown_score: str
+    scores: list[float]
+    """The `unknown_score` of each held-out image, sorted."""
+
+    def familiarity(self, score: float) -> float:
+        """A conformal p-value: an image like the held-out ones falls at or below p with a chance of at most p."""
+        return (1 + bisect_right(self.scores, score)) / (1 + len(self.scores))
+
+    def check_rate(self, false_alarms: float) -> None:
+        if false_alarms < (least := self.familiarity(-math.inf)):
+            raise InputError(
+                f"--unknown cannot be {100 * false_alarms:g}%. The run has {len(self.scores)} held-out images, "
+                f"which allow no less than {math.ceil(10_000 * least) / 100:g}%."
+            )
+
+    def write(self, folder: Folder) -> None:
+        folder.write_json(CALIBRATION, asdict(self))
+
+    @classmethod
+    def read(cls, folder: Folder, state: str) -> "Calibration | None":
+        stored = folder.read_as(CALIBRATION, lambda document: cls(**document))
+        return stored if stored and stored.state == state else None
+
 
 LOG_RANGE = 8
 """The temperature is sought within a factor of exp(LOG_RANGE) of the logits' spread."""

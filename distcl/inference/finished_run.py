@@ -8,10 +8,9 @@ from distcl.data.stream import Stream
 from distcl.distributed.collectives import Group, local_device
 from distcl.errors import NOTES
 from distcl.experiment.resolved_config import ResolvedConfig
-from distcl.inference.calibrating import calibrate
+from distcl.inference.calibrating import Calibration, calibrate
 from distcl.methods.base import Method
 from distcl.plugins.registry import short_name
-from distcl.store.calibration import Calibration
 from distcl.store.folder import Folder
 from distcl.store.kept_images import KeptImages
 from distcl.store.manifest import read_manifest

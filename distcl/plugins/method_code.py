@@ -44,10 +44,7 @@ class MethodCode:
     fingerprint: str
     """A hash of the files at the time that they were read."""
     key: str | None
-    """What stands for the code in state keys. It is a hash of the two fields above.
-
-    A folder of format 1 keeps the key that it began with: the text of a FILE.py, or None for a MODULE:CLASS.
-    """
+    """What stands for the code in state keys. It is a hash of the two fields above, or the folder's own key."""
 
 
 @lru_cache(maxsize=1024)

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, TypedDict
 from distcl.config.keys import Values
 from distcl.errors import InputError
 from distcl.metrics import Published, final_accuracy
-from distcl.store.file_names import RESULT
 from distcl.store.folder import Folder
-from distcl.store.formats import Document
+from distcl.store.formats import RESULT, Document
 from distcl.store.manifest import read_manifest
 from distcl.store.result import RunResult
 

@@ -15,11 +15,10 @@ from distcl.report.comparison import (
     TableLayout,
     read_comparison,
 )
-from distcl.report.escaping import latex_text, markdown_text, to_csv
 from distcl.report.privacy import last_names
-from distcl.report.wording import Rows, counted, without_empty_columns
-from distcl.store.file_names import TABLES
+from distcl.report.text import Rows, counted, latex_text, markdown_text, to_csv, without_empty_columns
 from distcl.store.folder import Folder
+from distcl.store.formats import TABLES
 
 
 def _spread(metric: Spread) -> str:

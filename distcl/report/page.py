@@ -14,15 +14,14 @@ from distcl.metrics import Matrix, final_accuracy, forgetting, mean_curve, row_m
 from distcl.report import plots
 from distcl.report.comparison import read_comparison
 from distcl.report.comparison_tables import caption, table
-from distcl.report.escaping import printable
 from distcl.report.privacy import has_public_images, last_names, without_folders
+from distcl.report.text import duration, percent, printable, provenance
 from distcl.report.trials import KEEP_STARTING_SETTINGS, NO_VERDICT, leaderboard, scored_on, tally
-from distcl.report.wording import duration, percent, provenance
 from distcl.search.effects import effects
 from distcl.search.results import StudyResult, Verdict, read_study
 from distcl.store.config_file import nested, to_yaml
-from distcl.store.file_names import THUMBNAILS
 from distcl.store.folder import Folder
+from distcl.store.formats import THUMBNAILS
 from distcl.store.manifest import Manifest, read_manifest
 from distcl.store.result import RunResult, read_result
 from distcl.store.state_store import StateStore

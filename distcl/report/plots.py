@@ -15,7 +15,7 @@ from matplotlib.ticker import MaxNLocator
 
 from distcl.config.keys import short_key
 from distcl.metrics import Matrix
-from distcl.report.escaping import printable
+from distcl.report.text import printable
 from distcl.search.effects import Effect
 
 ACCENT, FAINT = "#1f6fb2", "#b9c2cc"

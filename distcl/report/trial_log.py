@@ -11,9 +11,8 @@ from distcl.errors import NOTES, DamagedFileError
 from distcl.report.trackers import TRACKERS, TrackedTrial, figures_after
 from distcl.search.planner import SearchPlanner, Trial
 from distcl.search.summary import TrialResult
-from distcl.store.file_names import LOGGED
 from distcl.store.folder import Folder
-from distcl.store.formats import Document
+from distcl.store.formats import LOGGED, Document
 from distcl.store.state_store import StateStore
 
 PATIENCE_SECONDS = 60

@@ -3,8 +3,7 @@
 from collections import Counter
 
 from distcl.config.keys import Values, short_key, short_value
-from distcl.report.escaping import to_csv
-from distcl.report.wording import Rows, percent, without_empty_columns
+from distcl.report.text import Rows, percent, to_csv, without_empty_columns
 from distcl.search.results import StudyResult
 
 KEEP_STARTING_SETTINGS = "The best trial did worse than the starting settings. Keep those: the export holds them."

@@ -9,8 +9,8 @@ from distcl.config.shipped import PACKAGE
 from distcl.errors import InputError, StorageError
 from distcl.files import PARTIAL
 from distcl.hashing import digest
-from distcl.store.file_names import MANIFEST, VERDICT_MARK
 from distcl.store.folder import Folder
+from distcl.store.formats import MANIFEST, VERDICT_MARK
 
 LIBRARIES = ("torch", "torchvision", "timm", "numpy")
 """Those that compute a result. Ray itself refuses a node with another Ray or Python."""

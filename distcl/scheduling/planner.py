@@ -12,7 +12,7 @@ from distcl.metrics import Objective, Progress, Scores
 from distcl.scheduling.events import Failure, Started
 from distcl.scheduling.job import Job
 from distcl.store.folder import Folder
-from distcl.store.usage import Usage
+from distcl.store.journal import Usage
 
 
 @dataclass(eq=False)

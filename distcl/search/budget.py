@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from distcl.scheduling.planner import ScheduledRun, trainings_left
 from distcl.search.halving import projected_objective
 from distcl.search.options import SearchOptions
-from distcl.store.usage import Usage
+from distcl.store.journal import Usage
 
 MARGIN = 1.25
 """The reserve for finishing the leading trial, as a multiple of its expected cost. Later tasks are dearer."""

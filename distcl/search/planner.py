@@ -22,7 +22,7 @@ from distcl.search.samplers import trial_budget
 from distcl.search.space import Point, Space
 from distcl.search.study import Study
 from distcl.store.folder import Folder
-from distcl.store.usage import Usage
+from distcl.store.journal import Usage
 
 COMMIT_SECONDS = 1
 """The journal may lag by this much. Scores are stored with the states, so a kill loses none."""

@@ -7,12 +7,11 @@ from distcl.config.keys import Values
 from distcl.metrics import Matrix
 from distcl.search.summary import Summary, TrialResult, rank
 from distcl.store.driver_lock import is_live
-from distcl.store.file_names import STARTING_SETTINGS
 from distcl.store.folder import Folder
-from distcl.store.formats import Document
+from distcl.store.formats import STARTING_SETTINGS, Document
+from distcl.store.journal import Usage
 from distcl.store.manifest import read_manifest
 from distcl.store.state_store import StateStore
-from distcl.store.usage import Usage
 
 if TYPE_CHECKING:
     from pandas import DataFrame

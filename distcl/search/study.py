@@ -13,10 +13,9 @@ from optuna.trial import FrozenTrial, TrialState
 
 from distcl.config.keys import Values
 from distcl.search.summary import State, Summary, TrialResult, rank
-from distcl.store.file_names import JOURNAL
 from distcl.store.folder import Folder
-from distcl.store.formats import Document
-from distcl.store.journal_file import Journal
+from distcl.store.formats import JOURNAL, Document
+from distcl.store.journal import Journal
 
 STUDY_NAME = "distcl"
 OUTRANKED = "outranked"

@@ -8,10 +8,9 @@ from typing import Literal, NamedTuple
 from distcl.config.keys import Values
 from distcl.errors import InputError
 from distcl.metrics import Matrix
-from distcl.store.file_names import SUMMARY
 from distcl.store.folder import Folder
-from distcl.store.formats import Document
-from distcl.store.journal_file import Journal
+from distcl.store.formats import SUMMARY, Document
+from distcl.store.journal import Journal
 
 State = Literal["complete", "pruned", "failed", "running"]
 

@@ -15,7 +15,7 @@ from distcl.search.planner import SearchPlanner
 from distcl.search.results import Verdict, starting_values
 from distcl.search.statement import gain_sentence, remarks
 from distcl.search.summary import TrialResult
-from distcl.store.file_names import VERDICT_MARK, VERDICT_RUNS
+from distcl.store.formats import VERDICT_MARK, VERDICT_RUNS
 from distcl.store.state_store import StateStore
 
 FIRST_SEED = 1000

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from distcl.errors import InputError, StorageError
 from distcl.store.driver_lock import driver_lock
-from distcl.store.file_names import BACKUP, MANIFEST, METHOD_COPY, RESULT
 from distcl.store.folder import Folder
-from distcl.store.journal_file import JournalFile
+from distcl.store.formats import BACKUP, MANIFEST, METHOD_COPY, RESULT
+from distcl.store.journal import JournalFile
 from distcl.store.manifest import Manifest, find_manifest
 from distcl.store.migrations.unrecorded import Tables, recogniser
 from distcl.store.ownership import child_names, delete_results, refuse_foreign_files, update_record
-from distcl.store.run_failure import RunFailure
+from distcl.store.result import RunFailure
 from distcl.store.state_store import StateStore
 
 _RESTART = "Choose another --out, or add --overwrite to delete its results and start anew."

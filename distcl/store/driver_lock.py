@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from filelock import FileLock, Timeout
 
 from distcl.errors import NOTES, InputError, StorageError
-from distcl.store.file_names import LOCK
 from distcl.store.folder import Folder
+from distcl.store.formats import LOCK
 
 HEARTBEAT_SECONDS = 5.0
 VALID_BEATS = 12

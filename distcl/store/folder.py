@@ -9,8 +9,7 @@ from typing import TypeVar
 from distcl.errors import DamagedFileError, InputError, note_once
 from distcl.hashing import digest
 from distcl.store.checksums import MALFORMED, check_tensors, decode_json, encode_json, with_checksum
-from distcl.store.file_names import BACKED_UP, BACKUP, EDITABLE, JOURNAL, MANIFEST, RECORD, USAGE
-from distcl.store.formats import Document
+from distcl.store.formats import BACKED_UP, BACKUP, EDITABLE, JOURNAL, MANIFEST, RECORD, USAGE, Document
 from distcl.store.place import Place
 
 T = TypeVar("T")

@@ -1,22 +1,26 @@
-"""The images that a finished run keeps in its folder, so that it can be extended without its data."""
+"""The images that a run keeps: those that let it be extended without its data, and thumbnails for its report."""
 
+import base64
+import io
 from dataclasses import dataclass, replace
 
 import numpy as np
 import safetensors.numpy
 import torch
+from PIL import Image
 
 from distcl.data.extension import kept_split, kept_stream
 from distcl.data.split import Split
 from distcl.data.stream import OutputClasses, Stream, classes_of
 from distcl.hashing import generator
 from distcl.store.checksums import tensor_metadata
-from distcl.store.file_names import KEPT_IMAGES
 from distcl.store.folder import Folder
+from distcl.store.formats import KEPT_IMAGES, THUMBNAILS
 from distcl.store.migrations.documents import upgrade_kept_images
 
 HELD_OUT_PER_CLASS = 50
 HELD_OUT_BYTES = 2**28
+CLASSES_SHOWN, EXEMPLARS_SHOWN, SIDE = 100, 5, 64
 _SEEN = ("seen_hashes", "seen_labels", "seen_in_training", "seen_signatures")
 
 
@@ -104,3 +108,16 @@ class KeptImages:
             raise folder.damaged(KEPT_IMAGES, "missing")
         with folder.parsing(KEPT_IMAGES):
             return cls(**upgrade_kept_images(safetensors.numpy.load(content)))
+
+
+def write_thumbnails(folder: Folder, stream: Stream, memory_rows: np.ndarray) -> None:
+    classes, labels = [], stream.classes_of(stream.train_labels[memory_rows])
+    for label, name in enumerate(stream.class_names[:CLASSES_SHOWN]):
+        rows = memory_rows[labels == label]
+        if len(rows):
+            strip = Image.fromarray(np.hstack(list(pixels_of(stream.train, rows[:EXEMPLARS_SHOWN]))))
+            strip.thumbnail((SIDE * EXEMPLARS_SHOWN, SIDE))
+            buffer = io.BytesIO()
+            strip.save(buffer, "png")
+            classes.append({"name": name, "count": len(rows), "png": base64.b64encode(buffer.getvalue()).decode()})
+    folder.write_json(THUMBNAILS, {"classes": classes})

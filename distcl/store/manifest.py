@@ -6,9 +6,8 @@ from typing import Literal, cast
 from distcl.config.keys import NON_RESULT_KEYS, Values
 from distcl.errors import InputError
 from distcl.plugins.method_code import MethodCode, SourceFiles
-from distcl.store.file_names import MANIFEST, METHOD_COPY
 from distcl.store.folder import Folder
-from distcl.store.formats import Document
+from distcl.store.formats import MANIFEST, METHOD_COPY, Document
 
 Kind = Literal["run", "study", "comparison"]
 

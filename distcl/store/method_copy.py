@@ -9,10 +9,10 @@ from pathlib import Path
 from distcl.errors import NOTES, InputError, listed
 from distcl.plugins.method_code import MethodCode, SourceFiles
 from distcl.plugins.registry import BUILT_IN, method_code, read_files, split_name
-from distcl.store.file_names import METHOD_COPY
 from distcl.store.folder import Folder
+from distcl.store.formats import METHOD_COPY
 from distcl.store.manifest import Manifest
-from distcl.store.migrations.method_code import has_changed, with_key_of_old_folder
+from distcl.store.migrations.method_code import has_changed, restore_old_names, with_key_of_old_folder
 
 
 def with_stored_key(name: str, code: MethodCode, manifest: Manifest) -> MethodCode | None:
@@ -31,6 +31,7 @@ def code_of_run(folder: Folder, manifest: Manifest, trust_code: bool) -> MethodC
     if stored is None:
         return _code_of_run_without_copy(folder, manifest, trust_code)
     if files := _own_files(name, stored, folder):
+        restore_old_names(files)
         return replace(stored, files=files)
     if not trust_code:
         raise InputError(
@@ -41,6 +42,7 @@ def code_of_run(folder: Folder, manifest: Manifest, trust_code: bool) -> MethodC
     if (copy := read_copy(folder, stored)) is None:
         names = listed(f"{METHOD_COPY}/{each}" for each in stored.files.paths)
         raise InputError(f"The copy in {folder} is no longer the code that trained the run. Restore {names}.")
+    restore_old_names(copy)
     return replace(stored, files=copy)
 
 

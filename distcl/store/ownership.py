@@ -4,7 +4,7 @@ import re
 from pathlib import PurePosixPath
 
 from distcl.files import PARTIAL
-from distcl.store import file_names as names
+from distcl.store import formats as names
 from distcl.store.checksums import is_unedited
 from distcl.store.driver_lock import is_foreign_lock
 from distcl.store.folder import Folder

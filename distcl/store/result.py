@@ -1,14 +1,12 @@
-"""What a finished run reports."""
+"""How a run ended: its result, or why it failed."""
 
 from dataclasses import asdict, dataclass, field
 
-from distcl.errors import InputError
+from distcl.errors import DamagedFileError, InputError, note_once
 from distcl.metrics import Matrix, TrainedWith, weighted_average_accuracy
-from distcl.store.file_names import RESULT
 from distcl.store.folder import Folder
-from distcl.store.formats import Document
+from distcl.store.formats import FAILURE, RESULT, Document
 from distcl.store.manifest import read_manifest
-from distcl.store.run_failure import RunFailure
 
 
 @dataclass(frozen=True)
@@ -69,3 +67,27 @@ def read_result(folder: Folder) -> RunResult:
     failure = RunFailure.read(folder)
     advice = failure.reason if failure else "Rerun its command to resume it."
     raise InputError(f"The run in {folder} has not finished: it has no {RESULT}. {advice}")
+
+
+@dataclass(frozen=True)
+class RunFailure:
+    """Why a run's latest launch failed. A study keeps its trials' failures in its journal."""
+
+    kind: str
+    """diverged, stalled, memory, lost or error."""
+    reason: str
+    task: int
+    """The task that it did not finish."""
+    last_state: str | None
+    """The file, within the folder, of the last state that was stored before the failure."""
+
+    def write(self, folder: Folder) -> None:
+        folder.write_json(FAILURE, asdict(self))
+
+    @classmethod
+    def read(cls, folder: Folder) -> "RunFailure | None":
+        try:
+            return folder.read_as(FAILURE, lambda stored: cls(**stored))
+        except DamagedFileError as error:
+            note_once(f"{error.fault}. It said why the run failed, which a rerun finds out again.")
+            return None

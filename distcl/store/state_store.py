@@ -15,9 +15,8 @@ from dataclasses import asdict
 from distcl.errors import DamagedFileError, listed, note_once
 from distcl.metrics import Scores
 from distcl.store.checksums import tensor_facts
-from distcl.store.file_names import BACKUP
 from distcl.store.folder import Folder, note_backup
-from distcl.store.formats import Document
+from distcl.store.formats import BACKUP, Document
 
 KEY = r"[0-9a-f]{32}(?:\.\d+)?"
 """A pattern for a key. If a task was trained twice, the second scores file has `.2` after its key."""

@@ -18,8 +18,8 @@ from distcl.experiment.resolved_config import ResolvedConfig
 from distcl.methods.base import Method, add_classes
 from distcl.methods.task import BatchIndices, Phase
 from distcl.metrics import Progress, Scores, TrainedWith
-from distcl.models.flops import count_flops
 from distcl.models.freezing import freeze_exactly, frozen_names
+from distcl.models.size import count_flops
 from distcl.store.state import State, place
 from distcl.training.evaluation import evaluate
 from distcl.training.fast_paths import check_fast_paths
@@ -130,7 +130,7 @@ def begin_task(previous: State, config: ResolvedConfig, stream: Stream, group: G
 def fit(task: TaskContext, phase: Phase, hooks: Hooks, unfinished: State | None = None) -> dict[str, float]:
     """Runs a phase, and returns the mean of the loss and of each of its terms over the last steps."""
     settings, group = task.settings, task.group
-    stepper = Stepper(task.method, phase, task, group, hooks.note)
+    stepper = Stepper(phase, task, hooks.note)
     check_fast_paths(task, hooks.note)  # only now is the backbone frozen, and in the mode, as the steps will have it
     first_step = unfinished.step if unfinished else 0
     if unfinished:

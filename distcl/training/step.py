@@ -6,11 +6,9 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from distcl.config.settings import MethodSettings
-from distcl.distributed.collectives import Group, data_parallel
+from distcl.distributed.collectives import data_parallel
 from distcl.errors import NOTES, FastPathError, InputError
 from distcl.kernels.graphed_step import GraphedStep, Losses
-from distcl.methods.base import Method
 from distcl.methods.task import Batch, Phase
 from distcl.training.fast_paths import fallback_note
 from distcl.training.feed import Inputs
@@ -36,15 +34,9 @@ class _Objective(nn.Module):
 class Stepper:
     """Takes the steps of one phase. Call `finish` after the last."""
 
-    def __init__(
-        self,
-        method: Method[MethodSettings],
-        phase: Phase,
-        task: TaskContext,
-        group: Group,
-        note: Callable[[str], None] = NOTES.warning,
-    ) -> None:
+    def __init__(self, phase: Phase, task: TaskContext, note: Callable[[str], None] = NOTES.warning) -> None:
         self.task, self.phase, self.note = task, phase, note
+        method, group = task.method, task.group
         method.train()
         for module in phase.in_eval_mode:
             module.eval()

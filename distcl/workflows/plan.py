@@ -23,7 +23,7 @@ from distcl.errors import NOTES
 from distcl.experiment.experiment import Experiment, Experiments
 from distcl.experiment.resolved_config import ResolvedConfig
 from distcl.models.resnet import pretrained_name
-from distcl.report.wording import disk_size
+from distcl.report.text import disk_size
 from distcl.store.config_file import nested
 from distcl.store.folder import Folder
 from distcl.store.manifest import Manifest

@@ -14,7 +14,7 @@ from distcl.config.yaml_file import Entry, Layer
 from distcl.errors import InputError
 from distcl.experiment.experiment import Experiments
 from distcl.experiment.resolved_config import ResolvedConfig, as_layer, merge_layers, resolve
-from distcl.models.size_limit import check_size
+from distcl.models.size import check_size
 from distcl.plugins.registry import BUILT_IN, absolute_name, method_code
 from distcl.store.config_file import ConfigFile, find_config, read_config
 from distcl.store.manifest import Manifest

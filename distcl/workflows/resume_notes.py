@@ -12,7 +12,7 @@ from distcl.experiment.experiment import Experiments
 from distcl.experiment.resolved_config import ResolvedConfig
 from distcl.metrics import TrainedWith
 from distcl.plugins.registry import built_in_fingerprint, short_name
-from distcl.report.wording import conditions
+from distcl.report.text import conditions
 from distcl.store.folder import Folder
 from distcl.store.manifest import Manifest
 from distcl.store.migrations.method_code import notes_on_old_folder

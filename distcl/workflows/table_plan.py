@@ -15,7 +15,7 @@ from distcl.report.comparison import ComparisonResult, TableLayout
 from distcl.report.comparison_tables import stored_tables, table_files
 from distcl.scheduling.side_by_side import SideBySide
 from distcl.store.claim import claim
-from distcl.store.file_names import RESULT, TABLES
+from distcl.store.formats import RESULT, TABLES
 from distcl.workflows.entrant import Entrant
 from distcl.workflows.plan import Plan, settings_of
 from distcl.workflows.session import Session

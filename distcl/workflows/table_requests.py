@@ -14,7 +14,7 @@ from distcl.errors import InputError, suggestion
 from distcl.experiment.experiment import Experiments
 from distcl.experiment.resolved_config import as_layer, merge_layers, schema_of
 from distcl.plugins.registry import MethodClass, absolute_name, load_method, method_code, split_name
-from distcl.store.file_names import FILES, FOLDERS, LOCK, MANIFEST
+from distcl.store.formats import FILES, FOLDERS, LOCK, MANIFEST
 from distcl.store.manifest import Manifest
 from distcl.workflows.request import Request, remembered_settings
 

@@ -16,8 +16,8 @@ from distcl.report.comparison import ComparisonResult, TableCell, TableLayout
 from distcl.report.comparison_tables import stored_tables
 from distcl.search.options import SearchOptions
 from distcl.store.claim import check_available, subfolders, trained_manifest
-from distcl.store.file_names import RESULT
 from distcl.store.folder import Folder
+from distcl.store.formats import RESULT
 from distcl.store.manifest import Manifest
 from distcl.store.state_store import StateStore
 from distcl.workflows.entrant import Entrant, run_name

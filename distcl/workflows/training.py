@@ -10,21 +10,18 @@ from distcl.errors import DamagedFileError, DistclError
 from distcl.experiment.experiment import Experiment, Experiments
 from distcl.experiment.inactive import inactive_in
 from distcl.experiment.resolved_config import command_arguments
-from distcl.inference.calibrating import calibrate
+from distcl.inference.calibrating import Calibration, calibrate
 from distcl.scheduling.events import Failure
 from distcl.scheduling.planner import Planner, ScheduledRun
 from distcl.scheduling.state_index import StateIndex
-from distcl.store.calibration import Calibration
 from distcl.store.claim import check_available, claim
-from distcl.store.file_names import CALIBRATION, FAILURE
 from distcl.store.folder import Folder
-from distcl.store.kept_images import KeptImages
+from distcl.store.formats import CALIBRATION, FAILURE
+from distcl.store.kept_images import KeptImages, write_thumbnails
 from distcl.store.manifest import Manifest
-from distcl.store.result import RunResult
-from distcl.store.run_failure import RunFailure
+from distcl.store.result import RunFailure, RunResult
 from distcl.store.state import State, place
 from distcl.store.state_store import StateStore
-from distcl.store.thumbnails import write_thumbnails
 from distcl.workflows.locating import default_name, locate, manifest_of
 from distcl.workflows.plan import Plan, Workflow
 from distcl.workflows.request import Request

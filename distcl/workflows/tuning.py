@@ -31,11 +31,11 @@ from distcl.search.study import Study
 from distcl.search.summary import TrialResult, rank
 from distcl.search.verdict import VerdictPlanner
 from distcl.store.claim import check_available, claim
-from distcl.store.file_names import STARTING_SETTINGS, VERDICT_RUNS
+from distcl.store.formats import STARTING_SETTINGS, VERDICT_RUNS
+from distcl.store.kept_images import write_thumbnails
 from distcl.store.manifest import Manifest
 from distcl.store.state import State
 from distcl.store.state_store import StateStore
-from distcl.store.thumbnails import write_thumbnails
 from distcl.workflows.locating import default_name, locate, manifest_of
 from distcl.workflows.plan import Plan, Workflow
 from distcl.workflows.request import Request

@@ -10,8 +10,8 @@ from functools import partial
 
 import pytest
 
-from distcl.checks.doctor.runner import Check, CheckRunner, Finding
 from distcl.checks.doctor.suite import device_type, fastest, method_checks
+from distcl.checks.runner import Check, CheckRunner, Finding
 from helpers import Outcome, cli, run
 
 PLUG_IN = """

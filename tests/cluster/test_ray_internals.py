@@ -168,6 +168,7 @@ def test_keep_idle_actors_saves_a_races_workers_between_rounds(shared_ray):
         "import distcl, os\n"
         "class Signed(distcl.Method):\n"
         "    def consolidate(self, task):\n"
+        "        super().consolidate(task)\n"
         "        task.diagnostics['process'] = os.getpid()\n"
     )
     options = {"method": "signed.py", "preset": "smoke", "gpus_per_worker": 0, "verdict": False}

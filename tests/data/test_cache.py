@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from distcl.data.sources.source import load_split
+from distcl.data.sources.source import Source
 from distcl.errors import InputError
 from helpers import resolved, write_class_folders
 
@@ -18,7 +18,7 @@ def own_cache(monkeypatch):
 
 
 def load(folder):
-    return load_split(resolved("er", folder).settings, "train")
+    return Source(resolved("er", folder).settings).split("train")
 
 
 def test_swapping_the_names_of_class_folders_with_like_files_gives_the_new_labels():

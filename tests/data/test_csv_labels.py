@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from distcl.data.sources.source import load_split
+from distcl.data.sources.source import Source
 from helpers import cli, resolved
 
 RED = {"cat": 40, "dog": 200}
@@ -34,7 +34,7 @@ def counts(*options):
     """Also checks that every image has the class that its colour says."""
     classes = plan(*options).json["plan"]["data"]["classes"]
     for name in ("train", "test"):
-        split = load_split(resolved("er", "photos", **({"layout": options[1]} if options else {})).settings, name)
+        split = Source(resolved("er", "photos", **({"layout": options[1]} if options else {})).settings).split(name)
         for row, label in enumerate(split.labels):
             assert 0 <= split.images.open(row).getpixel((5, 5))[0] - RED[split.class_names[label]] + 20 < 80
     return {each["name"]: (each["training_images"], each["scored_images"]) for each in classes}

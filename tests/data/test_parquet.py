@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from distcl.data.sources.source import load_split
+from distcl.data.sources.source import Source
 from helpers import cli, resolved, write_class_folders
 
 IMAGE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
@@ -68,7 +68,7 @@ def test_rows_without_a_label_and_files_of_no_split_are_left_out_with_a_note():
 
 def test_images_that_have_only_a_path_are_read_from_it_and_read_again_when_they_change():
     def digest_of(folder):
-        return load_split(resolved("er", folder).settings, "train").digest
+        return Source(resolved("er", folder).settings).split("train").digest
 
     cells = [{"path": str(path.relative_to("hub"))} for path in pictures("hub/images")]
     write_table("hub/data/train.parquet", [*cells[:-1], embedded(0)[-1]], LABELS)

@@ -19,7 +19,7 @@ from PIL import Image
 
 from distcl.data import cache
 from distcl.data.decoding import open_rgb
-from distcl.data.sources.source import load_split
+from distcl.data.sources.source import Source
 from distcl.data.split import FileImages
 from distcl.errors import InputError
 from distcl.experiment.experiment import Experiments
@@ -56,7 +56,7 @@ def parquet(rows):
 
 
 def split_of(dataset, name="train", **values):
-    return load_split(resolved("er", dataset, **values).settings, name)
+    return Source(resolved("er", dataset, **values).settings).split(name)
 
 
 def pixels_of(split):
@@ -256,10 +256,10 @@ def test_streaming_memory_does_not_grow_with_the_images():
 def test_a_damaged_cache_is_decoded_again(monkeypatch, caplog, name, damage):
     monkeypatch.setenv("DISTCL_CACHE", "cache")
     settings = resolved(dataset=write_class_folders("photos", {"a": 5, "b": 5})).settings
-    before = load_split(settings, "train")
+    before = Source(settings).split("train")
     expected = before.digest, pixels_of(before).tolist()
     (path,) = Path("cache").rglob(name)
     path.write_bytes(damage(path.read_bytes())) if damage else path.unlink()
-    after = load_split(settings, "train")
+    after = Source(settings).split("train")
     assert (after.digest, pixels_of(after).tolist()) == expected
     assert name == "checksums" or f"{name} does not match its checksum" in caplog.text

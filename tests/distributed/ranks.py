@@ -26,7 +26,7 @@ from distcl.training import fast_paths
 from distcl.training.evaluation import evaluate
 from distcl.training.feed import feed
 from distcl.training.learn import Hooks, begin_task, fit, learn
-from distcl.training.muon import Muon
+from distcl.training.optimizers import Muon
 from helpers import EXAMPLE_METHOD, FIRST_METHODS, experiment, learn_tasks
 
 TIMEOUT_SECONDS = 2

@@ -13,9 +13,8 @@ from sklearn.datasets import load_digits
 from sklearn.metrics import confusion_matrix, recall_score
 
 import distcl
-from distcl.inference.calibrating import fit_temperature, known_class_scores
+from distcl.inference.calibrating import Calibration, fit_temperature, known_class_scores
 from distcl.metrics import calibration_error
-from distcl.store.calibration import Calibration
 from distcl.store.folder import Folder
 from distcl.store.kept_images import KeptImages
 from helpers import ROOT, cli, write_class_folders

@@ -106,7 +106,7 @@ def trace(method, values, number=2, steps=3):
         task = TaskContext(number, on_gpu(real.method), teacher, memory, real.stream, GPU)
         phase = task.main_phase()
         draws = list(itertools.islice(phase.draws, 200))  # several epochs, each with a last batch
-        stepper, traces = Stepper(task.method, phase, task, GPU), []
+        stepper, traces = Stepper(phase, task), []
         for inputs in feed(iter(draws[:steps]), 0, task.generator, task.stream, task.settings, GPU, ahead=False):
             with Trace() as traced:
                 stepper(inputs, 0.1)

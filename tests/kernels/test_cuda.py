@@ -51,7 +51,7 @@ def test_augmentation_matches_the_cpus():
 def test_a_step_never_waits_for_the_device(method):
     task = dry_run_task(experiment(method, train__epochs=3), 2, GPU)
     phase = task.main_phase()
-    stepper = Stepper(task.method, phase, task, GPU)
+    stepper = Stepper(phase, task)
     batches = feed(phase.draws, 0, task.generator, task.stream, task.settings, GPU)
     stepper(next(batches), 0.01)
     torch.cuda.set_sync_debug_mode("error")

@@ -142,7 +142,7 @@ def test_a_replay_that_keeps_old_inputs_is_undone_and_a_right_one_counts_once(me
     def two_steps(graph):
         task = dry_run_task(experiment(method), 2, CPU)
         phase, notes = task.main_phase(), []
-        stepper = Stepper(task.method, phase, task, CPU, notes.append)
+        stepper = Stepper(phase, task, notes.append)
         batches = feed(phase.draws, 0, task.generator, task.stream, task.settings, CPU)
         first, second = next(batches), next(batches)
         stepper(first, 0.01)

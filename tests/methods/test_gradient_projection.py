@@ -74,7 +74,7 @@ def test_real_steps_follow_the_projected_gradient(method):
     with DoublePrecision():
         task = begin_task(learn_tasks(case, 2), case.config, case.stream, CPU)
         phase = task.main_phase()
-        stepper = Stepper(task.method, phase, task, CPU)
+        stepper = Stepper(phase, task)
         for inputs in itertools.islice(feed(phase.draws, 0, task.generator, case.stream, task.settings, CPU), 5):
             before, of_task = copy.deepcopy(task.method), inputs.labels // 2
             references = [of_task == 0, of_task == 1] if method == "gem" else [of_task < 2]

@@ -7,8 +7,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from distcl.costs.dry_run import steps_by_task
 from distcl.models.dkt import DuplexClassifier
-from distcl.models.flops import count_flops
 from distcl.models.lvt import InterTaskAttention, LvtNetworkSettings
+from distcl.models.size import count_flops
 from distcl.store.state import State
 from distcl.training.learn import Hooks, begin_task, fit
 from helpers import CPU, DATA, experiment, learn_tasks, needs_data, resolved, same_state

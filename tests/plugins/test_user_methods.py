@@ -218,3 +218,14 @@ def test_an_export_says_if_the_code_has_changed_since_it_was_tuned():
 def test_a_method_of_the_first_release_adds_a_phase():
     result = train_json("--method", ROOT / "tests/methods/first_release_method.py")
     assert [task["steps"] for task in result["history"]] == [3 + 2] * 3
+
+
+def test_a_run_whose_method_imports_draw_opens_although_no_new_one_can_begin(monkeypatch):
+    write("old.py", METHOD.format(imports="from distcl.methods.task import Draw; WEIGHT = 1.0", inside=""))
+    monkeypatch.setattr("distcl.methods.task.Draw", distcl.BatchIndices, raising=False)
+    train_json("--method", "old.py")
+    labels = predict().json
+    del sys.modules["distcl.methods.task"].Draw
+    edit("old.py", "1.0", "1.0  # so that it is imported again")
+    assert "cannot import name 'Draw'" in cli("train", *SMOKE, "--method", "old.py").err
+    assert predict().json == labels

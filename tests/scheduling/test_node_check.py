@@ -7,8 +7,8 @@ import torch
 from distcl.cluster import compute
 from distcl.errors import InputError, StorageError
 from distcl.scheduling.node_check import check_node, software
-from distcl.store.file_names import MANIFEST, RECORD
 from distcl.store.folder import Folder
+from distcl.store.formats import MANIFEST, RECORD
 from helpers import cli, needs_isolation
 
 

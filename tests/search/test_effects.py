@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from distcl.search.effects import effects
-from distcl.search.results import TrialResult
+from distcl.search.summary import TrialResult
 
 GRID = [dict(zip("abc", values, strict=True)) for values in itertools.product((0, 1), (0, 1, 2), "xy")]
 

@@ -16,7 +16,7 @@ from pyarrow.fs import LocalFileSystem
 
 from distcl.search.results import read_study
 from distcl.store.folder import Folder
-from distcl.store.journal_file import JournalFile
+from distcl.store.journal import JournalFile
 from helpers import cli
 from simulation import NoisyScores, SimulatedWorkers, simulate
 

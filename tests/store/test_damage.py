@@ -12,7 +12,7 @@ from unittest import mock
 import pytest
 
 from distcl.cli.views.live import LiveView
-from distcl.store.file_names import BACKUP, TABLES
+from distcl.store.formats import BACKUP, TABLES
 from helpers import ROOT, SMOKE, cli, contents, write_class_folders
 
 OUT = ["--set", "train.save_seconds=0", "--out", "out", "--json"]

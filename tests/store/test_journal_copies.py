@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 
 from distcl.store.folder import Folder
-from distcl.store.journal_file import Journal
+from distcl.store.journal import Journal
 
 COPIES = Path("study/journal.log"), Path("study/distcl-backup/journal.log")
 

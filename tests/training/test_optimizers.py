@@ -5,8 +5,7 @@ import torch
 from distcl.methods.sampling import learning_rate
 from distcl.store.state import State
 from distcl.training.learn import begin_task
-from distcl.training.muon import Muon, orthogonalised
-from distcl.training.optimizers import Optimizers
+from distcl.training.optimizers import Muon, Optimizers, orthogonalised
 from helpers import CPU, experiment, resolved
 
 

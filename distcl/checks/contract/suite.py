@@ -9,7 +9,7 @@ from typing import get_args
 
 from distcl.checks.contract.subject import ONE_WORKER, Subject, difference, learn_tasks, require
 from distcl.checks.contract.two_workers import agrees_on_two_workers
-from distcl.checks.doctor.runner import Check, Finding, attempt
+from distcl.checks.runner import Check, Finding, attempt
 from distcl.config.keys import Json, Values
 from distcl.config.validation import fields_by_key
 from distcl.errors import InputError

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from distcl.checks.contract.subject import ONE_WORKER, BreachError, Subject, difference, learn_tasks, require
-from distcl.checks.doctor.runner import forkserver
+from distcl.checks.runner import forkserver
 from distcl.distributed.collectives import Group
 from distcl.experiment.experiment import Experiment
 from distcl.kernels.replacements import NoDropout

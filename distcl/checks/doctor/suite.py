@@ -12,7 +12,7 @@ import torch
 from joblib import cpu_count
 
 from distcl.checks.doctor import steps
-from distcl.checks.doctor.runner import Check, CheckRunner, Finding
+from distcl.checks.runner import Check, CheckRunner, Finding
 from distcl.config.keys import Values
 from distcl.errors import DistclError
 from distcl.kernels.cpu_kernels import has_bf16

@@ -115,7 +115,7 @@ def down(path: File = DEFAULT_FILE, yes: Yes = False, dry_run: DryRun = False) -
 
 
 def describe_limits(cluster: "Provider", gpu_hours: float | None = None) -> str:
-    from distcl.report.wording import machine_time
+    from distcl.report.text import machine_time
 
     limits, price = cluster.limits(), cluster.file.price
     lines = [f"The most that {cluster.name} ({cluster.file.kind}) can start:", *limits.lines]

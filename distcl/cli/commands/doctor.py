@@ -9,7 +9,7 @@ from distcl.cli.views.output import say, show, show_json
 from distcl.errors import DistclError, InputError
 
 if TYPE_CHECKING:
-    from distcl.checks.doctor.runner import Finding
+    from distcl.checks.runner import Finding
 
 SECONDS_TO_START_AND_END = 5
 

@@ -5,7 +5,7 @@ from distcl.cli.views.output import busy, show
 @grouped("seed")
 def fetch(settings: Settings) -> None:
     """Download and decode a data set, and any pretrained weights, for machines that have no network."""
-    from distcl.data.cache_space import cache_folder
+    from distcl.data.cache import cache_folder
     from distcl.data.sources.source import Source
     from distcl.models.pretrained_weights import download_weights
     from distcl.models.resnet import pretrained_name

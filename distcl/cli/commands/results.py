@@ -10,8 +10,8 @@ from distcl.cli.views.output import command_line, refuse_to_replace, say, show_j
 from distcl.cli.views.result import show_result, show_unfinished
 from distcl.errors import DistclError, InputError
 from distcl.store.checksums import HTML_COMMENT, with_last_line_checksum
-from distcl.store.file_names import REPORT, RESULT
 from distcl.store.folder import Folder
+from distcl.store.formats import REPORT, RESULT
 
 
 def status(source: Results, as_json: Json = False) -> None:

@@ -13,8 +13,7 @@ from rich.text import Text
 
 from distcl.cli.views.output import err, say
 from distcl.metrics import final_accuracy
-from distcl.report.escaping import printable
-from distcl.report.wording import duration
+from distcl.report.text import duration, printable
 from distcl.scheduling.events import Started
 from distcl.scheduling.planner import Planner, ScheduledRun
 from distcl.search.planner import SearchPlanner, describe

@@ -15,7 +15,7 @@ from rich.text import Text
 
 from distcl.errors import NOTES, InputError
 from distcl.files import write_output
-from distcl.report.escaping import printable
+from distcl.report.text import printable
 from distcl.store.checksums import is_unedited
 
 PIPE_WIDTH = 400

@@ -9,7 +9,7 @@ from distcl.config.presets import NAMED_DATASETS
 from distcl.data.summary import IN_FULL, DataSummary
 from distcl.errors import listed
 from distcl.plugins.registry import short_name
-from distcl.report.wording import counted, disk_size, duration, machine_time
+from distcl.report.text import counted, disk_size, duration, machine_time
 from distcl.store.config_file import to_yaml
 from distcl.workflows.entrant import Entrant
 from distcl.workflows.plan import Plan

@@ -3,8 +3,7 @@
 from typing import TYPE_CHECKING
 
 from distcl.cli.views.output import make_table, out, show
-from distcl.report.escaping import to_csv
-from distcl.report.wording import counted, percent
+from distcl.report.text import counted, percent, to_csv
 
 if TYPE_CHECKING:
     from distcl.inference.evaluating import EvaluationResult

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 from distcl.cli.views.output import command_line, make_table, out, say, show, show_json
 from distcl.metrics import final_accuracy
-from distcl.report.wording import percent, provenance
-from distcl.store.file_names import RESULT
+from distcl.report.text import percent, provenance
 from distcl.store.folder import Folder
+from distcl.store.formats import RESULT
 
 if TYPE_CHECKING:
     from distcl.report.comparison import ComparisonResult
@@ -97,7 +97,7 @@ def show_comparison(comparison: "ComparisonResult") -> None:
 
 def show_unfinished(folder: Folder, manifest: "Manifest", as_json: bool) -> None:
     from distcl.store.driver_lock import is_live
-    from distcl.store.run_failure import RunFailure
+    from distcl.store.result import RunFailure
     from distcl.store.state_store import StateStore
 
     runs = [folder] if manifest.kind == "run" else [folder / name for name in manifest.runs]

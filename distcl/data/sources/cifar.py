@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from distcl.data.cache_space import cache_folder
+from distcl.data.cache import cache_folder
 from distcl.data.listing import Listing, SplitName, file_fingerprint
 from distcl.data.sources.parquet import list_parquet
 from distcl.errors import InputError, first_line

@@ -88,10 +88,6 @@ class Source:
         return split if self.is_published else without_copies(split, settings.scenario.group_by)
 
 
-def load_split(settings: AnySettings, name: SplitName) -> Split:
-    return Source(settings).split(name)
-
-
 def is_whole(dataset: str, classes: int, images: int) -> bool:
     full_classes, full_images = FULL_SIZES.get(dataset, (classes, images))
     return classes == full_classes and full_images in (None, images)

@@ -5,8 +5,7 @@ import re
 from typing import TYPE_CHECKING
 
 from distcl.metrics import TrainedWith
-from distcl.store.file_names import MANIFEST, RESULT
-from distcl.store.formats import Document, keys_set_by
+from distcl.store.formats import MANIFEST, RESULT, Document, keys_set_by
 
 if TYPE_CHECKING:
     import numpy as np

@@ -4,10 +4,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from distcl.hashing import digest
+from distcl.methods import task
 from distcl.plugins.method_code import MethodCode, SourceFiles
 from distcl.plugins.registry import short_name, split_name
 from distcl.store.folder import Folder
 from distcl.store.manifest import Manifest
+
+
+def restore_old_names(files: SourceFiles) -> None:
+    """A run's code cannot be edited, and may import `BatchIndices` by its first name."""
+    if any("Draw" in source for source in files.sources.values()):
+        vars(task).setdefault("Draw", task.BatchIndices)
 
 
 def has_changed(files: SourceFiles, manifest: Manifest) -> bool:

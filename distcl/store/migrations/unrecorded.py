@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 
-from distcl.store import file_names as names
+from distcl.store import formats as names
 from distcl.store.checksums import MALFORMED, is_unedited, tensor_facts
 from distcl.store.folder import Folder
 from distcl.store.manifest import Manifest

@@ -1,6 +1,9 @@
-"""Refuses a network that is too large to build, without building it."""
+"""A network's size: the limit on its parameters, and the arithmetic of one prediction."""
 
 import torch
+from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
 
 from distcl.config.settings import AnySettings
 from distcl.errors import InputError
@@ -23,3 +26,12 @@ def check_size(settings: AnySettings) -> None:
             f"These model settings give a network of {parameters:,} parameters, and the limit is {MAX_PARAMETERS:,}."
         )
     _passed.add(key)
+
+
+@torch.no_grad()
+def count_flops(network: nn.Module, image_size: int, device: torch.device) -> int:
+    """Multiply-adds of convolutions and matrix products for one image. Vision papers call these FLOPs."""
+    # The counter does not know every fused attention kernel.
+    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+        network.eval()(torch.zeros(1, 3, image_size, image_size, device=device))
+    return counter.get_total_flops() // 2

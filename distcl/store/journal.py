@@ -1,11 +1,15 @@
-"""A study's journal as bytes. It has a checksum and a backup, since training again cannot bring back its proposals."""
+"""What a search records as it goes: its journal, and the hours that it has spent.
+
+The journal has a checksum and a backup, since training again cannot bring back its proposals.
+"""
 
 import hashlib
 from contextlib import suppress
+from dataclasses import asdict, dataclass
 
 from distcl.errors import DamagedFileError, note_once
-from distcl.store.file_names import JOURNAL, JOURNAL_CHECKSUM, JOURNAL_PARTS
 from distcl.store.folder import Folder, note_backup
+from distcl.store.formats import JOURNAL, JOURNAL_CHECKSUM, JOURNAL_PARTS, USAGE
 
 READS = 3
 """A reader may catch a live search while it rewrites its journal."""
@@ -138,3 +142,20 @@ class JournalFile:
 
 def _name(offset: int) -> str:
     return f"{JOURNAL_PARTS}/{offset}.log" if offset else JOURNAL
+
+
+@dataclass
+class Usage:
+    """It has a file of its own, so that rebuilding the journal does not renew the budget."""
+
+    hours: float = 0
+    """How long jobs have held their devices: GPU-hours, or without a GPU core-hours."""
+    tasks: int = 0
+    """The tasks that they trained in that time."""
+
+    @classmethod
+    def read(cls, folder: Folder) -> "Usage":
+        return folder.read_as(USAGE, lambda stored: cls(float(stored["hours"]), int(stored["tasks"]))) or cls()
+
+    def write(self, folder: Folder) -> None:
+        folder.write_json(USAGE, asdict(self))

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from distcl import __version__
-from distcl.cli.commands import check, cluster, doctor, fetch, models, results, submit, training
+from distcl.cli.commands import cluster, models, preparing, results, submit, training
 from distcl.cli.views.output import say, show_notes
 from distcl.errors import DistclError, InputError, exit_message, package_of
 from distcl.kernels.allocator import keep_freed_memory
@@ -37,9 +37,9 @@ for command in (
     training.extend,
     models.rename,
     models.remove,
-    check.check,
-    doctor.doctor,
-    fetch.fetch,
+    preparing.check,
+    preparing.doctor,
+    preparing.fetch,
     submit.submit,
 ):
     app.command()(command)

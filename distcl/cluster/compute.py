@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, Self
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from distcl.config.settings import Section
-from distcl.config.validation import options_from
 from distcl.errors import InputError
 
 Node = Mapping[str, float]
@@ -34,15 +33,6 @@ class Compute(Section):
     def may_share_gpus(self) -> bool:
         """Whether distcl, and not the user, decides how many trials share a GPU."""
         return self.workers == 1 and self.gpus_per_worker is None
-
-
-def make_compute(
-    workers: int, address: str | None, cpus: float | None, gpus: float | None, concurrency: int | None = None
-) -> Compute:
-    """Checks a command's options. `cpus` and `gpus` are for each worker."""
-    return options_from(
-        Compute, workers=workers, address=address, cpus_per_worker=cpus, gpus_per_worker=gpus, concurrency=concurrency
-    )
 
 
 class Allocation(NamedTuple):

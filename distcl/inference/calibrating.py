@@ -10,11 +10,10 @@ import torch.nn.functional as F
 from scipy.optimize import minimize_scalar
 from torch import Tensor
 
-from distcl.config.settings import MethodSettings
 from distcl.data.stream import Stream
 from distcl.distributed.collectives import Group
 from distcl.errors import InputError
-from distcl.methods.base import Method
+from distcl.methods.base import AnyMethod
 from distcl.store.folder import Folder
 from distcl.store.formats import CALIBRATION
 from distcl.store.kept_images import held_out_rows
@@ -54,7 +53,7 @@ LOG_RANGE = 8
 """The temperature is sought within a factor of exp(LOG_RANGE) of the logits' spread."""
 
 
-def calibrate(method: Method[MethodSettings], stream: Stream, state: str, group: Group) -> Calibration:
+def calibrate(method: AnyMethod, stream: Stream, state: str, group: Group) -> Calibration:
     # The logits must be computed as `predict` computes them.
     method.settings = method.settings.with_train(cpu_kernels=False, cuda_kernels=False, precision="fp32")
     sample = held_out_rows(stream)

@@ -3,13 +3,12 @@
 import os
 from dataclasses import dataclass
 
-from distcl.config.settings import MethodSettings
 from distcl.data.stream import Stream
 from distcl.distributed.collectives import Group, local_device
 from distcl.errors import NOTES
 from distcl.experiment.resolved_config import ResolvedConfig
 from distcl.inference.calibrating import Calibration, calibrate
-from distcl.methods.base import Method
+from distcl.methods.base import AnyMethod
 from distcl.plugins.registry import short_name
 from distcl.store.folder import Folder
 from distcl.store.kept_images import KeptImages
@@ -42,7 +41,7 @@ class FinishedRun:
         state = State.from_bytes(StateStore(folder).require(result.state))
         return cls(folder, config, result, state, manifest.grey_bits)
 
-    def method(self) -> Method[MethodSettings]:
+    def method(self) -> AnyMethod:
         return self.state.restore(self.config).eval()
 
     def kept_stream(self, kept: KeptImages) -> Stream:

@@ -30,6 +30,7 @@ class Method(nn.Module, Generic[MethodT]):
     Network: ClassVar[type[Section]] = ResNetSettings
     """The `model.*` settings, whose `build` makes the backbone."""
     needs_teacher: bool = False
+    """True to get the previous task's frozen model as `task.teacher`."""
     keeps_memory: ClassVar[bool] = True
     default_policy: ClassVar[str | None] = None
     """The `memory.policy` that `preset` gives, if the method's paper has one."""
@@ -88,6 +89,7 @@ class Method(nn.Module, Generic[MethodT]):
             self.head = grown(self.head, self.backbone.width, added)
 
     def main_phase(self, task: Task) -> Phase:
+        """The task's main training. By default it makes `train.epochs` passes over `training_rows`."""
         if self.closed_form:
             return Phase("main", 0, iter(()), self.loss, lambda step: 0)
         rows = self.training_rows(task)
@@ -108,6 +110,7 @@ class Method(nn.Module, Generic[MethodT]):
         return 0
 
     def loss(self, task: Task, batch: Batch) -> Tensor:
+        """One step's loss. The default is the cross-entropy."""
         return F.cross_entropy(self.head(batch.features(self.backbone)), batch.labels)
 
     def adjust_gradient(self, task: Task, batch: Batch, gradient: Tensor) -> Tensor:
@@ -123,6 +126,7 @@ class Method(nn.Module, Generic[MethodT]):
             task.choose_exemplars()
 
     def closing_phase(self, task: Task) -> Phase | None:
+        """A second phase, such as fine-tuning on the memory, or None."""
         return None
 
     def assign_outputs(self, output_classes: OutputClasses) -> None:
@@ -140,6 +144,9 @@ class Method(nn.Module, Generic[MethodT]):
         logits = self.classify(self.backbone(images))
         has_spare_outputs = getattr(self.settings.model, "outputs", None)
         return logits[:, : sum(map(len, self.classes_by_task)) or None] if has_spare_outputs else logits
+
+
+AnyMethod = Method[MethodSettings]
 
 
 def check_quota(settings: AnySettings, classes: int) -> None:

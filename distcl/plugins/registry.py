@@ -13,12 +13,11 @@ from types import ModuleType
 
 import psutil
 
-from distcl.config.settings import MethodSettings
 from distcl.config.shipped import SHIPPED_METHODS
 from distcl.errors import InputError, suggestion
 from distcl.hashing import digest
 from distcl.methods import sampling
-from distcl.methods.base import Method
+from distcl.methods.base import AnyMethod, Method
 from distcl.plugins.import_scan import is_installed, scan_file, scan_module
 from distcl.plugins.method_code import MethodCode, SourceFiles, fingerprint
 from distcl.plugins.private_import import import_privately
@@ -27,7 +26,7 @@ BUILT_IN = (
     *("lvt", "dkt", "er", "derpp", "icarl", "finetune", "joint"),
     *("er-ace", "wa", "gem", "agem", "fdr", "gss", "hal", "ert", "rm", "dytox", "dynamic-er", "ridge"),
 )
-MethodClass = type[Method[MethodSettings]]
+MethodClass = type[AnyMethod]
 
 _MODULES: dict[tuple[str, str], ModuleType] = {}
 

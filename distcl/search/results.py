@@ -63,6 +63,7 @@ class StudyResult:
     out: str
     trials: list[TrialResult]
     best: TrialResult | None
+    """The highest-ranked trial. It may be worse than the starting settings, so train with `recommended`."""
     tasks_trained: int
     """Task trainings really done, over all launches."""
     waiting: int

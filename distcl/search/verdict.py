@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 
 import numpy as np
@@ -13,7 +14,6 @@ from distcl.search.effects import effects
 from distcl.search.intervals import gain_interval, score_interval, tie_margin
 from distcl.search.planner import SearchPlanner
 from distcl.search.results import Verdict, starting_values
-from distcl.search.statement import gain_sentence, remarks
 from distcl.search.summary import TrialResult
 from distcl.store.formats import VERDICT_MARK, VERDICT_RUNS
 from distcl.store.state_store import StateStore
@@ -132,3 +132,34 @@ class VerdictPlanner(Planner):
             for other, shared in zip(others, differences[1:], strict=True)
             if np.mean(shared or [(best.score or 0) - (other.score or 0)]) <= margin / math.sqrt(len(shared) or 1)
         ]
+
+
+def gain_sentence(verdict: Verdict, are_fresh: bool) -> str:
+    assert verdict.gain is not None and verdict.high is not None
+    images = "fresh held-out images" if are_fresh else "held-out images that the search also used"
+    evidence = (
+        f"95% interval {verdict.low:+.2f} to {verdict.high:+.2f}, "
+        f"from {len(verdict.seeds)} fresh seeds and {verdict.images:,} {images}"
+    )
+    number = verdict.trial
+    if verdict.shown:
+        return f"Trial {number} gains {verdict.gain:.2f} points over the starting settings ({evidence})."
+    distance = f"{-verdict.gain:.2f} points worse than" if verdict.high < 0 else f"{verdict.gain:+.2f} points from"
+    return f"No gain shown: trial {number} is {distance} the starting settings ({evidence})."
+
+
+def remarks(verdict: Verdict) -> list[str]:
+    sentences = []
+    if verdict.tied:
+        subject = "Trial {} is" if len(verdict.tied) == 1 else "Trials {} are"
+        sentences.append(f"{subject.format(listed(verdict.tied))} tied with it.")
+    if verdict.inert:
+        sentences.append(f"Changing {listed(verdict.inert, 'or')} changed nothing.")
+    if verdict.no_effect:
+        sentences.append(f"No overall effect of {listed(verdict.no_effect, 'or')} stood out from the noise.")
+    return sentences
+
+
+def listed(items: Sequence[object], conjunction: str = "and") -> str:
+    *first, last = map(str, items)
+    return f"{', '.join(first)} {conjunction} {last}" if first else last

@@ -21,9 +21,13 @@ class RunResult:
     overall_accuracy: float
     """Over all test images, after the last task."""
     forgetting: float | None
+    """How far the old tasks have fallen from their peaks, on average. Null if there is one task."""
     backward_transfer: float | None
+    """The old tasks' mean change since they were learnt. Null if there is one task."""
     matrix: Matrix
+    """Row i has the accuracy on each task so far, after task i, choosing among all classes seen."""
     task_il_matrix: Matrix
+    """The same, choosing only among the task's own classes."""
     classes: list[str]
     """Names, in the order learnt."""
     class_accuracy: list[float | None]
@@ -33,6 +37,7 @@ class RunResult:
     """Sample ids: positions in the training data."""
     parameters: int
     history: list[dict[str, float]]
+    """Each task's steps, seconds, loss, loss terms and `flops`, the multiply-adds for one image."""
     state: str
     """The key of the final state."""
     class_accuracy_before: list[float | None] | None = None

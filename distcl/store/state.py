@@ -6,10 +6,9 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from distcl.config.settings import MethodSettings
 from distcl.experiment.resolved_config import ResolvedConfig
 from distcl.memory.store import Memory
-from distcl.methods.base import Method, add_classes
+from distcl.methods.base import AnyMethod, add_classes
 from distcl.metrics import Scores
 from distcl.models.freezing import freeze_exactly
 from distcl.store.checksums import tensor_facts, tensor_metadata
@@ -49,7 +48,7 @@ class State:
         scores = Scores(**facts["scores"])
         return cls(group("weights."), memory, scores, group("optimizer."), facts["step"], facts["frozen"])
 
-    def restore(self, config: ResolvedConfig) -> Method[MethodSettings]:
+    def restore(self, config: ResolvedConfig) -> AnyMethod:
         """The method as this state left it, on the CPU."""
         method = config.method(config.settings)
         for size in self.scores.task_sizes:
@@ -61,5 +60,5 @@ class State:
         return method
 
 
-def place(method: Method[MethodSettings], device: torch.device) -> Method[MethodSettings]:
+def place(method: AnyMethod, device: torch.device) -> AnyMethod:
     return method.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -6,11 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from distcl.config.settings import MethodSettings
 from distcl.data.stream import OutputClasses, Stream
 from distcl.distributed.collectives import Group
 from distcl.errors import DivergedError, InputError
-from distcl.methods.base import Method
+from distcl.methods.base import AnyMethod
 from distcl.models.outputs import outputs_by_class, pooled
 from distcl.training.forward import embed
 
@@ -29,9 +28,7 @@ def percent_of(correct: np.ndarray) -> float | None:
 
 
 @torch.no_grad()
-def class_logits(
-    method: Method[MethodSettings], stream: Stream, rows: np.ndarray, outputs: OutputClasses, group: Group
-) -> Tensor:
+def class_logits(method: AnyMethod, stream: Stream, rows: np.ndarray, outputs: OutputClasses, group: Group) -> Tensor:
     """The logits of rows of the scored split, on the CPU. `outputs` gives the class of each of the method's outputs."""
     method.eval()
     logits = method.classify(embed(method.backbone, stream.scored.images, rows, method.settings, group)).cpu()
@@ -40,7 +37,7 @@ def class_logits(
     return pooled(logits, outputs)
 
 
-def evaluate(method: Method[MethodSettings], stream: Stream, tasks: int, group: Group) -> Evaluation:
+def evaluate(method: AnyMethod, stream: Stream, tasks: int, group: Group) -> Evaluation:
     """Classes are scored on all their images, also on those that a later task brings."""
     outputs = stream.output_classes[: stream.tasks[tasks - 1].classes.stop]
     classes = len(outputs_by_class(outputs))

@@ -8,19 +8,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from distcl.config.settings import AnySettings, MethodSettings
+from distcl.config.settings import AnySettings
 from distcl.data.stream import Stream
 from distcl.distributed.collectives import Group
 from distcl.errors import DistclError, InputError
 from distcl.hashing import array_digest
 from distcl.memory.policies import Reservoir, by_herding, by_merit, log_odds
 from distcl.memory.store import Memory
-from distcl.methods.base import Method
+from distcl.methods.base import AnyMethod
 from distcl.methods.task import BatchIndices, Task
 
 
 class MemoryKeeper(Task):
-    method: Method[MethodSettings]
+    method: AnyMethod
     settings: AnySettings
     stream: Stream
     group: Group
@@ -145,9 +145,7 @@ class MemoryKeeper(Task):
             raise DistclError("The workers' memories differ, so their results cannot be trusted.")
 
 
-def select(
-    method: Method[MethodSettings], task: Task, ids: np.ndarray, features: Tensor | None, quota: int
-) -> np.ndarray:
+def select(method: AnyMethod, task: Task, ids: np.ndarray, features: Tensor | None, quota: int) -> np.ndarray:
     """`ids` and `features` are those of the task's rows. The random policy needs no features."""
     labels = task.labels[task.rows]
     rank: Callable[[np.ndarray, np.ndarray, int], np.ndarray]

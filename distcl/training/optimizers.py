@@ -9,8 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from distcl.config.settings import MethodSettings
-from distcl.methods.base import Method
+from distcl.methods.base import AnyMethod
 
 NEWTON_SCHULZ_STEPS = 3
 NEWTON_SCHULZ_COEFFICIENTS = (3.4445, -4.7750, 2.0315)
@@ -53,7 +52,7 @@ class Muon(torch.optim.Optimizer):
 class Optimizers:
     """One optimiser, or Muon for the backbone's weight matrices beside AdamW for the rest."""
 
-    def __init__(self, method: Method[MethodSettings], parameters: list[nn.Parameter], capturable: bool) -> None:
+    def __init__(self, method: AnyMethod, parameters: list[nn.Parameter], capturable: bool) -> None:
         train = method.settings.train
         matrices = _weight_matrices(method.backbone) if train.optimizer == "muon" else set()
         others = [each for each in parameters if each not in matrices]

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from distcl.config.settings import MethodSettings
 from distcl.data.augment import DRAWS, normalise
 from distcl.data.split import upload
 from distcl.data.stream import Stream
@@ -16,7 +15,7 @@ from distcl.distributed.collectives import Group
 from distcl.errors import DivergedError
 from distcl.hashing import generator
 from distcl.memory.store import Memory
-from distcl.methods.base import Method
+from distcl.methods.base import AnyMethod, Method
 from distcl.methods.task import Batch, Phase
 from distcl.models.layers import Backbone
 from distcl.training.forward import embed, global_features
@@ -28,8 +27,8 @@ class TaskContext(MemoryKeeper):
     def __init__(
         self,
         number: int,
-        method: Method[MethodSettings],
-        teacher: Method[MethodSettings] | None,
+        method: AnyMethod,
+        teacher: AnyMethod | None,
         memory: Memory,
         stream: Stream,
         group: Group,

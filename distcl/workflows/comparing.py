@@ -19,7 +19,6 @@ from distcl.store.manifest import Manifest
 from distcl.workflows.entrant import Entrant, run_name
 from distcl.workflows.locating import default_name, locate, manifest_of
 from distcl.workflows.request import Request
-from distcl.workflows.table_plan import TablePlan
 from distcl.workflows.table_requests import Part, TableRequests, is_shared
 from distcl.workflows.tabulating import Tabulate
 
@@ -95,12 +94,6 @@ class Compare(Tabulate):
             code=None,
             methods=methods,
         )
-
-
-class Comparison:  # TEMPORARY
-    @staticmethod
-    def plan(request: Request, listed: str, seeds: int, tuning: SearchOptions | None) -> TablePlan:
-        return Compare.of(request, listed, seeds, tuning).resolve(Experiments())
 
 
 def tuning_options(tune: bool, trials: int | None, prune: bool, spaces: Sequence[str]) -> SearchOptions | None:

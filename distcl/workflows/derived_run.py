@@ -14,11 +14,11 @@ from distcl.store.state import State
 from distcl.store.state_store import StateStore
 from distcl.workflows.locating import default_name, locate
 from distcl.workflows.request import Request
-from distcl.workflows.training import Training
+from distcl.workflows.training import RunPlan
 
 
 @dataclass
-class DerivedRun(Training):
+class DerivedRun(RunPlan):
     parent: FinishedRun
     kept: KeptImages
     """Those of the parent's that this run takes over."""

@@ -21,8 +21,8 @@ from distcl.store.folder import Folder
 from distcl.workflows.request import Request
 from distcl.workflows.resume_notes import note_code, note_conditions
 from distcl.workflows.session import Session, check_batch
-from distcl.workflows.training import Training
-from distcl.workflows.tuning import Search, Tune
+from distcl.workflows.training import RunPlan
+from distcl.workflows.tuning import SearchPlan, Tune
 
 
 def run_name(name: str, seed: int) -> str:
@@ -39,9 +39,9 @@ class Entrant:
     """The table's."""
     experiments: Experiments
     cell: TableCell | None = None
-    search: Search | None = None
+    search: SearchPlan | None = None
     tuned: Values | None = None
-    scheduled: dict[int, tuple[Training, ScheduledRun]] = field(default_factory=dict)
+    scheduled: dict[int, tuple[RunPlan, ScheduledRun]] = field(default_factory=dict)
     """By seed, once its runs have been given to the workers."""
 
     @property
@@ -72,10 +72,10 @@ class Entrant:
             advice = f"Give it `trials: {size}`." if self.cell else f"For equal budgets, give --trials {size}."
             raise InputError(f"{self.name}'s space has only {size} points. {advice}")
 
-    def trainings(self) -> dict[int, Training]:
+    def trainings(self) -> dict[int, RunPlan]:
         configs = {seed: self.config.changed({"seed": Entry(seed, "--seeds")}) for seed in self.seeds}
         return {
-            seed: Training.inside(self.root / run_name(self.name, seed), self.experiments.for_test(each), self.request)
+            seed: RunPlan.inside(self.root / run_name(self.name, seed), self.experiments.for_test(each), self.request)
             for seed, each in configs.items()
         }
 

@@ -31,7 +31,7 @@ from distcl.workflows.unused_settings import refuse_unused
 
 
 class Train(Workflow[RunResult]):
-    def resolve(self, experiments: Experiments) -> "Training":
+    def resolve(self, experiments: Experiments) -> "RunPlan":
         def draft(request: Request) -> tuple[Experiment, Manifest]:
             experiment = experiments.for_test(request.resolve_for(experiments))
             return experiment, _manifest(experiment, request)
@@ -42,21 +42,17 @@ class Train(Workflow[RunResult]):
         refuse_unused(request, [experiment])
         check_available(folder, manifest, request.overwrite)
         note_on_resuming(folder, request, experiment.config, experiments)
-        return Training(request, folder, manifest, experiment)
+        return RunPlan(request, folder, manifest, experiment)
 
 
 @dataclass
-class Training(Plan[RunResult]):
+class RunPlan(Plan[RunResult]):
     experiment: Experiment
 
     single_job = True
 
-    @staticmethod
-    def plan(request: Request) -> "Training":  # TEMPORARY
-        return Train(request).resolve(Experiments())
-
     @classmethod
-    def inside(cls, folder: Folder, experiment: Experiment, request: Request) -> "Training":
+    def inside(cls, folder: Folder, experiment: Experiment, request: Request) -> "RunPlan":
         """A run that is part of a study or a table."""
         return cls(request, folder, _manifest(experiment, request), experiment)
 

@@ -50,7 +50,7 @@ from distcl.workflows.search_space import (
     space_of,
 )
 from distcl.workflows.session import Session, check_batch
-from distcl.workflows.training import Training
+from distcl.workflows.training import RunPlan
 from distcl.workflows.unused_settings import refuse_unused
 
 
@@ -73,14 +73,14 @@ class Tune(Workflow[StudyResult]):
         trial_budget(space_as_written(self.request, self.source), self.options)
         return super().configs()
 
-    def resolve(self, experiments: Experiments) -> "Search":
+    def resolve(self, experiments: Experiments) -> "SearchPlan":
         for name in self.trackers:
             check_tracker(name)
         search = self.resolve_search(experiments)
         refuse_unused(search.request, search.uses())
         return search
 
-    def resolve_search(self, experiments: Experiments) -> "Search":
+    def resolve_search(self, experiments: Experiments) -> "SearchPlan":
         """It accepts settings that cannot act, since in a table they may be meant for another method."""
         options = self.options
         folder, request = locate(self.request, "study", lambda each: default_name(self._draft(each, experiments)[2]))
@@ -96,7 +96,7 @@ class Tune(Workflow[StudyResult]):
             note_remembered_space(folder, space, request, options, experiments)
         if not starts_anew and StateStore(folder).scored_keys():  # the journal has only the trials that have ended
             Dispatcher(preview, read_only=True)
-        return Search(request, folder, manifest, options, preview, self.test_winner, self.trackers)
+        return SearchPlan(request, folder, manifest, options, preview, self.test_winner, self.trackers)
 
     def _draft(self, request: Request, experiments: Experiments) -> tuple[ResolvedConfig, Space, Manifest]:
         options = self.options
@@ -131,18 +131,12 @@ class _Retraining(Planner):
 
 
 @dataclass
-class Search(Plan[StudyResult]):
+class SearchPlan(Plan[StudyResult]):
     options: SearchOptions
     preview: SearchPlanner
     """The search as it stands before this launch."""
     test_winner: bool
     trackers: Sequence[str]
-
-    @staticmethod
-    def plan(
-        request: Request, source: SpaceSource, options: SearchOptions, experiments: Experiments | None = None
-    ) -> "Search":  # TEMPORARY
-        return Tune(request, source, options).resolve(experiments or Experiments())
 
     @property
     def experiments(self) -> list[Experiment]:
@@ -156,8 +150,7 @@ class Search(Plan[StudyResult]):
         trainings = {"task_trainings": self.preview.planned_trainings(), "verdict_trainings": self.verdict_trainings()}
         return super().work() | {"trials": self.jobs, **trainings, "space": self.manifest.space}
 
-    def run(self, session: Session, test_winner: bool = False) -> StudyResult:
-        self.test_winner |= test_winner  # TEMPORARY
+    def run(self, session: Session) -> StudyResult:
         with closing(self.stages(session)) as stages:
             for planner in stages:
                 session.run(planner)
@@ -257,7 +250,7 @@ class Search(Plan[StudyResult]):
             name, title, params = STARTING_SETTINGS, "the starting settings", {}
         self.folder.record(name)
         experiment = self.preview.experiments.for_test(self.config_of(params))
-        tested = Training.inside(self.folder / name, experiment, Request()).run(session, f"{title} on all data")
+        tested = RunPlan.inside(self.folder / name, experiment, Request()).run(session, f"{title} on all data")
         study.set_note("test", {"trial": best.number, **asdict(tested)})
 
 

@@ -17,8 +17,17 @@ from distcl.data.likeness import photo_numbers, signature
 from distcl.experiment.experiment import Experiments
 from distcl.search.options import SearchOptions
 from distcl.workflows.request import Request
-from distcl.workflows.tuning import Search
-from helpers import cifar_photos, cli, in_process, learn_tasks, needs_data, resolved, same_state, write_photos
+from distcl.workflows.tuning import Tune
+from helpers import (
+    carry_out,
+    cifar_photos,
+    cli,
+    learn_tasks,
+    needs_data,
+    resolved,
+    same_state,
+    write_photos,
+)
 
 pytestmark = needs_data
 THREE_FORMS = ("png", "jpg", "large.png")
@@ -50,7 +59,7 @@ def test_with_every_photo_three_times_and_labels_that_mean_nothing_all_commands_
 
     Path("start.yaml").write_text(yaml.safe_dump(MEMORISER | {"method.strength": 100, "scenario.validation": 0.2}))
     request = Request("photos", "ridge", "smoke", "start.yaml", out="study")
-    study = Search.plan(request, {"method.strength": [1e-4]}, SearchOptions()).run(in_process(request.compute))
+    study = carry_out(Tune(request, {"method.strength": [1e-4]}, SearchOptions()))
     assert study.best.score < 40 and np.mean(study.verdict.winner_scores) < 35 and not study.verdict.shown
 
     write_photos("more", photos[400:600], "ef", THREE_FORMS)

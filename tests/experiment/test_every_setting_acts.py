@@ -9,13 +9,14 @@ import yaml
 
 from distcl.config.validation import fields_by_key
 from distcl.errors import InputError
+from distcl.experiment.experiment import Experiments
 from distcl.experiment.resolved_config import as_layer
 from distcl.plugins.registry import BUILT_IN
 from distcl.store.config_file import read_config
 from distcl.store.folder import Folder
 from distcl.store.manifest import read_manifest
 from distcl.workflows.request import Request
-from distcl.workflows.training import Training
+from distcl.workflows.training import Train
 from helpers import SMOKE, cli, learn_tasks, resolved, same_state, search, write_class_folders
 
 SPEED_OR_LOGGING = {
@@ -100,7 +101,8 @@ def other_value(key, value, field):
 
 def states(request, given):
     """After each task, with the classes that they are of."""
-    experiment, state = Training.plan(replace(request, assignments=as_layer(given, "--set"))).experiment, None
+    train = Train(replace(request, assignments=as_layer(given, "--set")))
+    experiment, state = train.resolve(Experiments()).experiment, None
     for task in range(1, len(experiment.keys) + 1):
         yield (state := learn_tasks(experiment, task, state=state)), experiment.stream.class_names
 

@@ -14,8 +14,8 @@ from distcl.experiment.experiment import Experiments
 from distcl.experiment.resolved_config import as_layer
 from distcl.search.options import SearchOptions
 from distcl.workflows.request import Request
-from distcl.workflows.tuning import Search
-from helpers import SMOKE, cli, in_process, resolved, search, write_class_folders
+from distcl.workflows.tuning import Tune
+from helpers import SMOKE, carry_out, cli, resolved, search, write_class_folders
 
 ALPHAS = {"method.alpha": [0.25, 0.5, 2, 4]}
 TWO_TASKS = {"images.size": 8, "scenario.tasks": 2}
@@ -27,7 +27,7 @@ def exported(*options):
 
 def tune(folder, space, settings=None, method="ridge", **options):
     request = Request(folder, method, "smoke", assignments=as_layer(settings or {}, "--set"), out="study")
-    return Search.plan(request, space, SearchOptions(**options)).run(in_process(request.compute))
+    return carry_out(Tune(request, space, SearchOptions(**options)))
 
 
 def test_a_setting_that_is_fixed_after_a_default_search_holds_for_the_winner_until_it_is_left_out_again():
@@ -75,8 +75,7 @@ def test_a_search_whose_winner_did_worse_recommends_exports_and_tests_the_starti
     assert (study.verdict.gain < 0, study.recommended) == (True, {"method.alpha": 1})
     assert "worse than the starting settings. Keep those" in cli("status", "study").out
     request = Request("digits", preset="smoke", out="study")
-    plan = Search.plan(request, {"method.alpha": [2, 4]}, SearchOptions())
-    tested = plan.run(in_process(request.compute), test_winner=True).test
+    tested = carry_out(Tune(request, {"method.alpha": [2, 4]}, SearchOptions(), test_winner=True)).test
     assert tested["matrix"] == cli("train", *SMOKE, "--json").json["matrix"]
     assert made_up_search(ALPHAS, verdict=True).recommended == {"method.alpha": 0.25}
 
@@ -118,7 +117,7 @@ def test_the_export_of_a_folder_learns_classes_that_were_added_since():
 def test_the_export_of_a_search_over_either_limit_of_the_memory_trains(space, settings, exemplars):
     Path("start.yaml").write_text(yaml.safe_dump({"dataset": "digits", "preset": "smoke", **settings}))
     request = Request(config="start.yaml", out="study")
-    Search.plan(request, space, SearchOptions(verdict=False)).run(in_process(request.compute))
+    carry_out(Tune(request, space, SearchOptions(verdict=False)))
     assert cli("export", "study", "-o", "best.yaml").status == 0
     assert len(cli("train", "--config", "best.yaml", "--json").json["exemplars"]) == exemplars
 

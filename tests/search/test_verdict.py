@@ -18,8 +18,8 @@ from distcl.search.intervals import effective_images, gain_interval, score_inter
 from distcl.search.options import SearchOptions
 from distcl.search.verdict import VerdictPlanner
 from distcl.workflows.request import Request
-from distcl.workflows.tuning import Search
-from helpers import SMOKE, cli, experiments, in_process, interrupt_when, learn_tasks, resolved, search
+from distcl.workflows.tuning import Tune
+from helpers import SMOKE, carry_out, cli, experiments, interrupt_when, learn_tasks, resolved, search
 from simulation import NoisyScores, SimulatedWorkers, simulate
 
 ALPHAS = {"method.alpha": [0.25, 0.5, 2, 4]}
@@ -172,7 +172,7 @@ def test_starting_settings_that_diverge_give_no_figure():
     settings = {"train.clip": 0, "train.lr": 1e30}
     Path("start.yaml").write_text(yaml.safe_dump({"dataset": "digits", "preset": "smoke", **settings}))
     request = Request(config="start.yaml", out="study")
-    result = Search.plan(request, {"train.lr": [0.1]}, SearchOptions(verdict_seeds=2)).run(in_process(request.compute))
+    result = carry_out(Tune(request, {"train.lr": [0.1]}, SearchOptions(verdict_seeds=2)))
     assert (result.verdict.gain, result.verdict.shown, result.reference.score) == (None, False, None)
     assert "(reference, fresh seed 1000). Training diverged" in result.verdict.statement
 

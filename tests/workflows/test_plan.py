@@ -16,8 +16,8 @@ from distcl.cli.app import app
 from distcl.cli.remote_command import bundle_for
 from distcl.launch.bundle import RESULT_MARK
 from distcl.workflows.table_plan import TablePlan
-from distcl.workflows.training import Training
-from distcl.workflows.tuning import Search
+from distcl.workflows.training import RunPlan
+from distcl.workflows.tuning import SearchPlan
 from helpers import EXAMPLE_METHOD, SMOKE, cli, write_class_folders
 
 COMMANDS = typer.main.get_command(app)
@@ -45,7 +45,7 @@ def planned(monkeypatch):
     def stop(plan, session):
         raise PlannedError(plan)
 
-    for kind in (Training, Search, TablePlan):
+    for kind in (RunPlan, SearchPlan, TablePlan):
         monkeypatch.setattr(kind, "run", stop)
 
     def plan_of(call):

@@ -14,7 +14,7 @@ from distcl.store.config_file import to_yaml
 from distcl.workflows.entrant import Entrant
 from distcl.workflows.plan import Plan
 from distcl.workflows.table_plan import TablePlan
-from distcl.workflows.tuning import Search
+from distcl.workflows.tuning import SearchPlan
 
 CLASSES_SHOWN = 200
 
@@ -26,7 +26,7 @@ def show_plan(plan: Plan[Any]) -> None:
         _show_tasks(plan)
     _line("resources", _resources(plan))
     _line("results", plan.folder)
-    if isinstance(plan, Search):
+    if isinstance(plan, SearchPlan):
         _show_search(plan)
     elif isinstance(plan, TablePlan):
         _show_table(plan)
@@ -80,7 +80,7 @@ def _resources(plan: Plan[Any]) -> str:
     return f"{allocation}, {plan.concurrency} at a time" + (", or more if they can share a GPU" if may_share else "")
 
 
-def _show_search(search: Search) -> None:
+def _show_search(search: SearchPlan) -> None:
     preview, options, trials = search.preview, search.options, search.jobs
     keys, trainings = ", ".join(preview.space.dimensions), search.facts["task_trainings"]
     if options.budget:

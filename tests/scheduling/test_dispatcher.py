@@ -43,8 +43,9 @@ def test_the_drivers_work_for_each_task_does_not_grow_with_the_search(options):
     """Counted in calls of Python functions, which a busy machine does not change."""
 
     def calls_per_task(trials):
-        workers, calls = SimulatedWorkers(lambda experiment, task: [50.0] * task, 16, stores=False), itertools.count()
-        execute = workers.execute
+        # Tasks so long that the driver's real time cannot hold a worker up.
+        workers = SimulatedWorkers(lambda experiment, task: [50.0] * task, 16, task_seconds=1e6, stores=False)
+        execute, calls = workers.execute, itertools.count()
 
         def counted(dispatcher):
             sys.setprofile(lambda frame, event, argument: event == "call" and next(calls))

@@ -172,3 +172,10 @@ def test_a_bad_data_path_exits_2(arguments, message):
     outcome = cli("train", *arguments)
     assert outcome.status == 2
     assert message in outcome.err
+
+
+def test_either_limit_on_the_memory_replaces_the_other_in_the_layers_below():
+    by_class = resolved("er", memory__per_class=3)
+    in_all = by_class.changed(as_layer({"memory.size": 14}, "test"))
+    assert [each.settings.memory.capacity(6) for each in (by_class, in_all)] == [18, 14]
+    assert (by_class.values["memory.size"], in_all.values["memory.per_class"]) == (None, None)

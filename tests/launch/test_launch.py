@@ -346,3 +346,12 @@ def test_attaching_to_a_queued_job_stops_it_only_when_given_a_wait(stand_in, mon
         Path("calls").write_text("")
         assert cli("submit", path, "--attach", 7, *options).status == 1
         assert ("scancel 7" in calls()) == stopped
+
+
+def test_every_aws_machine_powers_off_at_the_time_in_its_tag_and_is_then_deleted():
+    config = yaml.safe_load(open_cluster(init("aws")).write_launcher_config().read_text())
+    machines = [node["node_config"] for node in config["available_node_types"].values()]
+    assert [machine["InstanceInitiatedShutdownBehavior"] for machine in machines] == ["terminate", "terminate"]
+    for machine in machines:
+        tags = {tag["Key"]: tag["Value"] for tag in machine["TagSpecifications"][-1]["Tags"]}
+        assert f"-lt {tags['distcl-ends']} ] || /sbin/poweroff" in machine["UserData"]

@@ -10,6 +10,8 @@ from unittest import mock
 
 import pytest
 
+from distcl.errors import InputError
+from distcl.store.folder import Folder
 from helpers import EXAMPLE_METHOD, ROOT, SMOKE, cli, contents, train_json, write_class_folders
 
 TINY = [*SMOKE, "--set", "images.size=8", "--set", "scenario.classes=4"]
@@ -165,3 +167,14 @@ def test_what_a_killed_writer_left_is_removed():
         assert cli("train", "--out", "out").status == 130
     assert list(Path("out").rglob("*.distcl-partial"))
     assert (cli("train", "--out", "out").status, list(Path("out").rglob("*.distcl-partial"))) == (0, [])
+
+
+def test_a_file_that_appears_after_the_folder_was_claimed_is_neither_replaced_nor_deleted():
+    folder = Folder("out")
+    folder.write("usage.json", b"ours")
+    Path("out/result.json").write_text("mine")
+    with pytest.raises(InputError, match=r"needs the name result\.json in out"):
+        folder.write("result.json", b"ours")
+    folder.write("usage.json", b"ours again")
+    folder.delete("result.json")
+    assert (folder.read("result.json"), folder.read("usage.json")) == (b"mine", b"ours again")

@@ -2,8 +2,10 @@
 
 import ast
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from types import ModuleType
 
 from distcl.hashing import digest
 
@@ -45,6 +47,9 @@ class MethodCode:
     """A hash of the files at the time that they were read."""
     key: str | None
     """What stands for the code in state keys. It is a hash of the two fields above, or the folder's own key."""
+
+    def load(self, import_files: Callable[[SourceFiles], ModuleType]) -> type:
+        return getattr(import_files(self.files), self.class_name)
 
 
 @lru_cache(maxsize=1024)

@@ -84,7 +84,7 @@ def load_method(name: str, code: MethodCode | None) -> MethodClass:
         module = importlib.import_module(f"distcl.methods.{name.replace('-', '_')}")
         return getattr(module, name.title().replace("-", ""))
     if code:
-        return getattr(_import(name, code.files), code.class_name)
+        return code.load(lambda files: _import(name, files))
     place, class_name = split_name(name)
     if not class_name:
         raise InputError(f"Unknown method {name}. {suggestion(name, BUILT_IN)}")

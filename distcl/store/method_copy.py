@@ -12,14 +12,14 @@ from distcl.plugins.registry import BUILT_IN, method_code, read_files, split_nam
 from distcl.store.folder import Folder
 from distcl.store.formats import METHOD_COPY
 from distcl.store.manifest import Manifest
-from distcl.store.migrations.method_code import has_changed, restore_old_names, with_key_of_old_folder
+from distcl.store.migrations.method_code import StoredCode, has_changed, with_key_of_old_folder
 
 
 def with_stored_key(name: str, code: MethodCode, manifest: Manifest) -> MethodCode | None:
     """`code` with the key that the folder's states have. None if other code trained them."""
     if stored := manifest.code:
         same = (code.fingerprint, code.class_name) == (stored.fingerprint, stored.class_name)
-        return replace(code, key=stored.key) if same else None
+        return StoredCode.of(code, key=stored.key) if same else None
     return with_key_of_old_folder(name, code, manifest)
 
 
@@ -31,8 +31,7 @@ def code_of_run(folder: Folder, manifest: Manifest, trust_code: bool) -> MethodC
     if stored is None:
         return _code_of_run_without_copy(folder, manifest, trust_code)
     if files := _own_files(name, stored, folder):
-        restore_old_names(files)
-        return replace(stored, files=files)
+        return StoredCode.of(stored, files=files)
     if not trust_code:
         raise InputError(
             f"The method that trained {folder}, {name}, has changed or is not here. The run has a copy in "
@@ -42,8 +41,7 @@ def code_of_run(folder: Folder, manifest: Manifest, trust_code: bool) -> MethodC
     if (copy := read_copy(folder, stored)) is None:
         names = listed(f"{METHOD_COPY}/{each}" for each in stored.files.paths)
         raise InputError(f"The copy in {folder} is no longer the code that trained the run. Restore {names}.")
-    restore_old_names(copy)
-    return replace(stored, files=copy)
+    return StoredCode.of(stored, files=copy)
 
 
 def read_copy(folder: Folder, stored: MethodCode) -> SourceFiles | None:

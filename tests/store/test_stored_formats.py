@@ -68,6 +68,19 @@ def test_a_stored_run_of_a_users_method_opens_from_its_copy():
     assert resumed["state"] == json.loads((run / "result.json").read_text())["state"]
 
 
+def test_a_stored_method_that_left_its_exemplars_to_the_trainer_resumes_and_extends():
+    run, photos = ROOT / "tests/stored/format-4/own-method", write_class_folders("photos", {"a": 9})
+    stored = json.loads((run / "result.json").read_text())
+    extended = cli("extend", run, photos, "--trust-code", "--set", "train.min_steps=3", "--out", "more", "--json").json
+    assert (extended["class_accuracy_before"], len(extended["exemplars"])) == (stored["class_accuracy"], 20)
+    assert len(cli("predict", "more", photos, "--trust-code", "--json").json) == 9
+    shutil.copytree(run, "run", ignore=shutil.ignore_patterns(f"{stored['state']}.*", "result.json"))
+    shutil.copytree(run / "method-copy", "lab")
+    resumed = cli("train", "--method", "lab/mine.py", "--out", "run", "--json").json
+    assert (resumed["state"], resumed["exemplars"]) == (stored["state"], stored["exemplars"])
+    assert "chose no exemplars" in cli("train", "digits", "--preset", "smoke", "--method", "lab/mine.py").err
+
+
 def test_a_stored_run_with_a_removed_class_and_one_learnt_twice_opens_and_extends():
     run, photos = ROOT / "tests/stored/format-3/edited", write_class_folders("photos", {"1": 3, "a": 1})
     result = cli("evaluate", run, photos, "--unknown", "25%", "--json").json

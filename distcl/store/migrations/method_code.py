@@ -1,7 +1,12 @@
-"""Format 1 kept no copy of a user's method. It stored a hash of a FILE.py, and only the name of a MODULE:CLASS."""
+"""A user's method, as earlier formats knew it.
 
-from collections.abc import Iterator
+Format 1 kept no copy of one. It stored a hash of a FILE.py, and only the name of a MODULE:CLASS.
+"""
+
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from types import ModuleType
+from typing import Any
 
 from distcl.hashing import digest
 from distcl.methods import task
@@ -11,10 +16,25 @@ from distcl.store.folder import Folder
 from distcl.store.manifest import Manifest
 
 
-def restore_old_names(files: SourceFiles) -> None:
-    """A run's code cannot be edited, and may import `BatchIndices` by its first name."""
-    if any("Draw" in source for source in files.sources.values()):
-        vars(task).setdefault("Draw", task.BatchIndices)
+class StoredCode(MethodCode):
+    """The code that trained a folder. Edited, it would be another method, so it gets what it could once rely on."""
+
+    @classmethod
+    def of(cls, code: MethodCode, **changes: Any) -> "StoredCode":
+        return replace(cls(code.files, code.class_name, code.fingerprint, code.key), **changes)
+
+    def load(self, import_files: Callable[[SourceFiles], ModuleType]) -> type:
+        if any("Draw" in source for source in self.files.sources.values()):
+            vars(task).setdefault("Draw", task.BatchIndices)
+        method: Any = super().load(import_files)
+
+        def consolidate(self: Any, task: task.Task) -> None:
+            method.consolidate(self, task)
+            if self.keeps_memory:  # until format 5, the trainer did this for a method that had not
+                task.choose_exemplars()
+
+        # State keys hold the class's name, and its module tells it from distcl's own.
+        return type(method.__name__, (method,), {"consolidate": consolidate, "__module__": method.__module__})
 
 
 def has_changed(files: SourceFiles, manifest: Manifest) -> bool:
@@ -25,10 +45,10 @@ def has_changed(files: SourceFiles, manifest: Manifest) -> bool:
 def with_key_of_old_folder(name: str, code: MethodCode, manifest: Manifest) -> MethodCode | None:
     """Its state keys hold the text of a FILE.py, and nothing of a MODULE:CLASS. None if other code trained it."""
     if "method code" not in manifest.fixed:
-        return replace(code, key=None) if name == manifest.method_name else None
+        return StoredCode.of(code, key=None) if name == manifest.method_name else None
     if has_changed(code.files, manifest) or split_name(manifest.method_name)[1] not in ("", code.class_name):
         return None
-    return replace(code, key=code.files.sources[code.files.entry])
+    return StoredCode.of(code, key=code.files.sources[code.files.entry])
 
 
 def notes_on_old_folder(folder: Folder, manifest: Manifest, name: str, code: MethodCode | None) -> Iterator[str]:

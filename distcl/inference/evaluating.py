@@ -3,6 +3,7 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -16,12 +17,14 @@ from distcl.data.class_names import composed, lookalikes
 from distcl.data.listing import Listing
 from distcl.data.sources.source import list_for_evaluation
 from distcl.data.summary import NAMES_SHOWN, left_out_notes
-from distcl.errors import NOTES, InputError, listed, suggestion
+from distcl.errors import NOTES, DistclError, InputError, listed, suggestion
+from distcl.experiment.experiment import Experiments
 from distcl.inference.finished_run import FinishedRun
 from distcl.inference.predicting import Answer, Classifier, Identity, Prediction, unreadable_message
 from distcl.inference.seen_images import classes_without_signatures, sightings
 from distcl.metrics import calibration_error
 from distcl.store.kept_images import KeptImages
+from distcl.store.manifest import read_manifest
 
 CONFUSIONS_KEPT = 20
 
@@ -141,12 +144,7 @@ def _note_on_listing(listing: Listing, known: set[str]) -> None:
 
 
 def _trained_on(run: FinishedRun, scored: list[_Outcome]) -> list[bool]:
-    kept, outputs = KeptImages.read(run.folder), run.result.output_classes
-    if classes_without_signatures(kept, outputs):
-        NOTES.warning(
-            f"{run.folder} has no record of some of its training images, so copies of them may go unnoticed here. "
-            "Rerunning its command records them."
-        )
+    kept, outputs = _record_of_images(run), run.result.output_classes
     hashes, signatures = zip(*(each.identity for each in scored if each.identity), strict=True)
     images = np.array(hashes, np.uint64), np.stack(signatures)
     found = sightings(kept, outputs, images, run.config.settings.scenario.group_by)
@@ -157,6 +155,22 @@ def _trained_on(run: FinishedRun, scored: list[_Outcome]) -> list[bool]:
             "The calibration error and the false alarms are therefore no independent check."
         )
     return trained
+
+
+def _record_of_images(run: FinishedRun) -> KeptImages:
+    """If the run cannot recognise all its images, the record is made again from the data that trained it."""
+    kept = KeptImages.read(run.folder)
+    if not classes_without_signatures(kept, run.result.output_classes):
+        return kept
+    with suppress(DistclError):  # the data is gone
+        stream = Experiments().for_test(run.config).stream
+        if stream.train.digest == read_manifest(run.folder, "run").fixed["training data"]:
+            return KeptImages.of(stream, np.zeros(0, np.int64))
+    NOTES.warning(
+        f"{run.folder} has no record of some of its training images, and cannot find them all in "
+        f"{run.config.settings.dataset}. Copies of them may go unnoticed here."
+    )
+    return kept
 
 
 def _percent(flags: Iterable[bool]) -> float | None:

@@ -3,6 +3,7 @@
 import csv
 import io
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -68,6 +69,26 @@ def test_evaluate_says_which_images_the_run_was_trained_on_and_scores_without_th
     assert result["accuracy_without_those"] == pytest.approx(own) == result["accuracy"]
     assert result["images"] == len(KeptImages.read(Folder(digits / "run")).held_out)
     assert result["trained_on"] == len(list((digits / "photos").rglob("*.png"))) - result["images"]
+
+
+@pytest.mark.parametrize("version", [2, 4])
+def test_a_run_without_signatures_finds_copies_through_the_data_that_trained_it(digits, version):
+    shutil.copytree(digits / "photos", "photos")
+    distcl.train("photos", method="ridge", preset="smoke", settings={"scenario.images_per_class": None}, out="run")
+    shutil.copytree("photos", "copies")
+    for path in Path("copies").rglob("*.png"):
+        Image.open(path).resize((64, 64), Image.Resampling.BICUBIC).save(path)
+    expected, kept = distcl.evaluate("run", "copies"), KeptImages.read(Folder("run"))
+    assert expected.trained_on > 2 * expected.images
+    blank = {"seen_signatures": 0 * kept.seen_signatures}
+    unlisted = {name: value[:0] for name, value in vars(kept).items() if name.startswith("seen_")}
+    replace(kept, **(unlisted if version == 2 else blank)).write(Folder("run"))
+    assert distcl.evaluate("run", "copies") == expected
+    next(Path("photos").rglob("*.png")).unlink()
+    assert "Copies of them may go unnoticed" in cli("evaluate", "run", "copies").err
+    shutil.rmtree("photos")
+    outcome = cli("evaluate", "run", "copies")
+    assert (outcome.status, "Copies of them may go unnoticed" in outcome.err) == (0, True)
 
 
 def test_evaluate_takes_the_test_split_names_lookalikes_and_survives_an_unreadable_image(digits):

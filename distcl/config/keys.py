@@ -19,4 +19,6 @@ def short_key(key: str) -> str:
 
 
 def short_value(value: object) -> str:
+    if isinstance(value, Mapping) and "per_task" in value:
+        return "/".join(map(short_value, value["per_task"]))
     return f"{value:.4g}" if isinstance(value, float) else str(value)

@@ -50,7 +50,7 @@ def read_layer(path: Path) -> Layer:
     if not isinstance(root, yaml.MappingNode):
         raise InputError(f"{_where(path, root)}: expected `key: value`, with a space after the colon.")
     layer: Layer = {}
-    for key, key_node, node in _dotted_items(root):
+    for key, key_node, node in _dotted_items(root, str(path)):
         source = _where(path, key_node)
         if key in layer:
             raise InputError(f"{source}: {key} is repeated; it is also at {layer[key].source}.")
@@ -122,11 +122,24 @@ def _is_null(node: yaml.Node) -> bool:
     return node.tag.endswith(":null")
 
 
-def _dotted_items(root: yaml.MappingNode) -> Iterator[tuple[str, yaml.Node, yaml.Node]]:
-    for key_node, node in root.value:
+def _pairs(node: yaml.MappingNode, source: str) -> list[tuple[yaml.Node, yaml.Node]]:
+    """With those that `<<:` merges in. A mapping's own keys go over them, and an earlier merge over a later one."""
+    own = [(key, value) for key, value in node.value if not key.tag.endswith(":merge")]
+    merged, taken = [], {key.value for key, _ in own}
+    for value in (value for key, value in node.value if key.tag.endswith(":merge")):
+        for other in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+            if not isinstance(other, yaml.MappingNode):
+                raise InputError(f"{source}: `<<:` takes a mapping, such as the alias of one.")
+            merged += [pair for pair in _pairs(other, source) if pair[0].value not in taken]
+            taken |= {key.value for key, _ in merged}
+    return merged + own
+
+
+def _dotted_items(root: yaml.MappingNode, source: str) -> Iterator[tuple[str, yaml.Node, yaml.Node]]:
+    for key_node, node in _pairs(root, source):
         key = str(key_node.value)
         if key in SECTIONS and isinstance(node, yaml.MappingNode):
-            yield from ((f"{key}.{inner.value}", inner, value) for inner, value in node.value)
+            yield from ((f"{key}.{inner.value}", inner, value) for inner, value in _pairs(node, source))
         elif key not in SECTIONS or not _is_null(node):  # a section may be left empty
             yield "method.name" if key == "method" else key, key_node, node
 
@@ -138,10 +151,11 @@ def _plain(node: yaml.Node, source: str, depth: int = 0) -> Json:
         _refuse_decimal_commas(node, source)
         return [_plain(item, source, depth + 1) for item in node.value]
     if isinstance(node, yaml.MappingNode):
-        keys = [str(key.value) for key, _ in node.value]
+        pairs = _pairs(node, source)
+        keys = [str(key.value) for key, _ in pairs]
         if len(set(keys)) < len(keys):
             raise InputError(f"{source}: {Counter(keys).most_common(1)[0][0]} is repeated.")
-        return {str(key.value): _plain(item, source, depth + 1) for key, item in node.value}
+        return {str(key.value): _plain(item, source, depth + 1) for key, item in pairs}
     return None if _is_null(node) else node.value
 
 

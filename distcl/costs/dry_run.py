@@ -59,6 +59,8 @@ def dry_run_task(experiment: Experiment, number: int, group: Group) -> TaskConte
 def steps_by_task(experiment: Experiment) -> Iterator[int]:
     method, group = experiment.config.method(experiment.config.settings), Group(torch.device("cpu"))
     for number, data in enumerate(experiment.stream.tasks, 1):
+        method.settings = experiment.config.at_task(number).settings
+        method.options = method.settings.method
         add_classes(method, len(data.classes))
         if number <= len(experiment.inherited):
             yield 0

@@ -31,7 +31,8 @@ class Keeping:
         settings, tasks = experiment.config.settings, experiment.stream.tasks
         method = grown_method(experiment)
         outputs = max(tasks[-1].classes.stop, getattr(settings.model, "outputs", None) or 0)
-        keeps_logits = method.keeps_logits or _may_use(experiment, "stored_logits", "memory.logits")
+        later = (each.method(each.settings).keeps_logits for each in experiment.config.by_task[1:])
+        keeps_logits = method.keeps_logits or any(later) or _may_use(experiment, "stored_logits", "memory.logits")
         keeps_all = method.keeps_all_images or (experiment.config.code and _may_use(experiment, "rows_so_far"))
         return cls(
             3 * settings.images.size**2,

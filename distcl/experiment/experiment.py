@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from distcl.config.keys import NON_RESULT_KEYS, Values
+from distcl.config.per_task import length_of
 from distcl.config.settings import AnySettings
 from distcl.data.listing import SplitName
 from distcl.data.sources.source import Source
 from distcl.data.split import Split
 from distcl.data.stream import Stream, build_stream, class_order
-from distcl.errors import note_once
+from distcl.errors import InputError, note_once
 from distcl.experiment.resolved_config import ResolvedConfig
 from distcl.hashing import digest
 from distcl.methods import additions
@@ -34,7 +35,7 @@ class Experiment:
 
     def idle_settings(self, task: int) -> set[str]:
         """The settings that the method says have no effect in this task."""
-        method, settings = self.config.method, self.config.settings
+        method, settings = self.config.method, self.config.at_task(task).settings
         # Methods assume that task 1 replays nothing. That is untrue of a memory that fills while the task runs.
         if task == 1 and method.keeps_memory and settings.memory.policy in ("reservoir", "own"):
             return set()
@@ -42,7 +43,7 @@ class Experiment:
 
     def acting_settings(self, task: int) -> Values:
         """The settings that affect a task, and so go into its key."""
-        config = self.config
+        config = self.config.at_task(task)
         idle = self.idle_settings(task) | NON_RESULT_KEYS
         idle |= {key for key, old_value in config.old_values.items() if config.values[key] == old_value}
         idle |= set() if config.method.keeps_memory else {"memory.size", "memory.per_class", "memory.policy"}
@@ -65,6 +66,15 @@ class Experiment:
     def counts(self) -> dict[str, int]:
         """The actual numbers of classes and tasks. In the settings they may be null, which lets the data decide."""
         return {"scenario.classes": len(self.stream.order), "scenario.tasks": len(self.stream.tasks)}
+
+
+def check_tasks(config: ResolvedConfig, stream: Stream) -> None:
+    """Refuses settings that cannot work on this stream."""
+    if len(config.by_task) > len(stream.tasks):
+        key = max(config.values, key=lambda key: length_of(config.values[key]))
+        raise InputError(f"{key} has values for {len(config.by_task)} tasks, and there are only {len(stream.tasks)}.")
+    for each in config.by_task:
+        config.method.check(each.settings, len(stream.order))
 
 
 class Experiments:
@@ -93,7 +103,7 @@ class Experiments:
         key = digest(id(train), id(test), settings.scenario.model_dump())
         if key not in self._streams:
             self._streams[key] = build_stream(settings.scenario, train, test)
-        config.method.check(settings, len(self._streams[key].order))
+        check_tasks(config, self._streams[key])
         for name in sorted(additions.redeclared(config.method.Options)):
             note_once(f"The method declares method.{name} itself, so distcl's addition of that name is off.")
         return Experiment(config, self._streams[key], is_search=test is None)

@@ -6,6 +6,7 @@ answer is part of the keys of stored states.
 
 import math
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from distcl.config.presets import NAMED_DATASETS
@@ -41,6 +42,9 @@ def inactive_in_all(experiments: Iterable[Experiment], keys: Iterable[str], task
 def inactive_in(experiment: Experiment, tasks: int | None = None) -> dict[str, str]:
     """Each setting that cannot act, with the cause of the first rule that says so."""
     config, numbers = experiment.config, range(1, len(experiment.stream.tasks) + 1)[len(experiment.inherited) : tasks]
+    if len(config.by_task) > 1:
+        first, *others = (inactive_in(replace(experiment, config=config.at_task(task)), tasks) for task in numbers)
+        return {key: cause for key, cause in first.items() if all(key in other for other in others)}
     rules = [*_of_the_loop(config), *_of_the_network(config.settings)]
     rules += [*_of_the_data(experiment), *_of_the_tasks(experiment, numbers)]
     if config.settings.method.name in BUILT_IN:  # a user's method may read any setting

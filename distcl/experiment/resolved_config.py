@@ -9,12 +9,13 @@ from functools import cached_property
 from typing import cast, get_args
 
 from distcl.config.keys import Json, Values
+from distcl.config.per_task import at_task, length_of
 from distcl.config.presets import NAMED_DATASETS, preset_values, pretrained_values
 from distcl.config.settings import AnySettings, Preset, Settings
-from distcl.config.validation import fields_by_key, old_values, validate, with_one_limit
+from distcl.config.validation import fields_by_key, old_values, validate, validated_values, with_one_limit
 from distcl.config.yaml_file import Entry, Layer
 from distcl.errors import InputError, suggestion
-from distcl.methods.additions import Additions, additions_of
+from distcl.methods.additions import additions_of
 from distcl.models.pretrained_weights import check_weights, described_by_folder, file_hash, weights_file
 from distcl.models.resnet import OWN_NAMES, ResNetSettings, pretrained_name
 from distcl.models.timm_backbone import preprocessing
@@ -48,7 +49,19 @@ class ResolvedConfig:
 
     @cached_property
     def settings(self) -> AnySettings:
+        """Where a setting has a value for each task, this has the first."""
         return validate(schema_of(self.method), as_layer(self.values, "stored settings"))
+
+    @cached_property
+    def by_task(self) -> list["ResolvedConfig"]:
+        """With single values, for task 1 and up to the last task in which a setting changes."""
+        if (length := max(map(length_of, self.values.values()))) == 1:
+            return [self]
+        each = ({key: at_task(value, task) for key, value in self.values.items()} for task in range(1, length + 1))
+        return [ResolvedConfig(values, self.code) for values in each]
+
+    def at_task(self, task: int) -> "ResolvedConfig":
+        return self.by_task[min(task, len(self.by_task)) - 1]
 
     @cached_property
     def old_values(self) -> Values:
@@ -60,16 +73,16 @@ class ResolvedConfig:
         return built_in_bases(self.method)[0].revision
 
     @property
-    def additions(self) -> Additions:
-        return additions_of(self.method, self.settings)
+    def has_additions(self) -> bool:
+        return any(additions_of(self.method, each.settings) for each in self.by_task)
 
     @property
     def code_key(self) -> str | None:
         return self.code.key if self.code else None
 
     def changed(self, layer: Layer) -> "ResolvedConfig":
-        settings = validate(schema_of(self.method), as_layer(self.values, "settings") | with_one_limit(layer))
-        return ResolvedConfig(settings.flat(), self.code)
+        layer = as_layer(self.values, "settings") | with_one_limit(layer)
+        return ResolvedConfig(validated_values(schema_of(self.method), layer), self.code)
 
 
 def _with_class(values: Values, method: MethodClass) -> ResolvedConfig:
@@ -132,7 +145,7 @@ def resolve(config: Layer, overrides: Layer, default_preset: Preset, stored: boo
         settings = validate(schema, as_layer(defaults, f"preset {preset}") | given)
         if "model.weights_sha256" in located:
             check_weights(backbone, settings.model.weights, settings.model.weights_sha256)
-    return ResolvedConfig(settings.flat(), code)
+    return ResolvedConfig(validated_values(schema, as_layer(defaults, f"preset {preset}") | given), code)
 
 
 def is_complete(config: Layer, schema: type[AnySettings]) -> bool:
@@ -184,7 +197,7 @@ def command_arguments(config: ResolvedConfig, inactive: Collection[str] = ()) ->
     settings, plain = config.settings, preset_config(config).values
     changed = {key for key, value in config.values.items() if value != plain[key] and key not in inactive}
     if "train.epochs" in changed:
-        changed = changed - {"train.min_steps"} | ({"train.min_steps"} if settings.train.min_steps else set())
+        changed = changed - {"train.min_steps"} | ({"train.min_steps"} if config.values["train.min_steps"] else set())
     arguments = [settings.dataset, *(["--data", settings.data] if settings.data else [])]
     arguments += ["--method", settings.method.name, "--preset", settings.preset, "--seed", str(settings.seed)]
     return arguments + set_options(

@@ -34,7 +34,7 @@ def published_result(experiment: Experiment) -> Published | None:
         if not _follows(experiment.config, "medium"):
             return None
         result["source"] += "; larger network, longer schedule"
-    if experiment.config.additions:
+    if experiment.config.has_additions:
         result["source"] += "; without distcl's additions"
     return result
 
@@ -67,5 +67,5 @@ def _follows(config: ResolvedConfig, preset: Preset) -> bool:
         key for key in expected if key.startswith(("model.", "augment.", "images.")) or key in _PROTOCOL + _ABLATIONS
     }
     policy = resolve({}, names, "paper").values["memory.policy"]
-    own_memory = config.values["memory.policy"] == policy or bool(config.additions)
+    own_memory = config.values["memory.policy"] == policy or config.has_additions
     return own_memory and all(config.values[key] == expected[key] for key in keys - NON_RESULT_KEYS)

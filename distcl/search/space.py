@@ -153,7 +153,7 @@ def default_space_name(config: ResolvedConfig) -> str:
     method, preset = config.settings.method.name, config.settings.preset
     if method not in BUILT_IN:
         raise InputError(f"{method} has no default search space. Give one with --space FILE.")
-    if method == "lvt" and preset in ("small", "medium") and not config.additions:
+    if method == "lvt" and preset in ("small", "medium") and not config.has_additions:
         return "lvt-original"
     scale = "small" if preset == "medium" else preset  # they share an optimiser
     return next(name for name in (f"{method}-{scale}", method) if name in shipped_spaces())

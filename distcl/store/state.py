@@ -51,7 +51,7 @@ class State:
 
     def restore(self, config: ResolvedConfig) -> AnyMethod:
         """The method as this state left it, on the CPU."""
-        method = config.method(config.settings)
+        method = config.method(config.at_task(max(1, self.scores.tasks)).settings)
         for size in self.scores.task_sizes:
             add_classes(method, size)
         if self.weights:

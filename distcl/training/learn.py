@@ -15,6 +15,7 @@ from distcl.data.stream import Stream
 from distcl.distributed.collectives import Group
 from distcl.errors import DivergedError, InputError
 from distcl.experiment.resolved_config import ResolvedConfig
+from distcl.methods.additions import additions_of
 from distcl.methods.base import Method
 from distcl.methods.growing import add_classes
 from distcl.methods.task import BatchIndices, Phase
@@ -120,12 +121,13 @@ def trained_with(config: ResolvedConfig, device: torch.device, workers: int) -> 
 
 def begin_task(previous: State, config: ResolvedConfig, stream: Stream, group: Group) -> TaskContext:
     number, seed = previous.scores.tasks + 1, config.settings.seed
+    config = config.at_task(number)
     seed_torch(group.device, seed, "backbone")
     method = previous.restore(config)
     if number == 1:
         method.backbone.load_initial_weights()
     teacher = None
-    if number > 1 and (method.needs_teacher or config.additions.needs_teacher):
+    if number > 1 and (method.needs_teacher or additions_of(config.method, config.settings).needs_teacher):
         teacher = place(copy.deepcopy(method), group.device).eval().requires_grad_(False)
     seed_torch(group.device, seed, number, "grow")
     add_classes(method, len(stream.tasks[number - 1].classes))

@@ -15,7 +15,7 @@ from distcl.config.yaml_file import Layer
 from distcl.data.summary import DataSummary
 from distcl.distributed.collectives import Group, local_device
 from distcl.errors import NOTES, DistclError, InputError
-from distcl.experiment.experiment import Experiment, Experiments
+from distcl.experiment.experiment import Experiment, Experiments, check_tasks
 from distcl.experiment.resolved_config import ResolvedConfig, as_layer, set_options
 from distcl.hashing import digest
 from distcl.inference.finished_run import FinishedRun
@@ -78,7 +78,7 @@ class Extend(Workflow[RunResult]):
         config = _extended_config(parent, dataset, as_layer(remembered, "stored settings") | given)
         kept = KeptImages.read(parent.folder)
         stream, summary = read_added(parent, kept, config.settings, self.new_classes)
-        config.method.check(config.settings, len(stream.order))
+        check_tasks(config, stream)
         inherited = tuple(digest(parent.result.state, task) for task in range(parent.state.scores.tasks))
         experiment = Experiment(config, stream, inherited)
         check_batch(experiment, request.compute)

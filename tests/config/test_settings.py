@@ -37,6 +37,9 @@ def space_from(text):
         CLEAN.replace("0.001", '"0.001"').replace("10", "'10'"),
         CLEAN.replace("10", "010"),
         CLEAN.replace("10", "10.0") + "memory:\n",
+        CLEAN.replace("10", "1e1"),
+        CLEAN.replace("  lr: 0.001", "  <<: [{lr: 0.001, epochs: 3}, {lr: 0.5}]"),
+        "<<: {dataset: cifar100, method.alpha: 2}\ndataset: digits\ntrain: {lr: 0.001, epochs: 10}\n",
         "dataset: digits\ntrain.lr: .001\ntrain.epochs: 10\nmethod.alpha: 2\n",
     ],
 )
@@ -55,6 +58,8 @@ def test_a_config_as_people_save_it_means_the_same(content):
         (CLEAN.replace("alpha", "alhpa"), "line 6: unknown setting method.alhpa. Did you mean method.alpha"),
         (CLEAN.replace("  lr", "\tlr"), "line 3: .*'.t'"),
         ((CLEAN + "# été\n").encode("cp1252"), "line 7: this is not UTF-8"),
+        (CLEAN.replace("10", "1.25e1"), "line 4: train.epochs cannot be 1.25e1"),
+        (CLEAN + "<<: base\n", "takes a mapping"),
         ("# nothing\n", "is empty"),
         (CLEAN + "train.milestones: [0,5, 0,75]\n", "line 7: 0,5 is ambiguous"),
         ("format: 99\n" + CLEAN, "format 99"),

@@ -26,7 +26,7 @@ def test_the_laptop_presets_default_to_lvt_plus_and_the_paper_preset_to_the_orig
 @pytest.mark.parametrize("preset", ["small", "medium", "paper"])
 def test_the_original_has_no_addition_on_any_preset(preset):
     config = Request("cifar100", preset=preset, config="lvt-original").resolve()
-    assert not config.additions
+    assert not config.has_additions
     assert config.settings.memory.policy == "confidence"
 
 

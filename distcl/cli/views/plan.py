@@ -4,7 +4,7 @@ from typing import Any
 
 from distcl.cli.options import Display
 from distcl.cli.views.output import make_table, out, say, show_json
-from distcl.config.keys import Values
+from distcl.config.keys import Values, short_value
 from distcl.config.presets import NAMED_DATASETS
 from distcl.data.summary import IN_FULL, DataSummary
 from distcl.errors import listed
@@ -113,7 +113,8 @@ def _show_cells(entrants: list[Entrant]) -> None:
         names = [each.name, short_name(settings.method.name), settings.dataset, settings.preset]
         memory = settings.memory if each.config.method.keeps_memory else "none"
         published = ", ".join(f"{figure:.2f}" for figure in each.cell["published"].values()) if each.cell else ""
-        rows.append([*names, len(stream.order), len(stream.tasks), memory, settings.train.epochs, published])
+        epochs = short_value(each.config.values["train.epochs"])
+        rows.append([*names, len(stream.order), len(stream.tasks), memory, epochs, published])
     heading = ["Cell", "Method", "Data", "Preset", "Classes", "Tasks", "Memory", "Epochs", "Published"]
     out.print(make_table(heading, rows, text_columns=range(4)))
 

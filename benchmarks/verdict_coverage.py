@@ -12,7 +12,7 @@ from statistics import fmean
 
 from distcl.experiment.experiment import Experiments
 from distcl.hashing import generator
-from distcl.search.space import load_space
+from distcl.search.space_file import load_space
 from distcl.workflows.request import Request
 from simulation import NoisyScores, SimulatedWorkers, simulate
 

@@ -7,6 +7,7 @@ from distcl.caller_state import environment_restored
 
 if TYPE_CHECKING:
     from distcl.api import compare, extend, read, remove, rename, train, tune
+    from distcl.config.searched import Searched
     from distcl.config.settings import MethodSettings
     from distcl.errors import DistclError, InputError
     from distcl.inference.evaluating import EvaluationResult, evaluate
@@ -37,6 +38,7 @@ __all__ = [
     "Phase",
     "Prediction",
     "RunResult",
+    "Searched",
     "StudyResult",
     "Task",
     "TrialResult",
@@ -55,6 +57,7 @@ __all__ = [
 # Imported on first use, because torch takes seconds and `distcl --help` must not.
 _NAMES_IN = {
     "api": ("compare", "extend", "read", "remove", "rename", "train", "tune"),
+    "config.searched": ("Searched",),
     "config.settings": ("MethodSettings",),
     "errors": ("DistclError", "InputError"),
     "inference.evaluating": ("EvaluationResult", "evaluate"),

@@ -14,7 +14,7 @@ from distcl.errors import NOTES, InputError
 from distcl.launch.bundle import Bundle
 from distcl.launch.cluster_file import ClusterFile
 from distcl.plugins.registry import absolute_name, shipped_file_name
-from distcl.search.space import find_space
+from distcl.search.space_file import find_space
 from distcl.store.config_file import find_config, to_yaml
 from distcl.workflows.comparing import Compare
 from distcl.workflows.plan import Workflow

@@ -17,6 +17,7 @@ from pydantic import (
 )
 
 from distcl.config.keys import Json, Values
+from distcl.config.searched import TEMPERATURE, WEIGHT, Searched
 
 T = TypeVar("T")
 ListOf = Annotated[list[T], BeforeValidator(lambda v: v if isinstance(v, list | tuple) else [v])]
@@ -113,13 +114,13 @@ class ImageSettings(Section):
 class AugmentSettings(Section):
     crop: Literal["pad", "resized"] = "pad"
     """pad: a random crop of the padded image. resized: a random resized crop of the original."""
-    padding: int = Field(4, ge=0, le=1024)
+    padding: Annotated[int, Searched(values=(0, 2, 4), at_size=32)] = Field(4, ge=0, le=1024)
     """Pixels added to each side by the pad crop."""
-    flip: bool = True
+    flip: Annotated[bool, Searched()] = True
     """Mirror half of the images."""
-    randaugment: float = Field(0, ge=0, le=10)
+    randaugment: Annotated[float, Searched(values=(0, 3, 6, 9))] = Field(0, ge=0, le=10)
     """RandAugment's magnitude. 0: off."""
-    cutout: NonNegativeInt = 0
+    cutout: Annotated[NonNegativeInt, Searched(values=(0, 8, 16), at_size=32)] = 0
     """Side of Cutout's hole, in pixels. 0: off."""
 
 
@@ -128,7 +129,10 @@ class MemorySettings(Section):
     """The most exemplars kept, over all classes and all workers."""
     per_class: Annotated[PositiveInt | None, Added(None)] = None
     """In place of size: keep this many exemplars for each class, so that the memory grows."""
-    policy: Literal["confidence", "herding", "random", "reservoir", "own"] = "random"
+    policy: Annotated[
+        Literal["confidence", "herding", "random", "reservoir", "own"],
+        Searched(values=("confidence", "herding", "random", "reservoir")),
+    ] = "random"
     """How exemplars are chosen. own is for a method that has a rule of its own."""
 
     @model_validator(mode="after")
@@ -152,17 +156,17 @@ class TrainSettings(Section):
     """A task with few images gets more epochs, until it has this many steps."""
     batch_size: int = Field(32, ge=2, le=65536)
     """Images in a step over all workers, not counting those replayed."""
-    lr: PositiveFloat = 0.1
+    lr: Annotated[PositiveFloat, Searched(0.0002, 1)] = 0.1
     """Peak learning rate."""
-    optimizer: Literal["sgd", "adamw", "muon"] = "sgd"
+    optimizer: Annotated[Literal["sgd", "adamw", "muon"], Searched()] = "sgd"
     """Made anew for each task. muon: Muon for the backbone's weight matrices, and AdamW for the rest."""
-    momentum: Fraction = 0
+    momentum: Annotated[Fraction, Searched(values=(0, 0.8, 0.9, 0.95))] = 0
     """Of SGD and Muon."""
     nesterov: Annotated[bool, Added(False)] = False
     """Use Nesterov's form of SGD's momentum. Muon always does."""
-    weight_decay: NonNegativeFloat = 0
+    weight_decay: Annotated[NonNegativeFloat, Searched(values=(0, 0.00005, 0.0005, 0.005, 0.05, 0.2))] = 0
     """Not applied to biases and norms, nor under Muon to anything but its matrices."""
-    schedule: Literal["steps", "cosine", "one_cycle"] = "steps"
+    schedule: Annotated[Literal["steps", "cosine", "one_cycle"], Searched()] = "steps"
     """steps: the rate drops at each milestone. cosine: down to a hundredth.
     one_cycle: linear, step by step, up for a tenth of the task and then down to a hundredth."""
     milestones: ListOf[Fraction] = []
@@ -196,17 +200,17 @@ class MethodSettings(Section):
 
     name: str
     """A built-in method, FILE.py or MODULE:CLASS."""
-    readout: Annotated[Literal["head", "discriminant"], Added("head")] = "head"
+    readout: Annotated[Literal["head", "discriminant"], Added("head"), Searched()] = "head"
     """head: predict as the method does. discriminant: from each class's mean feature and a shared covariance."""
-    adjust_logits: Annotated[bool, Added(False)] = False
+    adjust_logits: Annotated[bool, Added(False), Searched()] = False
     """While training, add to each logit the logarithm of its class's share of a batch."""
-    averaging: Annotated[Fraction, Added(0.0)] = 0
+    averaging: Annotated[Fraction, Added(0.0), Searched(values=(0, 0.15, 0.3, 0.45, 0.6, 0.75))] = 0
     """After a task, the backbone's weights move back by this share of the way that they came."""
-    distil_from: Annotated[Literal["teacher"] | None, Added(None)] = None
+    distil_from: Annotated[Literal["teacher"] | None, Added(None), Searched()] = None
     """teacher: also train towards the previous task's network, on new and replayed images. Null: do not."""
-    teacher_weight: Annotated[PositiveFloat, Added(2.0)] = 2
+    teacher_weight: Annotated[PositiveFloat, Added(2.0), WEIGHT] = 2
     """Weight of that distillation."""
-    teacher_temperature: Annotated[PositiveFloat, Added(2.0)] = 2
+    teacher_temperature: Annotated[PositiveFloat, Added(2.0), TEMPERATURE] = 2
     """Its temperature."""
 
     def teacher_weight_and_temperature(self) -> tuple[float, float]:

@@ -47,6 +47,9 @@ class Keeping:
             total=images + logits + self.statistics, images=images, logits=logits, statistics=self.statistics
         )
 
+    def exemplars_within(self, budget: int) -> int:
+        return (budget - self.statistics) // (self.image + self.logits)
+
 
 def exemplars_within(budget: int, experiment: Experiment) -> int:
     """The largest memory with which the method keeps at most `budget` bytes."""
@@ -56,7 +59,7 @@ def exemplars_within(budget: int, experiment: Experiment) -> int:
         raise InputError(
             f"With one exemplar for each class, {name} keeps {least:,} bytes, more than the {budget:,} given."
         )
-    return (budget - keeping.statistics) // (keeping.image + keeping.logits)
+    return keeping.exemplars_within(budget)
 
 
 def grown_method(experiment: Experiment) -> AnyMethod:

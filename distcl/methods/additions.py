@@ -46,8 +46,13 @@ def redeclared(options: type[MethodSettings]) -> frozenset[str]:
     """The additions' names that a user's `Options` declares anew. Those have the user's own meaning."""
     if issubclass(options, LvtSettings):  # the names always meant the additions there, so this only sets a default
         return frozenset()
+    return own_options(options).intersection(NAMES)
+
+
+def own_options(options: type[MethodSettings]) -> frozenset[str]:
+    """The names that a user's classes declare."""
     own_classes = (each for each in options.__mro__ if not each.__module__.startswith("distcl."))
-    return frozenset(name for each in own_classes for name in inspect.get_annotations(each) if name in NAMES)
+    return frozenset(name for each in own_classes for name in inspect.get_annotations(each))
 
 
 def declined(method: type[AnyMethod], settings: AnySettings) -> dict[str, str]:

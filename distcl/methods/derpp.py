@@ -10,6 +10,7 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from distcl.config.keys import Values
+from distcl.config.searched import WEIGHT, Searched
 from distcl.config.settings import Added, MethodSettings, Preset
 from distcl.methods.base import Method
 from distcl.methods.sampling import draw_slots
@@ -28,9 +29,9 @@ CIFAR100_RECIPE: Values = {
 
 
 class DerppSettings(MethodSettings):
-    alpha: NonNegativeFloat = 0.1
+    alpha: Annotated[NonNegativeFloat, Searched(0.02, 5)] = 0.1
     """Weight of the squared error to the stored logits."""
-    beta: NonNegativeFloat = 0.5
+    beta: Annotated[NonNegativeFloat, WEIGHT] = 0.5
     """Weight of the cross-entropy on a second batch of exemplars."""
     separate_passes: Annotated[bool, Added(False)] = False
     """The new images and the two batches of exemplars pass through the network apart, as in the authors' code."""

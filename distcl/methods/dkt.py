@@ -3,7 +3,7 @@
 L = 2(1 − α)·L_bce + α·L_kd + 0.003·L_cs, where α is the old classes' share of all seen.
 """
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch import Tensor, nn
 
 from distcl.config.keys import Values
+from distcl.config.searched import TEMPERATURE, WEIGHT, Searched
 from distcl.config.settings import AnySettings, MethodSettings, Preset, Repeats
 from distcl.methods.base import ALREADY_DISTILS, Method
 from distcl.methods.dkt_presets import dkt_preset
@@ -21,15 +22,15 @@ from distcl.models.dkt import DktBackbone, DktNetworkSettings, DuplexClassifier
 
 
 class DktSettings(MethodSettings):
-    distillation: NonNegativeFloat = 1
+    distillation: Annotated[NonNegativeFloat, WEIGHT] = 1
     """Multiplies α·L_kd. 0 is an ablation."""
-    temperature: PositiveFloat = 1
+    temperature: Annotated[PositiveFloat, TEMPERATURE] = 1
     """τ of the distillation."""
-    separation: NonNegativeFloat = 0.003
+    separation: Annotated[NonNegativeFloat, Searched(values=(0, 0.001, 0.01, 0.1))] = 0.003
     """Weight of the cluster-separation loss L_cs. 0 is an ablation."""
     separation_norm: Literal["pairs", "batch"] = "pairs"
     """L_cs is divided by B², as in the authors' code, or by B, as in the paper."""
-    bce_weight: PositiveFloat = 2
+    bce_weight: Annotated[PositiveFloat, Searched(0.5, 50)] = 2
     """Multiplies (1 − α)·L_bce: 2 in the authors' code, 1 in the paper."""
     repeats: Repeats = 3
     """Views of each image under repeated augmentation."""
@@ -39,7 +40,7 @@ class DktSettings(MethodSettings):
     """Copy the biases when heads merge. The authors' code redraws them."""
     finetune_epochs: NonNegativeInt = 10
     """Epochs of balanced fine-tuning on the memory. 0 is an ablation."""
-    finetune_lr: PositiveFloat = 1e-4
+    finetune_lr: Annotated[PositiveFloat, Searched(0.00002, 0.01)] = 1e-4
     """Its constant learning rate."""
     finetune_pass: Literal["ordered", "shuffled"] = "ordered"
     """ordered: by class and without the last partial batch, as in the authors' code. shuffled: all."""

@@ -5,7 +5,7 @@ Each task adds a whole network and freezes the earlier ones. It is no relation o
 
 import copy
 import math
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch import Tensor, nn
 
 from distcl.config.keys import Values
+from distcl.config.searched import TEMPERATURE, WEIGHT, Searched
 from distcl.config.settings import AnySettings, MethodSettings, Preset
 from distcl.errors import InputError
 from distcl.methods.base import Method
@@ -35,13 +36,13 @@ _PAPER: Values = {
 
 
 class DynamicErSettings(MethodSettings):
-    auxiliary: NonNegativeFloat = 1
+    auxiliary: Annotated[NonNegativeFloat, WEIGHT] = 1
     """Weight of a second head, on the newest network alone, that takes all old classes for one."""
     retrain_epochs: NonNegativeInt = 30
     """Passes over the memory, which is balanced, that train the head anew after each task."""
-    retrain_lr: PositiveFloat = 0.1
+    retrain_lr: Annotated[PositiveFloat, Searched(0.01, 1)] = 0.1
     """Their rate. It drops to a tenth halfway."""
-    temperature: PositiveFloat = 5
+    temperature: Annotated[PositiveFloat, TEMPERATURE] = 5
     """δ: divides the logits in those passes."""
 
 

@@ -4,6 +4,7 @@ L = (1 − α)·L_bce + α·L_kd + λ·L_div, where α is the old classes' share
 """
 
 from dataclasses import replace
+from typing import Annotated
 
 import numpy as np
 import torch.nn.functional as F
@@ -11,6 +12,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch import Tensor
 
 from distcl.config.keys import Values
+from distcl.config.searched import Searched
 from distcl.config.settings import AnySettings, MethodSettings, Preset
 from distcl.methods.base import ALREADY_DISTILS, Method
 from distcl.methods.dkt import binary_cross_entropy, distillation
@@ -37,11 +39,11 @@ _PRESETS: dict[Preset, Values] = {
 
 
 class DytoxSettings(MethodSettings):
-    divergence: NonNegativeFloat = 0.1
+    divergence: Annotated[NonNegativeFloat, Searched(0.01, 1)] = 0.1
     """λ: weight of a head, on the newest token alone, that takes all old classes for one."""
     finetune_epochs: NonNegativeInt = 20
     """Epochs of balanced fine-tuning on the memory, with the self-attention blocks frozen."""
-    finetune_lr: PositiveFloat = 5e-5
+    finetune_lr: Annotated[PositiveFloat, Searched(0.00002, 0.01)] = 5e-5
     """Its constant learning rate."""
 
 

@@ -7,13 +7,14 @@ import torch.nn.functional as F
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
+from distcl.config.searched import Searched
 from distcl.config.settings import Added, MethodSettings
 from distcl.methods.base import Method
 from distcl.methods.task import Batch, Task
 
 
 class ErSettings(MethodSettings):
-    replay_share: float = Field(0.5, ge=0, le=1)
+    replay_share: Annotated[float, Searched(values=(0.2, 0.35, 0.5, 0.65, 0.8))] = Field(0.5, ge=0, le=1)
     """The replayed images' share of the loss. The new ones have the rest."""
     replay_ratio: NonNegativeFloat = 1
     """Replayed images in a step, for each new one."""

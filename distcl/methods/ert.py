@@ -3,6 +3,7 @@ the whole run, and bias correction. Their fourth trick, augmenting each replayed
 """
 
 from dataclasses import replace
+from typing import Annotated
 
 import numpy as np
 import torch
@@ -10,17 +11,18 @@ import torch.nn.functional as F
 from pydantic import Field, NonNegativeInt, PositiveFloat
 from torch import Tensor, nn
 
+from distcl.config.searched import Searched
 from distcl.methods.er import Er, ErSettings
 from distcl.methods.sampling import shuffled, steps_per_epoch
 from distcl.methods.task import Batch, BatchIndices, Phase, Task
 
 
 class ErtSettings(ErSettings):
-    decay: float = Field(0.982, gt=0, le=1)
+    decay: Annotated[float, Searched(values=(0.93, 0.96, 0.99, 1))] = Field(0.982, gt=0, le=1)
     """The rate falls smoothly, by this factor for each class learnt. The default leaves a sixth after 100."""
     correction_epochs: NonNegativeInt = 3
     """Passes over the memory that fit a scale and a shift for the newest task's logits. 0: no correction."""
-    correction_lr: PositiveFloat = 0.1
+    correction_lr: Annotated[PositiveFloat, Searched(0.01, 1)] = 0.1
     """Their learning rate."""
 
 

@@ -1,17 +1,20 @@
 """Function Distance Regularization (Benjamin et al., ICLR 2019): keep the outputs on the exemplars where they were."""
 
+from typing import Annotated
+
 import torch
 import torch.nn.functional as F
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
+from distcl.config.searched import WEIGHT
 from distcl.config.settings import MethodSettings
 from distcl.methods.base import Method
 from distcl.methods.task import Batch, Task
 
 
 class FdrSettings(MethodSettings):
-    alpha: NonNegativeFloat = 1
+    alpha: Annotated[NonNegativeFloat, WEIGHT] = 1
     """Weight of the distance between the exemplars' probabilities now and at the end of their task."""
 
 

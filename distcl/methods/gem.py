@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from typing import Annotated
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ from pydantic import NonNegativeFloat, PositiveInt
 from scipy.optimize import nnls
 from torch import Tensor
 
+from distcl.config.searched import Searched
 from distcl.config.settings import MethodSettings
 from distcl.methods.base import Method
 from distcl.methods.losses import cross_entropy_of
@@ -19,7 +21,7 @@ RIDGE = 1e-9
 
 
 class GemSettings(MethodSettings):
-    margin: NonNegativeFloat = 0.5
+    margin: Annotated[NonNegativeFloat, Searched(values=(0, 0.1, 0.25, 0.5, 1))] = 0.5
     """γ: a projected step adds at least this much of each earlier task's gradient."""
     reference_size: PositiveInt | None = None
     """The most exemplars of each earlier task in a step. Null: all of them."""

@@ -4,12 +4,14 @@ Each class gets one such anchor, shaped to be what a step on the memory would ma
 """
 
 import copy
+from typing import Annotated
 
 import torch
 import torch.nn.functional as F
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch import Tensor, nn
 
+from distcl.config.searched import Searched
 from distcl.config.settings import AnySettings
 from distcl.methods.er import Er, ErSettings
 from distcl.methods.losses import cross_entropy_of
@@ -19,13 +21,13 @@ from distcl.models.freezing import eval_mode
 
 
 class HalSettings(ErSettings):
-    anchoring: NonNegativeFloat = 0.1
+    anchoring: Annotated[NonNegativeFloat, Searched(0.01, 1)] = 0.1
     """λ: weight of the squared change that a step would make to the anchors' logits."""
-    embedding: NonNegativeFloat = 0.1
+    embedding: Annotated[NonNegativeFloat, Searched(0.01, 1)] = 0.1
     """γ: how strongly an anchor's features are held to the mean of its task's."""
     anchor_steps: NonNegativeInt = 100
     """Steps of gradient ascent that shape the anchors."""
-    anchor_lr: PositiveFloat = 0.1
+    anchor_lr: Annotated[PositiveFloat, Searched(0.01, 1)] = 0.1
     """Their rate."""
 
 

@@ -1,5 +1,7 @@
 """iCaRL (Rebuffi et al., CVPR 2017): sigmoid distillation, herding, and the nearest class mean."""
 
+from typing import Annotated
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -7,6 +9,7 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from distcl.config.keys import Values
+from distcl.config.searched import WEIGHT
 from distcl.config.settings import AnySettings, MethodSettings, Preset
 from distcl.errors import InputError
 from distcl.methods.base import ALREADY_DISTILS, Method
@@ -19,7 +22,7 @@ CIFAR100_RECIPE: Values = {"train.lr": 0.003, "train.weight_decay": 0.001, "trai
 
 
 class IcarlSettings(MethodSettings):
-    distillation: NonNegativeFloat = 1
+    distillation: Annotated[NonNegativeFloat, WEIGHT] = 1
     """Weight of the old classes' outputs, whose targets come from the previous network."""
 
 

@@ -13,6 +13,7 @@ from pydantic import NonNegativeFloat, PositiveFloat, model_validator
 from torch import Tensor, nn
 
 from distcl.config.keys import Values
+from distcl.config.searched import TEMPERATURE, WEIGHT, Searched
 from distcl.config.settings import Added, AnySettings, MethodSettings, Preset
 from distcl.methods.base import Method
 from distcl.methods.losses import distillation
@@ -22,17 +23,17 @@ from distcl.models.lvt import LvtBackbone, LvtNetworkSettings
 
 
 class LvtSettings(MethodSettings):
-    alpha: NonNegativeFloat = 1
+    alpha: Annotated[NonNegativeFloat, WEIGHT] = 1
     """α: weight of the cross-entropy on replayed images."""
-    beta: NonNegativeFloat = 1
+    beta: Annotated[NonNegativeFloat, WEIGHT] = 1
     """β: weight of the distillation."""
-    gamma: NonNegativeFloat = 1
+    gamma: Annotated[NonNegativeFloat, Searched(values=(0, 0.1, 1, 10))] = 1
     """γ: weight of the penalty on moving the external keys and biases."""
-    r0: NonNegativeFloat = 0.25
+    r0: Annotated[NonNegativeFloat, Searched(0.01, 5)] = 0.25
     """r(2), the weight of new images on the accumulation head in task 2."""
-    r_decay: NonNegativeFloat = 1
+    r_decay: Annotated[NonNegativeFloat, Searched(values=(0, 0.5, 1))] = 1
     """r(t) = r0 · (t − 1)^(−r_decay) from task 2 on."""
-    temperature: PositiveFloat = 2
+    temperature: Annotated[PositiveFloat, TEMPERATURE] = 2
     """T of the distillation."""
     importance: Literal["mean_of_abs", "abs_of_mean"] = "mean_of_abs"
     """Whether the gradient's absolute value is taken before or after averaging over batches."""
@@ -42,7 +43,7 @@ class LvtSettings(MethodSettings):
     """False is the paper's ablation: one head takes every loss, and new images have weight 1."""
     replay_ratio: Annotated[PositiveFloat, Added(1.0)] = 1
     """Replayed images in a step, for each new one."""
-    distil_from: Annotated[Literal["stored_logits", "teacher"], Added("stored_logits")] = "stored_logits"  # type: ignore[assignment]
+    distil_from: Annotated[Literal["stored_logits", "teacher"], Added("stored_logits"), Searched()] = "stored_logits"  # type: ignore[assignment]
     """teacher goes beyond the paper: in place of L_d, distil from the previous task's network, with β and T."""
 
     @model_validator(mode="after")

@@ -7,6 +7,7 @@ import torch
 from pydantic import Field
 
 from distcl.config.keys import Values
+from distcl.config.searched import Searched
 from distcl.config.settings import AnySettings, MethodSettings, Preset
 from distcl.data.listing import places_of_groups
 from distcl.data.stream import OutputClasses
@@ -21,7 +22,7 @@ HELD_OUT_EVERY = 5
 
 
 class RidgeSettings(MethodSettings):
-    strength: Annotated[float, Field(ge=1e-8)] | None = None
+    strength: Annotated[Annotated[float, Field(ge=1e-8)] | None, Searched(0.001, 10)] = None
     """λ, as a multiple of the Gram matrix's mean eigenvalue. Null: chosen on a fifth of the training images."""
     projection: int = Field(0, ge=0, le=10_000)
     """Project the features at random to this many, followed by a ReLU. 0: use them as they are."""

@@ -1,5 +1,7 @@
 """Rainbow Memory (Bang et al., CVPR 2021): exemplars from the surest to the least sure of each class, and CutMix."""
 
+from typing import Annotated
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -7,6 +9,7 @@ from pydantic import Field
 from torch import Tensor
 
 from distcl.config.keys import Values
+from distcl.config.searched import Searched
 from distcl.config.settings import AnySettings, Preset, Repeats
 from distcl.errors import InputError
 from distcl.methods.base import check_quota
@@ -17,7 +20,7 @@ from distcl.methods.task import Batch, Task
 class RmSettings(ErSettings):
     views: Repeats = 12
     """Augmented views of an image, whose votes measure how unsure the network is of it."""
-    cutmix: float = Field(0.5, ge=0, le=1)
+    cutmix: Annotated[float, Searched(values=(0, 0.25, 0.5, 1))] = Field(0.5, ge=0, le=1)
     """The share of steps in which each image gets a patch of another."""
 
 

@@ -1,20 +1,23 @@
 """Weight Aligning (Zhao et al., CVPR 2020): distillation, then new classes' weights take the old ones' size."""
 
+from typing import Annotated
+
 import numpy as np
 import torch
 import torch.nn.functional as F
 from pydantic import PositiveFloat
 from torch import Tensor
 
+from distcl.config.searched import TEMPERATURE, Searched
 from distcl.config.settings import MethodSettings
 from distcl.methods.base import ALREADY_DISTILS, Method
 from distcl.methods.task import Batch, Task
 
 
 class WaSettings(MethodSettings):
-    temperature: PositiveFloat = 2
+    temperature: Annotated[PositiveFloat, TEMPERATURE] = 2
     """T of the distillation."""
-    nonnegative: bool = True
+    nonnegative: Annotated[bool, Searched()] = True
     """Clip the head's weights at 0 after each step, so that a row's length says more about its logit."""
 
 

@@ -3,9 +3,10 @@
 from collections import Counter
 
 from distcl.config.keys import Values, short_key, short_value
-from distcl.report.text import Rows, percent, to_csv, without_empty_columns
+from distcl.report.text import Rows, counted, percent, to_csv, without_empty_columns
 from distcl.search.results import StudyResult
 
+MOST_SETTING_COLUMNS = 8
 KEEP_STARTING_SETTINGS = "The best trial did worse than the starting settings. Keep those: the export holds them."
 NO_VERDICT = "There is no verdict yet on whether the search has gained. Its command gives one, without --no-verdict."
 
@@ -14,12 +15,19 @@ def leaderboard(study: StudyResult, length: int) -> Rows:
     """The heading, a row for each of the best trials, and one for the reference."""
     trials, reference = study.ranking()[:length], study.reference
 
+    is_wide = len(reference.params) > MOST_SETTING_COLUMNS
+
+    def cells(values: Values) -> list[str]:
+        changes = (f"{short_key(k)}={short_value(each)}" for k, each in values.items() if each != reference.params[k])
+        return [" ".join(changes)] if is_wide else list(map(short_value, values.values()))
+
     def row(names: list[str], interval: list[float] | None, params: Values, *figures: float | None) -> list[str]:
         score, *means = ("" if each is None else percent(each) for each in figures)
         bounds = "{:.1f}–{:.1f}".format(*interval) if interval else ""
-        return [*names, score, bounds, *means, *map(short_value, (reference.params | params).values())]
+        return [*names, score, bounds, *means, *cells(reference.params | params)]
 
-    rows = [["Rank", "Trial", "Score", "95% interval", "Seed mean", "Estimate", *map(short_key, reference.params)]]
+    settings = ["Changes from the starting settings"] if is_wide else map(short_key, reference.params)
+    rows = [["Rank", "Trial", "Score", "95% interval", "Seed mean", "Estimate", *settings]]
     for rank, trial in enumerate(trials, 1):
         names = [str(rank), str(trial.number)]
         rows.append(row(names, trial.interval, trial.params, trial.score, trial.seed_mean, trial.estimate))
@@ -40,7 +48,10 @@ def tally(study: StudyResult) -> str:
     counts["waiting"] = study.waiting
     outside = sum(not trial.in_space for trial in study.trials)
     text = ", ".join(f"{count} {state}" for state, count in counts.items() if count) or "none"
-    return text + (f", of which {outside} outside the latest space and not ranked" if outside else "")
+    text += f", of which {outside} outside the latest space and not ranked" if outside else ""
+    return text + (
+        f"; {counted(study.impossible_points, 'impossible point')} left out" if study.impossible_points else ""
+    )
 
 
 def trials_csv(study: StudyResult) -> str:

@@ -7,19 +7,18 @@ from dataclasses import dataclass
 
 from optuna.trial import FrozenTrial, TrialState
 
-from distcl.config.keys import Values, short_key, short_value
+from distcl.config.keys import Values
 from distcl.errors import InputError
-from distcl.experiment.experiment import Experiment, Experiments
-from distcl.experiment.resolved_config import ResolvedConfig, as_layer
-from distcl.hashing import digest
+from distcl.experiment.experiment import Experiment
 from distcl.metrics import OBJECTIVES, Scores
 from distcl.scheduling.events import Failure
 from distcl.scheduling.planner import Planner, ScheduledRun
 from distcl.search.budget import tasks_affordable, verdict_allowance
 from distcl.search.intervals import effective_images, score_interval
 from distcl.search.options import MAX_TRIALS, SearchOptions
-from distcl.search.samplers import trial_budget
-from distcl.search.space import Point, Space
+from distcl.search.points import Points, describe
+from distcl.search.samplers import planned_points, trial_budget
+from distcl.search.space import Point
 from distcl.search.study import Study
 from distcl.store.folder import Folder
 from distcl.store.journal import Usage
@@ -28,19 +27,17 @@ COMMIT_SECONDS = 1
 """The journal may lag by this much. Scores are stored with the states, so a kill loses none."""
 
 
-def describe(point: Point) -> str:
-    return " ".join(f"{short_key(key)}={short_value(value)}" for key, value in point.items())
-
-
 @dataclass(eq=False)
 class Trial:
     point: Point
     run: ScheduledRun
+    competes: bool
+    """Whether it lies in this launch's space, and so may win."""
     number: int = -1
     """Its number in the study. It is -1 until it is entered there, which a race does only when it starts it."""
     open: bool = True
     is_included: bool = False
-    """Whether it belongs to this launch's space."""
+    """Whether this launch has drawn it."""
 
     def set_number(self, number: int) -> None:
         self.number, self.run.own_name = number, f"trial {number}"
@@ -49,24 +46,17 @@ class Trial:
 class SearchPlanner(Planner):
     """Subclasses choose the points, and how far each may go."""
 
-    def __init__(
-        self,
-        base: ResolvedConfig,
-        space: Space,
-        options: SearchOptions,
-        experiments: Experiments,
-        folder: Folder,
-        empty: bool = False,
-    ) -> None:
+    def __init__(self, points: Points, options: SearchOptions, folder: Folder, empty: bool = False) -> None:
         """Writes nothing until `start` is called, so it also serves to check a search and to preview it.
 
         `empty` ignores the folder's trials, to preview a search that will delete them.
         """
         super().__init__()
-        self.base, self.space, self.options, self.experiments, self.folder = base, space, options, experiments, folder
+        self.points, self.base, self.space = points, points.start, points.space
+        self.options, self.folder = options, folder
         self.objective = options.objective
         self.study = Study(folder, empty)
-        self.trial_count = trial_budget(space, options)
+        self.trial_count = trial_budget(self.space, options)
         self.usage = Usage() if empty else Usage.read(folder)
         self.trials: list[Trial] = []
         """The trials of this launch's space. The study may also hold trials of earlier spaces."""
@@ -77,19 +67,27 @@ class SearchPlanner(Planner):
         self.unaffordable: set[ScheduledRun] = set()
         """The runs that the budget of hours does not pay for."""
         self.on_record: Callable[[Trial], None] = lambda trial: None
+        # Planned points are drawn anew by each launch, and proposals are not.
+        self._impossible_before = self.study.notes.get("impossible", 0) if options.is_adaptive else 0
+        points.impossible = {}
         self._hours_written = self.usage.hours
         self._deadline = self._next_commit = math.inf
         self._by_config: dict[str, Trial] = {}
         for stored in self.study.trials():
             self._load(stored)
         self._plan()
-        outside = [trial.number for trial in self.trial_of.values() if not self.competes(trial)]
-        self.study.note_space(outside, list(space.seeds))
+        outside = [trial.number for trial in self.trial_of.values() if not trial.competes]
+        self.study.note_space(outside, list(self.space.seeds))
 
-    def competes(self, trial: Trial) -> bool:
-        """Whether it lies in this launch's space, and so also agrees with each setting that is now fixed."""
-        values, fixed = trial.run.experiment.config.values, trial.point.keys() - self.space.dimensions.keys()
-        return self.space.contains(values) and all(values[key] == self.base.values[key] for key in fixed)
+    def _planned_points(self) -> list[Point]:
+        points = planned_points(self.points, self.options, self._by_config.keys())
+        self.trial_count = self.trial_count if self.options.is_adaptive else len(points)
+        return points
+
+    def _need_a_trial(self) -> None:
+        if not self.trials:
+            point, cause = next(iter(self.points.impossible.items()))
+            raise InputError(f"No point of {self.space.origin} can be trained. At the point {point}: {cause}")
 
     def _plan(self) -> None:
         raise NotImplementedError
@@ -110,6 +108,8 @@ class SearchPlanner(Planner):
         if self.usage.hours > self._hours_written:
             self.usage.write(self.folder)
             self._hours_written = self.usage.hours
+        if (impossible := self._impossible_before + len(self.points.impossible)) or "impossible" in self.study.notes:
+            self.study.set_note("impossible", impossible)
         self.study.journal.commit()
         self._next_commit = time.monotonic() + COMMIT_SECONDS
 
@@ -128,13 +128,9 @@ class SearchPlanner(Planner):
         """The task trainings on further seeds that `planned_trainings` cannot foresee."""
         return 0
 
-    def edge_experiments(self) -> list[Experiment]:
-        """Experiments to check beforehand, beside the trials' own."""
-        return []
-
     def experiment_of(self, point: Point) -> Experiment:
         try:
-            return self.experiments.for_search(self.base.changed(as_layer(point, self.space.origin)))
+            return self.points.experiment_of(point)
         except InputError as error:
             raise InputError(f"At the point {describe(point)}: {error}") from error
 
@@ -167,11 +163,10 @@ class SearchPlanner(Planner):
             trial.run.failure = Failure(outcome["failure"], outcome["reason"])
 
     def _trial_at(self, point: Point) -> Trial:
-        experiment = self.experiment_of(point)
-        key = digest(experiment.config.values)
+        experiment, key = self.experiment_of(point), self.points.name_of(point)
         if key not in self._by_config:
             run = self.add(self.run_of(describe(point), point, experiment, self.folder))
-            self._by_config[key] = self.trial_of[run] = Trial(point, run)
+            self._by_config[key] = self.trial_of[run] = Trial(point, run, self.points.contains(point))
         return self._by_config[key]
 
     def _include(self, trial: Trial) -> None:

@@ -15,7 +15,6 @@ from distcl.errors import InputError
 from distcl.scheduling.planner import ScheduledRun, is_settled
 from distcl.search.budget import MARGIN
 from distcl.search.planner import SearchPlanner, Trial
-from distcl.search.samplers import planned_points
 from distcl.search.score_model import Belief, ScoreModel, Stage, stage_accuracies
 
 ROUNDS = 8
@@ -31,12 +30,13 @@ class Race(SearchPlanner):
     most_seeds = 8
 
     def _plan(self) -> None:
-        for point in planned_points(self.space, self.options, self.base.settings.seed):
+        for point in self._planned_points():
             self._include(self._trial_at(point))
+        self._need_a_trial()
         self.tasks = self.trials[0].run.tasks
         if isinstance(self.options.budget, int) and self.options.budget < self.tasks:
             raise InputError(f"--budget is {self.options.budget}, but one trial takes {self.tasks} task trainings.")
-        earlier = [each for each in self.trial_of.values() if each.run.done and self.competes(each)]
+        earlier = [each for each in self.trial_of.values() if each.run.done and each.competes]
         earlier.sort(key=lambda trial: -self.score(trial.run))
         by_state: dict[str, Trial] = {}  # points that differ only in settings that never act are one candidate
         for trial in self.trials + [each for each in earlier if not each.is_included][:MOST_EARLIER]:

@@ -78,6 +78,8 @@ class StudyResult:
     """How long its runs have held their GPUs, or without any their cores, over all launches."""
     reference: Reference = field(default_factory=lambda: Reference({}))
     verdict: Verdict | None = None
+    impossible_points: int = 0
+    """How many points were left out, because their settings cannot be trained."""
     recommended: Values | None = field(init=False)
     """The searched settings to train with: the best trial's, or the starting ones if that did worse."""
 
@@ -149,6 +151,7 @@ def read_study(folder: Folder, live: bool | None = None) -> StudyResult:
         device_hours=Usage.read(folder).hours,
         reference=Reference(starting_values(trials, manifest.settings), **notes.get("reference") or {}),
         verdict=Verdict(**verdict) if verdict else None,
+        impossible_points=notes.get("impossible", 0),
     )
 
 

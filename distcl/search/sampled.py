@@ -5,12 +5,11 @@ import time
 
 from optuna.trial import TrialState
 
-from distcl.experiment.experiment import Experiment
 from distcl.scheduling.planner import ScheduledRun, is_settled, trainings_left
 from distcl.search.bracket import Bracket
 from distcl.search.budget import fund, tasks_between_fundings
 from distcl.search.planner import SearchPlanner, Trial
-from distcl.search.samplers import CallersSampler, planned_points, propose
+from distcl.search.samplers import CallersSampler, propose
 from distcl.search.space import Point
 
 ADAPTIVE_BRACKET = 16
@@ -29,14 +28,15 @@ class SampledSearch(SearchPlanner):
         self._late = self._funding_is_stale = False
         self._next_funding = 0.0
         sampler = self.options.sampler
-        self._callers_sampler = None if isinstance(sampler, str) else CallersSampler(sampler, self.space)
+        self._callers_sampler = None if isinstance(sampler, str) else CallersSampler(sampler, self.points)
         if self.options.is_adaptive:
             for trial in list(self.trial_of.values()):
-                if self.competes(trial):
+                if trial.competes:
                     self._include(trial)
             self._propose()
-        for point in planned_points(self.space, self.options, self.base.settings.seed):
+        for point in self._planned_points():
             self._add(point)
+        self._need_a_trial()
         self._form_brackets()
 
     def start(self) -> None:
@@ -57,7 +57,7 @@ class SampledSearch(SearchPlanner):
                     self._open.add(run)
                 else:
                     self._open.discard(run)
-        if complete := [run for run in runs if run.done and run in self.trial_of and self.competes(self.trial_of[run])]:
+        if complete := [run for run in runs if run.done and run in self.trial_of and self.trial_of[run].competes]:
             self._update_leaders(complete)
         if self.options.hours and not self._reruns:
             self._fund_trials(runs)
@@ -97,16 +97,6 @@ class SampledSearch(SearchPlanner):
     def _seed_count(self) -> int:
         return len(self.space.seeds) or self.options.confirm_seeds
 
-    def edge_experiments(self) -> list[Experiment]:
-        """One for each choice and each end of a range, so that a bad value is refused before it is proposed."""
-        if not self.options.is_adaptive:
-            return []
-        return [
-            self.experiment_of(self.trials[0].point | {key: value})
-            for key, values in self.space.dimensions.items()
-            for value in (values if isinstance(values, list) else (values.low, values.high))
-        ]
-
     def _add(self, point: Point) -> None:
         trial = self._trial_at(point)
         if trial.number < 0:
@@ -142,9 +132,9 @@ class SampledSearch(SearchPlanner):
         for _ in range(-before % ADAPTIVE_BRACKET or ADAPTIVE_BRACKET if self.options.prune else 1):
             if not self._may_propose():
                 break
-            earlier = [(trial.run.experiment.config.values, self.study.trial(trial.number)) for trial in self.trials]
+            earlier = [(trial.point, self.study.trial(trial.number)) for trial in self.trials]
             own = self._callers_sampler
-            if point := own.propose(earlier) if own else propose(self.space, earlier, self.base.settings.seed):
+            if (point := own.propose(earlier) if own else propose(self.points, earlier)) is not None:
                 self._add(point)
             else:
                 self.trial_count = len(self.trials)
@@ -202,9 +192,7 @@ class SampledSearch(SearchPlanner):
         if not self.finalists:
             return
         if self._finalists is None:
-            complete = (
-                each for each in self.trial_of.values() if each.run.done and not each.open and self.competes(each)
-            )
+            complete = (each for each in self.trial_of.values() if each.run.done and not each.open and each.competes)
             by_state: dict[str, Trial] = {}
             for trial in sorted(complete, key=lambda trial: (-self.score(trial.run), trial.number)):
                 by_state.setdefault(trial.run.experiment.keys[-1], trial)

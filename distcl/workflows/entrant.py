@@ -76,7 +76,7 @@ class Entrant:
 
     def check_kept_bytes(self, budget: int | None) -> None:
         """The memory was fitted to the budget before the search, which must not then change what else is kept."""
-        if budget is not None and self.search:
+        if budget is not None and self.search and not self.search.preview.space.holds_kept_bytes:
             keeping, memory = Keeping.of(self.experiment), self.config.settings.memory
             for each in self.search.uses():
                 other = replace(Keeping.of(each), all_images=keeping.all_images)

@@ -1,18 +1,26 @@
 """The space that a request searches: its own, its folder's or its method's, without what cannot act."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
-from distcl.config.keys import Values
-from distcl.errors import NOTES, InputError
-from distcl.experiment.experiment import Experiment, Experiments
+from distcl.caller_state import caller_state_restored
+from distcl.config.keys import Json, Values
+from distcl.costs.dry_run import dry_run_task
+from distcl.costs.timing import step_timer
+from distcl.distributed.collectives import Group, local_device
+from distcl.errors import NOTES, InputError, note_once
+from distcl.experiment.experiment import Experiments
 from distcl.experiment.inactive import inactive_in_all
-from distcl.experiment.resolved_config import ResolvedConfig, as_layer
+from distcl.experiment.resolved_config import as_layer
+from distcl.plugins.registry import BUILT_IN
 from distcl.search.options import SearchOptions
+from distcl.search.points import Points
 from distcl.search.samplers import trial_budget
-from distcl.search.space import Space, load_space, parse_space
+from distcl.search.space import Space
+from distcl.search.space_file import load_space, parse_space
 from distcl.store.folder import Folder
 from distcl.workflows.request import Location, Request
 
@@ -20,25 +28,53 @@ SpaceSource = Location | Mapping[str, object] | None
 STORED_SPACE = "the stored space"
 
 
-def space_of(
-    request: Request, source: SpaceSource, options: SearchOptions, experiments: Experiments
-) -> tuple[ResolvedConfig, Space]:
-    """With the starting settings. A setting that acts at no point is refused, or left out of a space of distcl's."""
+def points_of(request: Request, source: SpaceSource, options: SearchOptions, experiments: Experiments) -> Points:
+    """A setting that acts at no point is refused, or left out if distcl chose it."""
     space = space_as_written(request, source)
     trial_budget(space, options)
-    base = request.resolve_for(experiments)  # only now, since it reads the data
-    varied = [key for key, values in space.dimensions.items() if values != [base.values[key]]]
-    inactive = inactive_in_all(corner_experiments(base, space, experiments), varied, options.first_tasks)
+    start = request.resolve_for(experiments)  # only now, since it reads the data
+    experiments.for_search(start)  # so that its own faults are not taken for those of some points
+    space = _with_possible_values(Points(start, space, experiments))
+    varied = [key for key, values in space.dimensions.items() if values != [start.values[key]]]
+    inactive = inactive_in_all(Points(start, space, experiments).corners(), varied, options.first_tasks)
+    ours = set(space.dimensions if source is None and space.origin != STORED_SPACE else space.from_wide)
     for key, cause in inactive.items():
-        if not (request.stored and request.stored.space.get(key) == space.as_values()[key]) and source is not None:
+        is_stored = request.stored and request.stored.space.get(key) == space.as_values()[key]
+        if source is not None and key not in ours and not is_stored:
             raise InputError(f"{space.origin}: {key} cannot act at any point, because {cause}.")
-    return base, space.without(inactive) if source is None and space.origin != STORED_SPACE else space
+    return Points(start, space.without(ours & inactive.keys()), experiments, options.first_tasks)
 
 
-def corner_experiments(base: ResolvedConfig, space: Space, experiments: Experiments) -> Iterator[Experiment]:
-    for point in space.corners():
-        with suppress(InputError):  # the planner reports it, if it is a point that would be run
-            yield experiments.for_search(base.changed(as_layer(point, space.origin)))
+def _with_possible_values(points: Points) -> Space:
+    """Takes out of the wide space the values that the starting settings cannot take, as iCaRL takes no reservoir."""
+    space, dimensions = points.space, dict(points.space.dimensions)
+    for key in sorted(space.from_wide):
+        values = cast(list[Json], dimensions[key])
+        dimensions[key] = [value for value in values if points.admit({key: value}) is not None]
+    if "method.adjust_logits" in space.from_wide and (cause := _why_logits_cannot_be_adjusted(points)):
+        dimensions["method.adjust_logits"] = [points.start.values["method.adjust_logits"]]
+        points.impossible["adjust_logits=True"] = cause
+    for point, cause in points.impossible.items():
+        note_once(f"The wide space leaves out {point}. {cause}")
+    single = [key for key in space.from_wide if dimensions[key] == [points.start.values[key]]]
+    return replace(space, dimensions=dimensions).without(single)
+
+
+def _why_logits_cannot_be_adjusted(points: Points) -> str | None:
+    """Only a step of task 2 shows this of a user's method, and a trial that met it would stop the search."""
+    experiment = points.experiment_of({"method.adjust_logits": True})
+    config = experiment.config
+    is_tried = config.has_additions and len(experiment.keys) > 1 and config.settings.method.name not in BUILT_IN
+    try:
+        if is_tried:
+            with caller_state_restored():
+                task = dry_run_task(experiment, 2, Group(local_device(use_gpu=False)))
+                step_timer(task, task.main_phase())
+    except InputError as error:
+        return str(error).removesuffix(" Leave it out, or change that.")
+    except Exception:  # its loss may need what task 1 would have left. A real fault shows in the trials
+        return None
+    return None
 
 
 def pinned_space(request: Request, source: SpaceSource) -> Values:
@@ -69,7 +105,7 @@ def note_remembered_space(
     with suppress(InputError):  # a user's method has no default space
         assert request.stored
         without_space = replace(request, stored=replace(request.stored, space={}, pinned_space={}))
-        _, default = space_of(without_space, None, options, experiments)
+        default = points_of(without_space, None, options, experiments).space
         if default.dimensions != space.dimensions:
             NOTES.warning(
                 f"{folder} keeps the space that it last searched, which differs from the default space today. "

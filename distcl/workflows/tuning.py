@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -14,19 +14,21 @@ from distcl.errors import NOTES, DistclError, InputError
 from distcl.experiment.experiment import Experiment, Experiments
 from distcl.experiment.inactive import inactive_in_all
 from distcl.experiment.resolved_config import ResolvedConfig, as_layer, command_arguments, preset_config
+from distcl.report.text import counted
 from distcl.report.trackers import check_tracker
 from distcl.report.trial_log import TrialLog
 from distcl.scheduling.dispatcher import Dispatcher
 from distcl.scheduling.planner import Planner, ScheduledRun
 from distcl.search.budget import verdict_trainings
+from distcl.search.intervals import tie_margin
 from distcl.search.options import SearchOptions
 from distcl.search.planner import SearchPlanner
+from distcl.search.points import Points
 from distcl.search.race import Race
 from distcl.search.results import StudyResult, read_study
 from distcl.search.sampled import SampledSearch
 from distcl.search.samplers import trial_budget
 from distcl.search.score_model import stage_ends
-from distcl.search.space import Space
 from distcl.search.study import Study
 from distcl.search.summary import TrialResult, rank
 from distcl.search.verdict import VerdictPlanner
@@ -43,15 +45,18 @@ from distcl.workflows.resume_notes import note_on_resuming
 from distcl.workflows.search_space import (
     STORED_SPACE,
     SpaceSource,
-    corner_experiments,
     note_remembered_space,
     pinned_space,
+    points_of,
     space_as_written,
-    space_of,
 )
 from distcl.workflows.session import Session, check_batch
 from distcl.workflows.training import RunPlan
 from distcl.workflows.unused_settings import refuse_unused
+
+POINTS_NAMED = 5
+WIDEST_USEFUL_MARGIN = 10
+"""In points. Few changes of a setting are worth more."""
 
 
 class SearchFailedError(DistclError):
@@ -83,25 +88,25 @@ class Tune(Workflow[StudyResult]):
     def resolve_search(self, experiments: Experiments) -> "SearchPlan":
         """It accepts settings that cannot act, since in a table they may be meant for another method."""
         options = self.options
-        folder, request = locate(self.request, "study", lambda each: default_name(self._draft(each, experiments)[2]))
-        base, space, manifest = self._draft(request, experiments)
+        folder, request = locate(self.request, "study", lambda each: default_name(self._draft(each, experiments)[1]))
+        points, manifest = self._draft(request, experiments)
         starts_anew = check_available(folder, manifest, request.overwrite)
         # A caller's sampler would lose a point to the preview, so TPE stands in for it there.
         previewed = options.model_copy(update={"sampler": "tpe"}) if options.is_adaptive else options
-        preview = planner_for(options)(base, space, previewed, experiments, folder, starts_anew)
-        for each in [trial.run.experiment for trial in preview.trials] + preview.edge_experiments():
+        preview = planner_for(options)(points, previewed, folder, starts_anew)
+        for each in [*(trial.run.experiment for trial in preview.trials), *points.corners(most_changes=1)]:
             check_batch(each, request.compute)
-        note_on_resuming(folder, request, base, experiments)
-        if space.origin == STORED_SPACE:
-            note_remembered_space(folder, space, request, options, experiments)
+        note_on_resuming(folder, request, points.start, experiments)
+        if points.space.origin == STORED_SPACE:
+            note_remembered_space(folder, points.space, request, options, experiments)
         if not starts_anew and StateStore(folder).scored_keys():  # the journal has only the trials that have ended
             Dispatcher(preview, read_only=True)
         return SearchPlan(request, folder, manifest, options, preview, self.test_winner, self.trackers)
 
-    def _draft(self, request: Request, experiments: Experiments) -> tuple[ResolvedConfig, Space, Manifest]:
+    def _draft(self, request: Request, experiments: Experiments) -> tuple[Points, Manifest]:
         options = self.options
-        base, space = space_of(request, self.source, options, experiments)
-        experiment = experiments.for_search(base)
+        points = points_of(request, self.source, options, experiments)
+        base, space, experiment = points.start, points.space, points.experiment_of({})
         if (options.first_tasks or 0) > (tasks := len(experiment.keys)):
             raise InputError(f"--first-tasks is {options.first_tasks}, but there are only {tasks} tasks.")
         if (options.confirm or options.budget) and space.seeds:
@@ -112,11 +117,11 @@ class Tune(Workflow[StudyResult]):
                 "The verdict needs folds that the search has not seen, so scenario.fold takes --no-verdict."
             )
         changed = [key for key, value in preset_config(base).values.items() if value != base.values[key]]
-        inactive = inactive_in_all(itertools.chain([experiment], corner_experiments(base, space, experiments)), changed)
+        inactive = inactive_in_all(itertools.chain([experiment], points.corners()), changed)
         command = ["tune", *command_arguments(base, inactive), "--space", "space.yaml", *options.as_arguments()]
         fixed: Values = {"--objective": options.objective, "--first-tasks": options.first_tasks}
         manifest = manifest_of("study", experiment, command, request, fixed)
-        return base, space, replace(manifest, space=space.as_values(), pinned_space=pinned_space(request, self.source))
+        return points, replace(manifest, space=space.as_values(), pinned_space=pinned_space(request, self.source))
 
 
 class _Retraining(Planner):
@@ -148,7 +153,24 @@ class SearchPlan(Plan[StudyResult]):
 
     def work(self) -> dict[str, Any]:
         trainings = {"task_trainings": self.preview.planned_trainings(), "verdict_trainings": self.verdict_trainings()}
-        return super().work() | {"trials": self.jobs, **trainings, "space": self.manifest.space}
+        points = {"trials": self.jobs, "impossible_points": self.preview.points.impossible}
+        return super().work() | {**points, **trainings, "space": self.manifest.space}
+
+    def advice(self) -> Iterator[str]:
+        yield from super().advice()
+        if impossible := self.preview.points.impossible:
+            lines = [f"{point}: {cause}" for point, cause in itertools.islice(impossible.items(), POINTS_NAMED)]
+            lines += ["--dry-run --json lists them all."] if len(impossible) > POINTS_NAMED else []
+            yield "\n  ".join([f"The search leaves out {counted(len(impossible), 'impossible point')}:", *lines])
+        run = self.preview.trials[0].run
+        stream, margin = run.experiment.stream, min(100, tie_margin([], 50, self.preview.images(run)))
+        if margin > WIDEST_USEFUL_MARGIN and self.preview.base.settings.preset != "smoke":
+            images = counted(sum(stream.scored_counts[: run.tasks]), "held-out image")
+            remedy = " to the validation split" if stream.train.reserved.any() else ", or raise scenario.validation"
+            yield (
+                f"With {images}, chance alone can put one trial {margin:.0f} points above another, "
+                f"so the ranking may mean little. Add images{remedy}."
+            )
 
     def run(self, session: Session) -> StudyResult:
         with closing(self.stages(session)) as stages:
@@ -162,7 +184,7 @@ class SearchPlan(Plan[StudyResult]):
         with claim(self.folder, self.manifest, self.request.overwrite):
             damaged = StateStore(self.folder).repair()
             StateStore(self.folder / VERDICT_RUNS).repair()
-            planner = planner_for(options)(preview.base, preview.space, options, preview.experiments, self.folder)
+            planner = planner_for(options)(preview.points, options, self.folder)
             planner.start()
             try:
                 with TrialLog(planner, self.trackers):
@@ -217,8 +239,7 @@ class SearchPlan(Plan[StudyResult]):
         return self.preview.base.changed(as_layer(params, "the best trial"))
 
     def uses(self) -> list[Experiment]:
-        preview = self.preview
-        return [*self.experiments, *corner_experiments(preview.base, preview.space, preview.experiments)]
+        return [*self.experiments, *self.preview.points.corners()]
 
     def loads(self) -> list[Load]:
         runs = [trial.run for trial in self.preview.trials]
@@ -249,7 +270,7 @@ class SearchPlan(Plan[StudyResult]):
         if read_study(self.folder, live=True).keeps_starting_settings:
             name, title, params = STARTING_SETTINGS, "the starting settings", {}
         self.folder.record(name)
-        experiment = self.preview.experiments.for_test(self.config_of(params))
+        experiment = self.preview.points.experiments.for_test(self.config_of(params))
         tested = RunPlan.inside(self.folder / name, experiment, Request()).run(session, f"{title} on all data")
         study.set_note("test", {"trial": best.number, **asdict(tested)})
 

@@ -9,7 +9,7 @@ from distcl.config.yaml_file import parse_assignments, read_layer
 from distcl.errors import InputError
 from distcl.experiment.resolved_config import as_layer, resolve
 from distcl.plugins.registry import BUILT_IN
-from distcl.search.space import load_space, shipped_spaces
+from distcl.search.space_file import load_space, shipped_spaces
 from distcl.store.config_file import nested, read_config, to_yaml
 from helpers import SMOKE, cli, resolved
 
@@ -100,7 +100,7 @@ def test_a_scalar_is_a_list_of_one_and_a_repeated_value_is_one_trial():
     assert grid == [{"method.alpha": 2, "train.lr": 0.001}, {"method.alpha": 2, "train.lr": 0.01}]
 
 
-@pytest.mark.parametrize("name", sorted(shipped_spaces()))
+@pytest.mark.parametrize("name", sorted(shipped_spaces().keys() - {"wide"}))
 def test_shipped_spaces_fit_their_method(name):
     space = load_space(name, resolved(name if name in BUILT_IN else name.partition("-")[0]), {})
     assert name == "lvt-ranges" or 12 <= len(space.grid()) <= 108
@@ -141,10 +141,17 @@ def test_a_key_that_the_user_sets_leaves_the_default_space():
         ([], "method.alpah: [1]", "line 1: unknown setting"),
         ([], "method.alpha: []", "needs from 1"),
         ([], "method.alpha: [1, -1]", "cannot be -1"),
-        ([], "train.lr: {low: 0.01, high: 1}", "needs --sampler tpe or random"),
+        ([], "train.lr: {low: 0.01, high: 1}", "needs --budget, or --sampler tpe or random"),
         (["--sampler", "tpe"], "train.lr: {low: 1, high: 0.1}", "low < high"),
-        (["--sampler", "tpe"], "memory.size: {low: 1, high: 1000}", "less than one exemplar"),
-        ([], "memory.size: [20, 2]", "At the point memory.size=2"),
+        (["--sampler", "tpe"], "memory.size: {low: 1, high: 5}", "less than one exemplar"),
+        ([], "memory.size: [2, 3]", "can be trained. At the point memory.size=2"),
+        ([], "train.lr: {low: 0.1, high: 1, step: 0}", "a step of 0 must give"),
+        ([], "train.lr: {low: 0.1, high: 1, step: 1e-9}", "from 2 to 10,000 values"),
+        ([], "train.lr: {low: 0.1, high: 1, step: nan}", "step is a number"),
+        ([], "train.lr: {low: 0.1, high: 1, step: 0.1, log: true}", "log or step"),
+        ([], "memory.size: {low: 6, high: 9, step: 1.5}", "cannot be 7.5"),
+        ([], "wide: true", "Say how much to spend with --budget"),
+        ([], "wide: very", "wide is true or false"),
         (["--set", "train.lr=1"], "train.lr: [0.1, 0.2]", "cannot also fix it"),
         ([], "method.name: [er, lvt]", "cannot be searched"),
         ([], "", "nothing to search"),

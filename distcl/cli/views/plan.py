@@ -9,7 +9,7 @@ from distcl.config.presets import NAMED_DATASETS
 from distcl.data.summary import IN_FULL, DataSummary
 from distcl.errors import listed
 from distcl.plugins.registry import short_name
-from distcl.report.text import counted, disk_size, duration, machine_time
+from distcl.report.text import counted, disk_size, duration, kilobytes, machine_time
 from distcl.store.config_file import to_yaml
 from distcl.workflows.entrant import Entrant
 from distcl.workflows.plan import Plan
@@ -90,6 +90,9 @@ def _show_search(search: SearchPlan) -> None:
     else:
         _line("search", f"{trials} trials by {options.sampler_name} over {keys}")
         _line("work", f"{trainings} task trainings to go, for {trials} trials × {preview.trials[0].run.tasks} tasks")
+    if preview.space.holds_kept_bytes:
+        kept = kilobytes(preview.points.kept_bytes)
+        _line("kept", f"at most the starting settings' {kept}, so a point that keeps more besides has fewer exemplars")
     if len(seeds := preview.space.seeds) > 1:
         _line("repeats", f"up to {preview.rerun_trainings()} more, to rank each by its mean over {len(seeds)} seeds")
     if extra := search.facts["verdict_trainings"]:

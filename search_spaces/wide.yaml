@@ -1,0 +1,2 @@
+# Every setting that declares a range, for any method. It needs --budget.
+wide: true

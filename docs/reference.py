@@ -104,7 +104,7 @@ def settings_page():
     for name, each in rows.items():
         described = shared + network if set(network) <= set(each) else shared
         sections[name] = [row for row in each if row not in described]
-    heading = ("Key", "Default", "Values", "Meaning")
+    heading = ("Key", "Default", "Values", "In the wide space", "Meaning")
     return "\n".join([SETTINGS, *(f"## {title}\n\n{table(heading, own)}" for title, own in sections.items() if own)])
 
 
@@ -115,8 +115,14 @@ def setting_rows(method):
         assert field.description, f"{key} has no docstring"
         default = "" if field.is_required() else "`{}`".format(json.dumps(field.default).strip('"'))
         schema = TypeAdapter(field.rebuild_annotation()).json_schema()
-        rows.append((f"`{key}`", default, ", ".join(allowed_values(schema)), prose(field.description)))
+        wide = "".join(wide_values(mark) for mark in field.metadata if isinstance(mark, distcl.Searched))
+        rows.append((f"`{key}`", default, ", ".join(allowed_values(schema)), wide, prose(field.description)))
     return rows
+
+
+def wide_values(mark):
+    values = [*map(str, mark.values), *([f"{mark.low:g} to {mark.high:g}"] if mark.low else [])]
+    return (", ".join(values) or "all") + (f", for images of {mark.at_size} pixels" if mark.at_size else "")
 
 
 def allowed_values(schema):

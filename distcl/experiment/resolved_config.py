@@ -15,7 +15,7 @@ from distcl.config.settings import AnySettings, Preset, Settings
 from distcl.config.validation import fields_by_key, old_values, validate, validated_values, with_one_limit
 from distcl.config.yaml_file import Entry, Layer
 from distcl.errors import InputError, suggestion
-from distcl.methods.additions import additions_of
+from distcl.methods.additions import Additions, additions_of
 from distcl.models.pretrained_weights import check_weights, described_by_folder, file_hash, weights_file
 from distcl.models.resnet import OWN_NAMES, ResNetSettings, pretrained_name
 from distcl.models.timm_backbone import preprocessing
@@ -73,8 +73,13 @@ class ResolvedConfig:
         return built_in_bases(self.method)[0].revision
 
     @property
+    def additions(self) -> Additions:
+        return additions_of(self.method, self.settings)
+
+    @property
     def has_additions(self) -> bool:
-        return any(additions_of(self.method, each.settings) for each in self.by_task)
+        """In any task."""
+        return any(each.additions for each in self.by_task)
 
     @property
     def code_key(self) -> str | None:

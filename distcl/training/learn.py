@@ -15,7 +15,6 @@ from distcl.data.stream import Stream
 from distcl.distributed.collectives import Group
 from distcl.errors import DivergedError, InputError
 from distcl.experiment.resolved_config import ResolvedConfig
-from distcl.methods.additions import additions_of
 from distcl.methods.base import Method
 from distcl.methods.growing import add_classes
 from distcl.methods.task import BatchIndices, Phase
@@ -127,7 +126,7 @@ def begin_task(previous: State, config: ResolvedConfig, stream: Stream, group: G
     if number == 1:
         method.backbone.load_initial_weights()
     teacher = None
-    if number > 1 and (method.needs_teacher or additions_of(config.method, config.settings).needs_teacher):
+    if number > 1 and (method.needs_teacher or config.additions.needs_teacher):
         teacher = place(copy.deepcopy(method), group.device).eval().requires_grad_(False)
     seed_torch(group.device, seed, number, "grow")
     add_classes(method, len(stream.tasks[number - 1].classes))

@@ -58,7 +58,7 @@ def train(settings: Settings, output: Output, resources: Resources, display: Dis
 def tune(
     *,
     space: Annotated[
-        str | None, Option(metavar="FILE", help="A search space, or a shipped one's name. Default: the method's.")
+        str | None, Option(metavar="FILE", help="A space file, wide, or another shipped name. Default: the method's.")
     ] = None,
     search: Search,
     log: Annotated[

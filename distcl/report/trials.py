@@ -7,6 +7,7 @@ from distcl.report.text import Rows, counted, percent, to_csv, without_empty_col
 from distcl.search.results import StudyResult
 
 MOST_SETTING_COLUMNS = 8
+CHANGES = "Changes from the starting settings"
 KEEP_STARTING_SETTINGS = "The best trial did worse than the starting settings. Keep those: the export holds them."
 NO_VERDICT = "There is no verdict yet on whether the search has gained. Its command gives one, without --no-verdict."
 
@@ -26,7 +27,7 @@ def leaderboard(study: StudyResult, length: int) -> Rows:
         bounds = "{:.1f}–{:.1f}".format(*interval) if interval else ""
         return [*names, score, bounds, *means, *cells(reference.params | params)]
 
-    settings = ["Changes from the starting settings"] if is_wide else map(short_key, reference.params)
+    settings = [CHANGES] if is_wide else map(short_key, reference.params)
     rows = [["Rank", "Trial", "Score", "95% interval", "Seed mean", "Estimate", *settings]]
     for rank, trial in enumerate(trials, 1):
         names = [str(rank), str(trial.number)]

@@ -11,7 +11,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from distcl.hashing import derive_seed, digest, generator
 from distcl.search.near_start import draws_near_start
-from distcl.search.options import DEFAULT_SAMPLED_TRIALS, SearchOptions
+from distcl.search.options import DEFAULT_SAMPLED_TRIALS, MAX_TRIALS, SearchOptions
 from distcl.search.points import Points
 from distcl.search.space import Point, Space
 
@@ -28,11 +28,18 @@ Earlier = list[tuple[Point, FrozenTrial]]
 def trial_budget(space: Space, options: SearchOptions) -> int:
     if options.budget:
         return int(min(space.size, options.trials or math.inf, MOST_CANDIDATES))
-    if options.sampler == "grid":
+    if options.sampler == "grid" and not _is_drawn_from(space, options):
         points = len(space.grid())
         return min(points, options.trials or points)
     # Given only a time budget, a sampler goes on until that is spent.
     return int(min(space.size, options.trials or (1000 if options.is_timed else DEFAULT_SAMPLED_TRIALS)))
+
+
+def _is_drawn_from(space: Space, options: SearchOptions) -> bool:
+    """Whether a grid is too large to list, and only a part of it is wanted."""
+    if options.budget:
+        return space.size > MOST_CANDIDATES
+    return bool(options.trials) and MAX_TRIALS < space.size < math.inf
 
 
 def planned_points(points: Points, options: SearchOptions, stored: Collection[str]) -> list[Point]:
@@ -43,7 +50,7 @@ def planned_points(points: Points, options: SearchOptions, stored: Collection[st
     draws: Iterable[Point]
     if options.sampler == "random":
         draws = _random_draws(space, seed, count)
-    elif options.budget and space.size > MOST_CANDIDATES:
+    elif _is_drawn_from(space, options):
         draws = draws_near_start(space, points.start.values, seed) or _random_draws(space, seed, count)
         draws = itertools.islice(draws, DRAWS_PER_POINT * count)
     else:

@@ -56,7 +56,7 @@ class Space:
         if self.size > MAX_TRIALS:
             raise InputError(
                 f"{self.origin} is a grid of {self.size:,} points, and the limit is {MAX_TRIALS:,}. "
-                "Say how much to spend with --budget, or sample it with --sampler tpe --trials N."
+                "Say how much to spend with --budget or --trials, or use --sampler tpe."
             )
         lists = [values for values in self.dimensions.values() if isinstance(values, list)]
         return [dict(zip(self.dimensions, values, strict=True)) for values in itertools.product(*lists)]

@@ -59,6 +59,7 @@ def kept(experiment):
 def test_no_point_keeps_more_or_takes_more_steps_than_the_start(method):
     planner = preview(method, trials=12)
     start, others = planner.experiment_of({}), [trial.run.experiment for trial in planner.trials]
+    assert all(trial.competes for trial in planner.trials)
     assert max(map(kept, others)) <= kept(start)
     assert all(sum(steps_by_task(each)) <= sum(steps_by_task(start)) for each in others)
     assert {each.config.settings.model.model_dump_json() for each in others} == {
@@ -148,3 +149,8 @@ def test_a_wide_search_trains_resumes_reports_and_exports():
     exported = yaml.safe_load(Path("best.yaml").read_text())
     assert all(exported[key.split(".")[0]][key.split(".")[1]] == value for key, value in study.best.params.items())
     assert cli("train", "--config", "best.yaml").status == 0
+
+
+def test_a_comparison_gives_each_method_as_many_wide_trials():
+    command = ["compare", *SMOKE, "--methods", "er,icarl", "--tune", "--space", "wide", "--trials", 5, "--dry-run"]
+    assert cli(*command, "--kept-bytes", "30kB", "--no-estimate", "--json").json["plan"]["trials"] == 2 * 5

@@ -58,13 +58,13 @@ def show_run(result: "RunResult") -> None:
 
 
 def show_study(study: "StudyResult") -> None:
-    from distcl.report.trials import KEEP_STARTING_SETTINGS, NO_VERDICT, leaderboard, scored_on, tally
+    from distcl.report.trials import CHANGES, KEEP_STARTING_SETTINGS, NO_VERDICT, leaderboard, scored_on, tally
 
     folder = Folder(study.out)
     if study.best:
         heading, *rows = leaderboard(study, LEADERS_SHOWN)
         show(f"Best trials, by {scored_on(study)}", style="bold")
-        out.print(make_table(heading, rows, text_columns=()))
+        out.print(make_table(heading, rows, text_columns=[len(heading) - 1] if CHANGES in heading else ()))
     show(f"\nTrials: {tally(study)}. Task trainings: {study.tasks_trained}. Method revision: {study.revision}.")
     for trial in [trial for trial in study.trials if trial.reason][:FAILURES_SHOWN]:
         show(f"Trial {trial.number} failed. {trial.reason}", style="red")

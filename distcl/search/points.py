@@ -102,7 +102,10 @@ class Points:
         values = self.start.values
         old, new = (self._defaults_of(each["model.backbone"]) for each in (values, point))
         defaults = {key: value for key, value in new.items() if value != old[key] == values[key]}
-        return point | {key: value for key, value in defaults.items() if key not in {*point, *self.space.fixed}}
+        chosen = {*point, *self.space.fixed}
+        if "train.epochs" in chosen or values["train.epochs"] != old["train.epochs"]:
+            chosen.add("train.min_steps")  # the network's least number of steps must not overrule the user's epochs
+        return point | {key: value for key, value in defaults.items() if key not in chosen}
 
     def _defaults_of(self, backbone: Json) -> Values:
         if backbone not in self._backbones:

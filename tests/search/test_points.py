@@ -144,6 +144,12 @@ def test_each_searched_backbone_gets_its_own_defaults_and_keeps_the_users_choice
     assert all(first != second for first, second in itertools.pairwise(means))
 
 
+def test_a_searched_backbone_does_not_overrule_the_users_epochs():
+    points = points_of({"model.backbone": [BACKBONE]}, resolved("er", preset="small", train__epochs=2))
+    alone = resolved("er", preset="small", train__epochs=2, model__backbone=BACKBONE)
+    assert points.experiment_of(points.admit({"model.backbone": BACKBONE})).config.values == alone.values
+
+
 def test_the_export_of_a_search_over_backbones_trains_the_winner():
     study = search({"model.backbone": [None, "cct"]}, method="er", settings={"scenario.tasks": 2}, test_winner=True)
     assert len({trial.loss for trial in study.ranking()}) == 2

@@ -5,6 +5,7 @@ Each applies only to tensors large enough for it to be faster. Those of the smal
 
 from collections.abc import Sequence
 from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,6 +23,9 @@ MATRIX_CHANNELS = 128
 GELU_ELEMENTS = 2**21
 DROPOUT_ELEMENTS = 2**18
 LINEAR_ELEMENTS = 2**19
+ATTENTION_ELEMENTS = 2**19
+ATTENTION_TOKENS = 256
+"""With more, the scores of a whole batch would take too much memory."""
 
 
 @cache
@@ -91,9 +95,19 @@ def _gelu(values: Tensor, approximate: str = "none") -> Tensor:
     return F.gelu(values, approximate=approximate)
 
 
+def _attention(query: Tensor, key: Tensor, value: Tensor, *rest: Any, **options: Any) -> Tensor:
+    """On AMD's cores, the gradient of torch's fused attention takes six times as long in bf16 as these products do."""
+    pays = query.requires_grad and query.numel() >= ATTENTION_ELEMENTS and key.shape[-2] <= ATTENTION_TOKENS
+    if rest or options or not pays:
+        return F.scaled_dot_product_attention(query, key, value, *rest, **options)
+    return (query * query.shape[-1] ** -0.5 @ key.mT).softmax(-1) @ value
+
+
 class CpuKernels(Replacements):
     def __init__(self, over_workers: OverWorkers = None, bf16: bool = False) -> None:
         attention = for_many_tokens(tiled_attention, over_workers)
         super().__init__({F.dropout: _dropout, F.gelu: _gelu, external_attention: attention})
         if not bf16:  # in which Winograd's transforms would round too coarsely
             self.replacements |= {F.linear: _linear} if convolutions_outrun_products() else {F.conv2d: _convolution}
+        elif convolutions_outrun_products():
+            self.replacements[F.scaled_dot_product_attention] = _attention

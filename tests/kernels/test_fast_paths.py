@@ -84,6 +84,20 @@ def test_a_linear_layer_as_a_convolution_matches_with_all_gradients(shape, monke
     assert all((a - b).norm() < 1e-5 * b.norm() for a, b in zip(fast, plain, strict=True))
 
 
+@pytest.mark.parametrize("options", [{}, {"scale": 0.5}, {"is_causal": True}])
+def test_attention_as_products_matches_the_fused_one_with_all_gradients(options, monkeypatch):
+    monkeypatch.setattr(cpu_kernels, "convolutions_outrun_products", lambda: True)
+    monkeypatch.setattr(cpu_kernels, "ATTENTION_ELEMENTS", 1)
+    torch.manual_seed(0)
+    inputs = [torch.randn(3, 2, tokens, 4, dtype=torch.double, requires_grad=True) for tokens in (5, 6, 6)]
+    with CpuKernels(bf16=True):
+        results = [F.scaled_dot_product_attention(*inputs, **options)]
+    assert ("Flash" in results[0].grad_fn.name()) == bool(options)
+    results.append(F.scaled_dot_product_attention(*inputs, **options))
+    gradient = torch.randn_like(results[1])
+    torch.testing.assert_close(*([each, *torch.autograd.grad(each, inputs, gradient)] for each in results))
+
+
 @pytest.mark.parametrize(("method", "as_convolutions"), [("lvt", False), ("er", False), ("dkt", False), ("dkt", True)])
 def test_cpu_kernels_train_as_eager_torch_does(method, as_convolutions, monkeypatch):
     monkeypatch.setattr(cpu_kernels, "convolutions_outrun_products", lambda: as_convolutions)

@@ -3,6 +3,7 @@
     python benchmarks/paper_on_gpu.py [--data CIFAR100] [--out DIR]
 
 Each figure is printed, and stored in DIR/figures.json, as soon as it is known. Without a GPU it runs on the CPU.
+The goals for an H100 are 5 minutes for LVT, 20 for DKT, and five times the speed of the plain loop.
 """
 
 import argparse

@@ -3,6 +3,10 @@
 PYTHONPATH=tests python benchmarks/search_replay.py STUDY [--shares 0.1 0.2]
 
 The study's space must have a list of seeds. Each replay takes the seeds and each setting's values in another order.
+The manual's figures are from two grids on `small`, each with `seed: [0, 1, 2]`:
+
+    lvt     method.alpha 0.3, 1, 3; method.beta 0.5, 2, 6; method.r0 0.3, 1; method.temperature 2, 4
+    icarl   train.lr 0.03, 0.1, 0.3, 1; train.weight_decay 0, 0.0005; method.distillation 0.5, 1, 2, 4
 """
 
 import argparse
@@ -20,6 +24,7 @@ from distcl.search.race import Race
 from distcl.search.results import read_study
 from distcl.store.folder import Folder
 from distcl.store.manifest import read_manifest
+from distcl.store.state_store import StateStore
 from distcl.workflows.request import Request
 from simulation import SimulatedWorkers, simulate
 
@@ -32,19 +37,17 @@ class Grid:
         manifest, result = read_manifest(folder, "study"), read_study(folder)
         self.space = dict(manifest.space)
         self.seeds, self.trainings = self.space.pop("seed"), result.tasks_trained
-        self.matrices: dict[tuple[str, int], Matrix] = {
-            (self.name(trial.params), trial.params["seed"]): trial.matrix for trial in result.ranking()
-        }
-        self.means = {name: fmean(self.score(name, seed) for seed in self.seeds) for name, _ in self.matrices}
         fixed = {key: value for key, value in manifest.settings.items() if key not in self.space}
         self.request, self.experiments = Request(assignments=as_layer(fixed | {"seed": 0}, study)), Experiments()
         self.tasks = manifest.counts["scenario.tasks"]
-        self.first_keys = {
-            self.name(trial.params): self.experiments.for_search(
-                self.request.resolve().changed(as_layer(trial.params | {"seed": 0}, study))
-            ).keys[0]
-            for trial in result.ranking()
-        }
+        self.matrices: dict[tuple[str, int], Matrix] = {}
+        self.first_keys, start = {}, self.request.resolve()
+        for trial, seed in itertools.product(result.ranking(), self.seeds):
+            experiment = self.experiments.for_search(start.changed(as_layer(trial.params | {"seed": seed}, study)))
+            name = self.name(experiment.config.values)
+            self.matrices[name, seed] = StateStore(folder).scores(experiment.keys[-1]).matrix
+            self.first_keys[name] = experiment.keys[0]
+        self.means = {name: fmean(self.score(name, seed) for seed in self.seeds) for name in self.first_keys}
 
     def name(self, values: dict) -> str:
         return digest([values[key] for key in self.space])

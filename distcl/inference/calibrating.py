@@ -69,7 +69,10 @@ def calibrate(method: AnyMethod, stream: Stream, state: str, group: Group) -> Ca
 
 
 def known_class_scores(calibrated_logits: Tensor, kind: str) -> Tensor:
-    """Higher for an image that is more likely of a known class. A lone class's entropy is always 0."""
+    """Higher for an image that is more likely of a known class. A lone class's entropy is always 0.
+
+    Of five measures tried on held-out images, ridge did best with energy, and the other methods with entropy.
+    """
     if kind == "energy" or calibrated_logits.shape[-1] == 1:
         return calibrated_logits.logsumexp(-1)
     return -torch.special.entr(calibrated_logits.softmax(-1)).sum(-1)

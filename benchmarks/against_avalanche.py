@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from avalanche.benchmarks import nc_benchmark
 from avalanche.core import SupervisedPlugin
-from avalanche.training import AGEM, DER, GEM, ICaRL, Replay
+from avalanche.training import AGEM, DER, ER_ACE, GEM, GSS_greedy, ICaRL, Replay
 from torch import Tensor, nn
 from torchvision.transforms import v2
 
@@ -35,9 +35,9 @@ from sensitivity import CPU, final_state
 
 CLASSES, TASKS, STEPS = 40, 10, 8
 SHARED = {"scenario.images_per_class": 325, "scenario.validation": 0.308, "model.outputs": CLASSES}
-# Avalanche's GEM and A-GEM keep a fixed number of each task.
-OWN = {"agem": {"memory.per_class": 5}, "gem": {"memory.per_class": 5}}
-METHODS = ("er", "derpp", "icarl", "agem", "gem")
+# Avalanche's GEM and A-GEM keep a fixed number of each task, and its ER-ACE passes the exemplars apart.
+OWN = {"agem": {"memory.per_class": 5}, "gem": {"memory.per_class": 5}, "er-ace": {"method.separate_passes": True}}
+METHODS = ("er", "derpp", "icarl", "agem", "gem", "er-ace", "gss")
 
 
 class Images(torch.utils.data.Dataset):
@@ -64,11 +64,16 @@ class Schedule(SupervisedPlugin):
     def __init__(self, experiment: Experiment) -> None:
         super().__init__()
         self.train, self.scale = experiment.config.settings.train, loss_scale(experiment)
+        self.name = experiment.config.settings.method.name
 
     def before_training_epoch(self, strategy, **kwargs) -> None:
         strategy.optimizer.param_groups[0]["lr"] = self.scale * learning_rate(
             self.train, strategy.clock.train_exp_epochs
         )
+
+    def before_backward(self, strategy, **kwargs) -> None:
+        if self.name == "gss":  # its plugin leaves the gradient of its last comparison behind
+            strategy.optimizer.zero_grad()
 
     def before_update(self, strategy, **kwargs) -> None:
         if self.train.clip:
@@ -105,6 +110,11 @@ def avalanche(experiment: Experiment, *plugins: SupervisedPlugin):
             strategy = AGEM(patterns_per_exp=size // TASKS, sample_size=batch, **plain)
         case "gem":
             strategy = GEM(patterns_per_exp=size // TASKS, memory_strength=settings.method.margin, **plain)
+        case "er-ace":
+            strategy = ER_ACE(mem_size=size, batch_size_mem=batch, **plain)
+        case "gss":
+            shape = images.images.shape[1:]
+            strategy = GSS_greedy(mem_size=size, mem_strength=settings.method.comparisons, input_size=shape, **plain)
         case _:
             parts = {"feature_extractor": method.backbone, "classifier": method.head}
             strategy = ICaRL(memory_size=size, buffer_transform=augment, fixed_memory=True, **parts, **common)
@@ -143,7 +153,7 @@ class Recorder(SupervisedPlugin):
         self.name, self.steps, self.passes, self.labels = name, [], [], []
 
     def watch(self, strategy, network: nn.Module) -> None:
-        self.network = network
+        self.network, self.trained = network, [each for each in network.parameters() if each.requires_grad]
         if self.name in ("agem", "gem"):  # their plugins pass the exemplars themselves, before each step
             network.register_forward_pre_hook(lambda _, inputs: self.passes.append(inputs[0]))
             strategy._criterion.register_forward_pre_hook(lambda _, inputs: self.labels.append(inputs[1]))
@@ -159,12 +169,14 @@ class Recorder(SupervisedPlugin):
 
     def before_backward(self, strategy, **kwargs) -> None:
         if strategy.clock.train_exp_counter == 2:
-            own = torch.autograd.grad(strategy.loss, list(self.network.parameters()), retain_graph=True)
+            own = torch.autograd.grad(strategy.loss, self.trained, retain_graph=True)
             self.own_gradient = torch.cat([each.flatten() for each in own])
+            if self.name == "er-ace":
+                self.passes, self.labels = [strategy.mb_buffer_x, strategy.mb_x], [strategy.mb_buffer_y, strategy.mb_y]
 
     def before_update(self, strategy, **kwargs) -> None:
         if strategy.clock.train_exp_counter == 2:
-            gradient = torch.cat([each.grad.flatten() for each in self.network.parameters()])
+            gradient = torch.cat([each.grad.flatten() for each in self.trained])
             step = Step(
                 copy.deepcopy(self.network.state_dict()),
                 self.passes or [strategy.mb_x],
@@ -193,9 +205,12 @@ def our_step(experiment: Experiment, step: Step, teacher: dict[str, Tensor]) -> 
         images, labels = (torch.cat([each[size:], each[:size], each[:size]]) for each in (images, labels))
         task.memory.write_logits(slots, step.stored_logits)
         phase, slots = replace(phase, in_eval_mode=[network]), slots.repeat(2)
-    before = nn.utils.parameters_to_vector(each.contiguous() for each in network.parameters())
+    if name == "er-ace":  # Avalanche also masks the classes that have not been seen yet
+        task.method.highest_label.fill_(CLASSES)
+    trained = [each for each in network.parameters() if each.requires_grad]
+    before = nn.utils.parameters_to_vector(each.contiguous() for each in trained)
     loss = Stepper(phase, task)((images, labels, slots, slots[:0]), lr=1)
-    gradient = before - nn.utils.parameters_to_vector(each.contiguous() for each in network.parameters())
+    gradient = before - nn.utils.parameters_to_vector(each.contiguous() for each in trained)
     return loss.item() / loss_scale(experiment), gradient.detach() / loss_scale(experiment)
 
 
@@ -206,7 +221,8 @@ def compare_steps(experiment: Experiment) -> str:
     strategy.train(stream[:2], pin_memory=False)
     teacher = copy.deepcopy(network.state_dict())
     strategy.train(stream[2], pin_memory=False, drop_last=True)  # distcl has no short batches
-    steps, losses, gradients = recorder.steps[:STEPS], [], []
+    size = experiment.config.settings.train.batch_size  # GSS's loader ignores drop_last
+    steps, losses, gradients = [step for step in recorder.steps if len(step.labels[-1]) % size == 0][:STEPS], [], []
     for step in steps:
         loss, gradient = our_step(experiment, step, teacher)
         losses.append(abs(loss / step.loss - 1))

@@ -1,6 +1,15 @@
 """Parameters and FLOPs of the `paper` networks on CIFAR-100, after the first and the last of ten tasks.
 
-python benchmarks/network_sizes.py
+    python benchmarks/network_sizes.py
+
+LVT's paper names only the families of its four rival transformers, so ours are the members of the nearest size.
+Where a figure differs from the published one, this is why:
+
+    vit          The paper gives no layout.
+    levit, coat  Ours have no ImageNet heads.
+    dkt          The authors' model has unused layers.
+    dytox        Ours computes keys and values once for all tasks, so it needs less than the published 0.793 G.
+    dynamic-er   The published 3.716 G fits no ResNet-18 that we know.
 """
 
 import torch

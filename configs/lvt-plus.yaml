@@ -1,4 +1,5 @@
 # LVT with the additions that paid on held-out images. The small and medium presets default to it.
+# CutMix on exemplars, distilling features and smoothing labels gained nothing, so LVT does not have them.
 method:
   name: lvt
   distil_from: teacher

@@ -1,4 +1,5 @@
-# 72 points. r0 matters most: the longer the schedule, the lower it has to be.
+# 72 points. r0 matters most: the longer the schedule, the lower it has to be. At 10 epochs a narrow network did
+# best with 0.3, so that is the most for 50. Every constant r(t) did worse, so r_decay stays 1.
 # On a narrow network, a gamma of 1 already held the keys still, and one of 30 did harm.
 method.alpha: [0.5, 1]
 method.beta: [0.5, 1, 2]

@@ -64,7 +64,6 @@ class Schedule(SupervisedPlugin):
     def __init__(self, experiment: Experiment) -> None:
         super().__init__()
         self.train, self.scale = experiment.config.settings.train, loss_scale(experiment)
-        self.name = experiment.config.settings.method.name
 
     def before_training_epoch(self, strategy, **kwargs) -> None:
         strategy.optimizer.param_groups[0]["lr"] = self.scale * learning_rate(
@@ -72,8 +71,7 @@ class Schedule(SupervisedPlugin):
         )
 
     def before_backward(self, strategy, **kwargs) -> None:
-        if self.name == "gss":  # its plugin leaves the gradient of its last comparison behind
-            strategy.optimizer.zero_grad()
+        strategy.optimizer.zero_grad()  # GSS's plugin leaves the gradient of its last comparison behind
 
     def before_update(self, strategy, **kwargs) -> None:
         if self.train.clip:
@@ -221,8 +219,9 @@ def compare_steps(experiment: Experiment) -> str:
     strategy.train(stream[:2], pin_memory=False)
     teacher = copy.deepcopy(network.state_dict())
     strategy.train(stream[2], pin_memory=False, drop_last=True)  # distcl has no short batches
-    size = experiment.config.settings.train.batch_size  # GSS's loader ignores drop_last
-    steps, losses, gradients = [step for step in recorder.steps if len(step.labels[-1]) % size == 0][:STEPS], [], []
+    size = experiment.config.settings.train.batch_size
+    whole_batches = [step for step in recorder.steps if len(step.labels[-1]) % size == 0]  # GSS ignores drop_last
+    steps, losses, gradients = whole_batches[:STEPS], [], []
     for step in steps:
         loss, gradient = our_step(experiment, step, teacher)
         losses.append(abs(loss / step.loss - 1))

@@ -18,7 +18,6 @@ import torch.nn.functional as F
 
 from distcl.config.shipped import shipped_files
 from distcl.data.stream import Stream
-from distcl.distributed.collectives import Group
 from distcl.errors import DivergedError
 from distcl.experiment.experiment import Experiment, Experiments
 from distcl.hashing import generator
@@ -31,8 +30,8 @@ from distcl.training.evaluation import class_logits
 from distcl.training.learn import Hooks, learn
 from distcl.workflows.request import Request
 from distcl.workflows.search_space import points_of
+from sensitivity import CPU
 
-CPU = Group(torch.device("cpu"))
 SETS = 4
 
 

@@ -21,13 +21,13 @@ from distcl.data.stream import Stream
 from distcl.errors import DivergedError
 from distcl.experiment.experiment import Experiment, Experiments
 from distcl.hashing import generator
-from distcl.inference.calibrating import fit_temperature
 from distcl.kernels.allocator import keep_freed_memory
 from distcl.search.options import SearchOptions
 from distcl.search.samplers import planned_points
 from distcl.store.state import State, place
 from distcl.training.evaluation import class_logits
 from distcl.training.learn import Hooks, learn
+from distcl.training.temperature import fit_temperature
 from distcl.workflows.request import Request
 from distcl.workflows.search_space import points_of
 from sensitivity import CPU

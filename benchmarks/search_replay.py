@@ -1,109 +1,185 @@
-"""Replays an exhaustive study over several seeds through each kind of search, and prints cost against regret.
+"""Replays recorded learning curves through distcl's race and through three other searches, and gives their regrets.
 
-PYTHONPATH=tests python benchmarks/search_replay.py STUDY [--shares 0.1 0.2]
+    PYTHONPATH=tests python benchmarks/search_replay.py CIFAR100 --config lvt-original benchmarks/curves/lvt-original.jsonl
 
-The study's space must have a list of seeds. Each replay takes the seeds and each setting's values in another order.
-The manual's figures are from two grids on `small`, each with `seed: [0, 1, 2]`:
+The curves are those of record_curves.py. A regret is how many points the chosen settings' true accuracy lies below the
+best recorded one. Each replay has another seed, and one of the four held-out sets.
 
-    lvt     method.alpha 0.3, 1, 3; method.beta 0.5, 2, 6; method.r0 0.3, 1; method.temperature 2, 4
-    icarl   train.lr 0.03, 0.1, 0.3, 1; train.weight_decay 0, 0.0005; method.distillation 0.5, 1, 2, 4
+Every search may choose only among the recorded points, and trains a shared task once. The others rank by accuracy,
+and end with their best complete run. A point that TPE proposes is replaced by the nearest one that it has not tried.
 """
 
 import argparse
-import itertools
-import random
+import json
 import tempfile
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean, stdev
+from types import SimpleNamespace
+from unittest import mock
+
+import numpy as np
+import optuna
+from ray.tune.schedulers import ASHAScheduler
 
 from distcl.experiment.experiment import Experiments
 from distcl.experiment.resolved_config import as_layer
-from distcl.hashing import digest
-from distcl.metrics import Matrix, final_accuracy
-from distcl.search.race import Race
-from distcl.search.results import read_study
-from distcl.store.folder import Folder
-from distcl.store.manifest import read_manifest
-from distcl.store.state_store import StateStore
+from distcl.search.points import Points
+from distcl.search.positions import Positions
+from distcl.search.space import Space, are_numbers
 from distcl.workflows.request import Request
 from simulation import SimulatedWorkers, simulate
 
-RANDOM_SEARCHES = 5000
+FOLLOW_FROM_OTHERS = {"memory.size"}
 
 
-class Grid:
-    def __init__(self, study: str) -> None:
-        folder = Folder(study)
-        manifest, result = read_manifest(folder, "study"), read_study(folder)
-        self.space = dict(manifest.space)
-        self.seeds, self.trainings = self.space.pop("seed"), result.tasks_trained
-        fixed = {key: value for key, value in manifest.settings.items() if key not in self.space}
-        self.request, self.experiments = Request(assignments=as_layer(fixed | {"seed": 0}, study)), Experiments()
-        self.tasks = manifest.counts["scenario.tasks"]
-        self.matrices: dict[tuple[str, int], Matrix] = {}
-        self.first_keys, start = {}, self.request.resolve()
-        for trial, seed in itertools.product(result.ranking(), self.seeds):
-            experiment = self.experiments.for_search(start.changed(as_layer(trial.params | {"seed": seed}, study)))
-            name = self.name(experiment.config.values)
-            self.matrices[name, seed] = StateStore(folder).scores(experiment.keys[-1]).matrix
-            self.first_keys[name] = experiment.keys[0]
-        self.means = {name: fmean(self.score(name, seed) for seed in self.seeds) for name in self.first_keys}
+class Curves:
+    def __init__(self, path: Path, request: Request) -> None:
+        self.request, self.experiments = request, Experiments()
+        records = [json.loads(line) for line in path.read_text().splitlines()]
+        self.truths = np.array([record.get("truth", 0) for record in records])
+        whole = next(record["sets"] for record in records if "sets" in record)
+        diverged = np.broadcast_to([0, 0, 10, 10], np.shape(whole))
+        figures = np.array([record.get("sets", diverged) for record in records])
+        self.tasks = figures.shape[2]
+        newest = 1 / np.arange(1, self.tasks + 1)
+        self.accuracy, self.log_loss = (
+            figures[..., old] * (1 - newest) + figures[..., old + 1] * newest for old in (0, 2)
+        )
+        start = request.resolve_for(self.experiments)
+        keys = sorted({key for record in records for key in record["changes"]} - FOLLOW_FROM_OTHERS)
+        self.points = [{key: record["changes"].get(key, start.values[key]) for key in keys} for record in records]
+        values = {key: list(dict.fromkeys(point[key] for point in self.points)) for key in keys}
+        self.space = Space({key: sorted(each) if are_numbers(each) else each for key, each in values.items()}, "curves")
+        self.positions = Positions(self.space, start.values)
+        self.keys = [Points(start, self.space, self.experiments).experiment_of(point).keys for point in self.points]
 
-    def name(self, values: dict) -> str:
-        return digest([values[key] for key in self.space])
+    def index_of(self, values) -> int:
+        return self.points.index({key: values[key] for key in self.space.dimensions})
 
-    def score(self, name: str, seed: int) -> float:
-        return final_accuracy(self.matrices[name, seed])
 
-    def regret(self, name: str) -> float:
-        return max(self.means.values()) - self.means[name]
+class SpentError(Exception):
+    pass
 
-    def replay(self, number: int, **options: object) -> tuple[float, int]:
-        orders, rng = list(itertools.permutations(self.seeds)), random.Random(number)
-        seeds = orders[number % len(orders)]
 
-        def row(experiment, task):
-            return self.matrices[self.name(experiment.config.values), seeds[experiment.config.settings.seed]][task - 1]
+class Spending:
+    """What one of the other searches has trained and found."""
 
-        space = {key: rng.sample(values, len(values)) for key, values in self.space.items()}
-        with tempfile.TemporaryDirectory() as out:
-            workers = SimulatedWorkers(row)
-            result = simulate(workers, space, Path(out), self.request, self.experiments, verdict=False, **options)
-        return self.regret(self.name(result.best.params)), workers.trained
+    def __init__(self, curves: Curves, budget: int, replay: int) -> None:
+        self.curves, self.budget, self.replay = curves, budget, replay
+        self.untried = np.random.default_rng(replay).permutation(len(curves.points)).tolist()
+        self.trained, self.finals = set(), {}
 
-    def random_search(self, budget: int, rng: random.Random) -> tuple[float, int]:
-        """The best of as many whole trials on one seed as the budget buys, with the same sharing."""
-        seed, names, spent, first_keys = rng.choice(self.seeds), [], 0, set()
-        for name in rng.sample(list(self.means), len(self.means)):
-            if spent + (cost := self.tasks - (self.first_keys[name] in first_keys)) > budget:
+    def train(self, index: int):
+        """Gives each task's number and accuracy."""
+        self.untried.remove(index)
+        for task, key in enumerate(self.curves.keys[index], 1):
+            self.trained.add(key)
+            if len(self.trained) > self.budget:
+                raise SpentError
+            accuracy = self.curves.accuracy[index, self.replay % 4, task - 1]
+            if task == self.curves.tasks:
+                self.finals[index] = accuracy
+            yield task, accuracy
+
+
+def random_search(spending: Spending) -> None:
+    while spending.untried:
+        list(spending.train(spending.untried[0]))
+
+
+def asha(spending: Spending) -> None:
+    scheduler = ASHAScheduler("task", "accuracy", "max", spending.curves.tasks, grace_period=2, reduction_factor=3)
+    while spending.untried:
+        trial = SimpleNamespace(trial_id=spending.untried[0])
+        scheduler.on_trial_add(None, trial)
+        for task, accuracy in spending.train(trial.trial_id):
+            if scheduler.on_trial_result(None, trial, {"task": task, "accuracy": accuracy}) == scheduler.STOP:
                 break
-            names, spent, first_keys = [*names, name], spent + cost, first_keys | {self.first_keys[name]}
-        return self.regret(max(names, key=lambda name: self.score(name, seed))), spent
 
 
-def cell(outcomes: list[tuple[float, int]]) -> str:
-    regrets, costs = zip(*outcomes, strict=True)
-    return f"{fmean(regrets):.2f} ± {stdev(regrets) / len(regrets) ** 0.5:.2f} ({fmean(costs):.0f})"
+def tpe_with_hyperband(spending: Spending) -> None:
+    curves, sampler = spending.curves, optuna.samplers.TPESampler(seed=spending.replay)
+    pruner = optuna.pruners.HyperbandPruner(min_resource=2, max_resource=curves.tasks, reduction_factor=3)
+    study = optuna.create_study(direction="maximize", sampler=sampler, pruner=pruner, study_name="replay")
+
+    def suggested(trial: optuna.Trial) -> dict:
+        """Numbers go by their rank, so that TPE knows their order."""
+        return {
+            key: each[trial.suggest_int(key, 0, len(each) - 1)]
+            if are_numbers(each)
+            else trial.suggest_categorical(key, each)
+            for key, each in curves.space.dimensions.items()
+        }
+
+    positions = curves.positions.of(curves.points)
+    while spending.untried:
+        proposal = study.ask()
+        distances = np.linalg.norm(positions[spending.untried] - curves.positions.of([suggested(proposal)]), axis=1)
+        study.tell(proposal, state=optuna.trial.TrialState.FAIL)  # which TPE ignores
+        is_early = len(curves.points) - len(spending.untried) < 10  # TPE begins with so many random points
+        index = spending.untried[0 if is_early else distances.argmin()]
+        point, dimensions = curves.points[index], curves.space.dimensions
+        study.enqueue_trial(
+            {k: each.index(point[k]) if are_numbers(each) else point[k] for k, each in dimensions.items()}
+        )
+        suggested(trial := study.ask())
+        for task, accuracy in spending.train(index):
+            trial.report(accuracy, task)
+            if task < curves.tasks and trial.should_prune():
+                study.tell(trial, state=optuna.trial.TrialState.PRUNED)
+                break
+        else:
+            study.tell(trial, accuracy)
+
+
+def chosen_by(search, curves: Curves, budget: int, replay: int) -> int:
+    with suppress(SpentError):
+        search(spending := Spending(curves, budget, replay))
+    return max(spending.finals, key=spending.finals.get)
+
+
+def chosen_by_distcl(curves: Curves, budget: int, replay: int) -> int:
+    """By the code that `distcl tune` runs, whose `--sampler random` is given the recorded points as its draws."""
+
+    def recorded(figures):
+        return lambda experiment, task: float(figures[curves.index_of(experiment.config.values), replay % 4, task - 1])
+
+    accuracy = recorded(curves.accuracy)
+    workers = SimulatedWorkers(lambda each, task: [accuracy(each, task)] * task, stores=False)
+    workers.log_loss = recorded(curves.log_loss)
+    request = replace(curves.request, assignments=as_layer({"seed": replay}, "the replay"))
+    with (
+        mock.patch("distcl.search.planner.planned_points", return_value=curves.points),
+        mock.patch("distcl.search.race.MOST_SEEDS", 1),  # only one was recorded
+        tempfile.TemporaryDirectory() as out,
+    ):
+        options = {"budget": budget, "sampler": "random", "verdict": False}
+        study = simulate(workers, curves.space.dimensions, out, request, curves.experiments, **options)
+    return curves.index_of(study.best.params)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study")
-    parser.add_argument("--shares", type=float, nargs="+", default=[0.1, 0.2], help="of the study's task trainings")
-    parser.add_argument("--replays", type=int, default=36)
-    arguments = parser.parse_args()
-    grid, rng, replays = Grid(arguments.study), random.Random(0), range(arguments.replays)
-    Race.most_seeds = len(grid.seeds)
-    means = sorted(grid.means.values(), reverse=True)
-    print(f"{len(means)} points, {grid.trainings} trainings. Means: {' '.join(f'{mean:.1f}' for mean in means)}")
-    print("Regret ± standard error (task trainings)\n| Share | Race | Pruning | Random search |")
-    for share in arguments.shares:
-        budget = int(share * grid.trainings)
-        pruning = {"prune": True, "prune_budget": min(1, budget / len(means) / grid.tasks)}
-        searches = [[grid.replay(number, **options) for number in replays] for options in ({"budget": budget}, pruning)]
-        searches.append([grid.random_search(budget, rng) for _ in range(RANDOM_SEARCHES)])
-        print(f"| {share} | {' | '.join(map(cell, searches))} |", flush=True)
-    print(f"The whole grid on one seed: {cell([grid.replay(number) for number in range(6)])}")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data")
+    parser.add_argument("curves", type=Path)
+    parser.add_argument("--method")
+    parser.add_argument("--config")
+    parser.add_argument("--budgets", type=int, nargs="+", default=[150, 300])
+    parser.add_argument("--replays", type=int, default=40)
+    options = parser.parse_args()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    curves = Curves(options.curves, Request("cifar100", options.method, "small", options.config, data=options.data))
+
+    def regret(choose, *arguments) -> str:
+        regrets = [curves.truths.max() - curves.truths[choose(*arguments, each)] for each in range(options.replays)]
+        return f"{fmean(regrets):.2f} ± {stdev(regrets) / len(regrets) ** 0.5:.2f}"
+
+    print("Regret ± its standard error\n| Trainings | Random | TPE, Hyperband | ASHA | distcl, with a third |")
+    for budget in options.budgets:
+        others = [regret(chosen_by, search, curves, budget) for search in (random_search, tpe_with_hyperband, asha)]
+        print(f"| {budget} | {' | '.join(others)} | {regret(chosen_by_distcl, curves, budget // 3)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -58,14 +58,8 @@ class TuneOptions(TrainOptions, total=False):
     sampler: Sampler | BaseSampler
     trials: int | None
     budget: int | str | None
-    minutes: float | None
-    gpu_hours: float | None
-    prune: bool
-    prune_budget: float | None
     objective: Objective
     first_tasks: int | None
-    confirm: int | None
-    confirm_seeds: int | None
     verdict: bool
     verdict_seeds: int | None
 
@@ -102,7 +96,7 @@ def compare(
     tune: bool = False,
     trials: int | None = None,
     space: Location | Mapping[str, Location] | None = None,
-    prune: bool = False,
+    budget: int | str | None = None,
     vary_order: bool = False,
     kept_bytes: int | str | None = None,
     concurrency: int | None = None,
@@ -115,7 +109,7 @@ def compare(
         spaces = [] if space is None else [os.fspath(space)]
     listed = methods if isinstance(methods, str) else ",".join(name_of(each) or "" for each in methods)
     request = _request(options, TrainOptions, dataset=dataset, concurrency=concurrency)
-    tuning = tuning_options(tune, trials, prune, spaces)
+    tuning = tuning_options(tune, trials, budget, spaces)
     return _carry_out(Compare.of(request, listed, seeds, tuning, spaces, vary_order, kept_bytes))
 
 

@@ -11,6 +11,9 @@ Matrix = list[list[float | None]]
 Only an extension or a removal can leave a task without test images. It then has None, and no figure counts it.
 """
 
+LOG_LOSS = "log_loss"
+"""In the history of a run that is scored on held-out images: their mean log loss, after a fitted temperature."""
+
 
 class Progress(NamedTuple):
     """How far a task has come, and the mean loss of its latest steps."""

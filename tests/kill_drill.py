@@ -24,10 +24,10 @@ COMMON = (
 SEARCHES = [
     "--trials 6 --verdict-seeds 2",
     "--trials 4 --workers 2 --no-verdict",
-    "--prune --prune-budget 0.5 --no-verdict",
+    "--space wide --budget 40 --no-verdict",
     "--budget 30 --verdict-seeds 2",
     "--method dkt --trials 5 --no-verdict",
-    "--trials 8 --prune --prune-budget 0.6 --workers 2 --no-verdict",
+    "--trials 8 --budget 24 --workers 2 --no-verdict",
     "--method derpp --sampler random --trials 4 --no-verdict",
 ]
 WORKER_TITLES = ("ray::ImplicitFunc", "ray::RayTrainWorker")

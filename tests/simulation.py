@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from distcl.experiment.experiment import Experiments
 from distcl.experiment.resolved_config import as_layer
 from distcl.hashing import digest, generator
-from distcl.metrics import Scores
+from distcl.metrics import LOG_LOSS, Scores
 from distcl.scheduling.events import Started
 from distcl.search.options import SearchOptions
 from distcl.store.state import State
@@ -68,6 +68,8 @@ class SimulatedWorkers:
     """On average. A task takes from half of this to one and a half times."""
     stores: bool = True
     """Whether to write files. Resuming and `tasks_trained` need them."""
+    log_loss: object = None
+    """`log_loss(experiment, task)`, if the runs are to have one."""
     trained: int = 0
     now: float = 0
     driver_seconds: float = 0
@@ -97,7 +99,8 @@ class SimulatedWorkers:
                 return
             ended, _, job, scores = heapq.heappop(running)
             self.now, self.trained, task = max(self.now, ended), self.trained + 1, scores.tasks + 1
-            history = [{"seconds": self.task_seconds}] * task
+            losses = {LOG_LOSS: self.log_loss(job.experiment, task)} if self.log_loss else {}
+            history = [*scores.history, {"seconds": self.task_seconds, **losses}]
             scores = Scores(
                 [*scores.matrix, self.row(job.experiment, task)], history=history, trained_with=[CONDITIONS] * task
             )

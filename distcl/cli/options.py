@@ -29,7 +29,6 @@ Unknown = Annotated[
     str | None,
     Option(metavar="RATE", help="Answer unknown for unfamiliar images, and wrongly for this share of the rest: 5%."),
 ]
-Prune = Annotated[bool, Option("--prune", help="Stop weak trials at task boundaries.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 TrustCode = Annotated[
     bool, Option("--trust-code", help="Execute the run's own copy of its method, if the original has changed or moved.")

@@ -6,8 +6,6 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 import torch
-import torch.nn.functional as F
-from scipy.optimize import minimize_scalar
 from torch import Tensor
 
 from distcl.data.stream import Stream
@@ -18,6 +16,7 @@ from distcl.store.folder import Folder
 from distcl.store.formats import CALIBRATION
 from distcl.store.kept_images import held_out_rows
 from distcl.training.evaluation import class_logits
+from distcl.training.temperature import fit_temperature
 
 
 @dataclass(frozen=True)
@@ -49,10 +48,6 @@ class Calibration:
         return stored if stored and stored.state == state else None
 
 
-LOG_RANGE = 8
-"""The temperature is sought within a factor of exp(LOG_RANGE) of the logits' spread."""
-
-
 def calibrate(method: AnyMethod, stream: Stream, state: str, group: Group) -> Calibration:
     # The logits must be computed as `predict` computes them.
     method.settings = method.settings.with_train(cpu_kernels=False, cuda_kernels=False, precision="fp32")
@@ -76,17 +71,3 @@ def known_class_scores(calibrated_logits: Tensor, kind: str) -> Tensor:
     if kind == "energy" or calibrated_logits.shape[-1] == 1:
         return calibrated_logits.logsumexp(-1)
     return -torch.special.entr(calibrated_logits.softmax(-1)).sum(-1)
-
-
-def fit_temperature(logits: Tensor, labels: Tensor) -> float:
-    """The labels are smoothed by one image's worth, so that a few right answers do not make every confidence 1."""
-    spread = (logits.amax(1) - logits.median(1).values).mean().item()
-    if not spread > 0:
-        return 1.0
-
-    def loss(log_temperature: float) -> float:
-        scaled = logits / math.exp(log_temperature)
-        return F.cross_entropy(scaled, labels, label_smoothing=1 / (len(labels) + 1)).item()
-
-    centre = math.log(spread)
-    return math.exp(minimize_scalar(loss, bounds=(centre - LOG_RANGE, centre + LOG_RANGE), method="bounded").x)

@@ -16,7 +16,7 @@ from distcl.report.comparison import read_comparison
 from distcl.report.comparison_tables import caption, differences_caption, differences_table, table
 from distcl.report.privacy import has_public_images, last_names, without_folders
 from distcl.report.text import duration, kilobytes, percent, printable, provenance
-from distcl.report.trials import KEEP_STARTING_SETTINGS, NO_VERDICT, leaderboard, scored_on, tally
+from distcl.report.trials import KEEP_STARTING_SETTINGS, NO_VERDICT, gain_table, leaderboard, scored_on, tally
 from distcl.search.effects import effects
 from distcl.search.results import StudyResult, Verdict, read_study
 from distcl.store.config_file import nested, to_yaml
@@ -45,7 +45,7 @@ def render_page(folder: Folder, photos: bool = False, paths: bool = False) -> st
         for name in sections.keys() & {"scored_on", "verdict", "space"}:
             sections[name] = without_folders(str(sections[name]), known)
         sections["failures"] = [without_folders(each, known) for each in cast(list[str], sections.get("failures", []))]
-        sections["leaderboard"] = last_names(sections.get("leaderboard"))
+        sections |= {name: last_names(sections.get(name)) for name in ("leaderboard", "changes")}
         manifest = replace(manifest, **{name: last_names(vars(manifest)[name]) for name in ("settings", "command")})
     settings = manifest.settings
     methods = manifest.methods or [manifest.method_name]
@@ -146,7 +146,7 @@ def _study(folder: Folder, manifest: Manifest, photos: bool) -> Sections:
     }
     if best := study.best:
         name = f"Trial {best.number}, the best"
-        headline.insert(0, ("Best score", percent(best.merit)))
+        headline.insert(0, ("Best score", percent(best.seed_mean or best.score)))
         lines = {name: [best.matrix]} | ({"Reference": [study.reference.matrix]} if study.reference.matrix else {})
         sections["curves"] = _curves(lines, [trial.matrix for trial in study.trials if trial.matrix])
         advice = f" {KEEP_STARTING_SETTINGS}" if study.keeps_starting_settings else ""
@@ -155,6 +155,9 @@ def _study(folder: Folder, manifest: Manifest, photos: bool) -> Sections:
         if study.reference.score is not None:
             headline.insert(1, ("Reference", percent(study.reference.score)))
         sections["matrices"] = [(name, plots.accuracy_matrix(best.matrix))]
+        sections["changes"] = gain_table(study)
+        if scores := [(trial.spent, trial.score or 0) for trial in study.ranking() if trial.spent]:
+            sections["progress"] = plots.over_training(scores, study.tasks_trained, study.reference.score)
     if study.test:
         headline.insert(1, (f"{study.tested.capitalize()} on the test set", percent(study.test["final_accuracy"])))
     return sections

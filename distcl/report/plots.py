@@ -79,6 +79,22 @@ def accuracy_matrix(matrix: Matrix) -> str:
 
 
 @matplotlib.rc_context(_STYLE)
+def over_training(scores: Sequence[tuple[int, float]], spent: int, reference: float | None) -> str:
+    """`scores` has, for each complete trial, the task trainings spent by its end and its score."""
+    axes = _axes(6, 3)
+    ends, values = zip(*sorted(scores), strict=True)
+    best = np.maximum.accumulate(values)
+    axes.scatter(ends, values, s=12, color=FAINT, label="A complete trial")
+    axes.step([*ends, max(spent, ends[-1])], [*best, best[-1]], where="post", color=ACCENT, label="The best so far")
+    if reference is not None:
+        axes.axhline(reference, color="black", linewidth=0.8, linestyle="--", label="The starting settings")
+    axes.legend()
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set(xlabel="Task trainings spent", ylabel="Score", xlim=(0, None))
+    return _data_uri(axes)
+
+
+@matplotlib.rc_context(_STYLE)
 def importance(effects: list[Effect]) -> str:
     axes = _axes(5, 0.8 + 0.3 * len(effects))
     shares = [100 * (effect.importance or 0) for effect in effects]

@@ -9,8 +9,9 @@ from typing import NamedTuple, Self
 from distcl.config.keys import Values
 from distcl.errors import NOTES, DamagedFileError
 from distcl.report.trackers import TRACKERS, TrackedTrial, figures_after
-from distcl.search.planner import SearchPlanner, Trial
+from distcl.search.planner import SearchPlanner
 from distcl.search.summary import TrialResult
+from distcl.search.trial import Trial
 from distcl.store.folder import Folder
 from distcl.store.formats import LOGGED, Document
 from distcl.store.state_store import StateStore

@@ -37,6 +37,17 @@ def leaderboard(study: StudyResult, length: int) -> Rows:
     return without_empty_columns(rows)
 
 
+def gain_table(study: StudyResult) -> Rows:
+    """The best trial's changes, largest first. It is empty if the verdict has shown no gain to share out."""
+    is_gain = study.verdict.shown if study.verdict else not study.keeps_starting_settings
+    if not (study.best and study.gain_shares and is_gain):
+        return []
+    start, best = study.reference.params, study.best.params
+    shares = study.gain_shares.items()
+    rows = [[key, short_value(start[key]), short_value(best[key]), f"{round(100 * share)}%"] for key, share in shares]
+    return [["Setting", "From", "To", "Share of the gain"], *rows]
+
+
 def scored_on(study: StudyResult) -> str:
     images = f"{study.best.images:,} " if study.best and study.best.images else ""
     return f"{study.objective} accuracy on {images}held-out training images"

@@ -4,7 +4,6 @@ All of this happens in the driver. Workers need no locks, and never hold a GPU w
 Each event is passed only to the runs that it concerns, so its cost does not grow with the size of a search.
 """
 
-import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -41,7 +40,7 @@ class Dispatcher:
 
     def next_run(self) -> ScheduledRun | None:
         """A run that can start now: no running job is about to train its next state."""
-        while (run := self._queue.first()) is None and not self._queue:
+        while (run := self._queue.first()) is None:
             self.planner.add_runs()
             if not self.planner.changed:
                 break
@@ -54,7 +53,7 @@ class Dispatcher:
 
     def start(self, run: ScheduledRun, devices: float = 1) -> Job:
         """`devices` is how many GPUs the job will hold, or without any how many cores."""
-        run.job = Job(run.name, run.experiment, run.folder, run.target, run.logs, run.start_by)
+        run.job = Job(run.name, run.experiment, run.folder, run.until, run.logs)
         self._note_retraining(run)
         self.running[run.name], self._devices[run.name] = run, devices
         self._queue.place(run, self._untrained_keys(run))
@@ -81,7 +80,7 @@ class Dispatcher:
         self._count_usage(run, event)
         key = None  # of a state whose fate other runs may be waiting for
         if isinstance(event, Started):
-            run.started, run.start_by = event, math.inf
+            run.started = event
         elif isinstance(event, Scores):
             if self._index(run).add(run.experiment.keys[event.tasks - 1], event):
                 key = run.experiment.keys[event.tasks - 1]
@@ -154,7 +153,7 @@ class Dispatcher:
 
     def _untrained_keys(self, run: ScheduledRun) -> list[str]:
         """The keys of the states that this run has yet to train."""
-        keys = run.job.keys if run.job else run.experiment.keys[: run.target]
+        keys = run.job.keys if run.job else run.experiment.keys[: run.until]
         return keys[self._index(run).depth(keys) :]
 
     def _update(self, runs: Iterable[ScheduledRun] = ()) -> None:

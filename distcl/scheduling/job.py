@@ -1,6 +1,5 @@
 """A job trains an experiment from its latest stored state up to a given task."""
 
-import math
 import socket
 import time
 from collections.abc import Callable
@@ -30,8 +29,6 @@ class Job:
     until: int
     logs: bool = False
     """Whether to write a TensorBoard log."""
-    start_by: float = math.inf
-    """A job that waited for resources beyond this time does nothing."""
 
     @property
     def keys(self) -> list[str]:
@@ -45,8 +42,6 @@ def run_job(job: Job, group: Group, emit: Callable[[Event], None]) -> None:
     store, keys = StateStore(job.folder), job.keys
     if group.rank:
         emit = _ignore
-    if group.from_rank_zero(lambda: time.time() > job.start_by):
-        return
     emit(Started(group.device.type, group.collect(socket.gethostname())))
     key, content = group.from_rank_zero(lambda: _latest(store, keys))
     state = State.from_bytes(content) if content else State()

@@ -1,9 +1,6 @@
 """What is to be trained: the scheduled runs, and the planner that adds and limits them."""
 
-import math
-import time
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from distcl.config.keys import Values
@@ -26,15 +23,11 @@ class ScheduledRun:
     tasks: int
     """How many tasks it has learnt when it is done."""
     until: int
-    """How many tasks it may learn for now. Pruning keeps this below `tasks`."""
+    """How many tasks it may learn for now. A race keeps this below `tasks`."""
     keeps_result: bool = True
     """Whether its last state must stay stored. A trial needs only its scores."""
     logs: bool = True
     """Whether it writes a TensorBoard log, which only a run with a folder of its own may."""
-    limit: float = math.inf
-    """How many tasks a budget pays for. A job ends at the lower of this and `until`."""
-    start_by: float = math.inf
-    """If it has not started by this time, it is left for a later launch."""
     params: Values = field(default_factory=dict)
     """The settings that set it apart from the other runs of a search."""
     position: int = 0
@@ -69,13 +62,8 @@ class ScheduledRun:
         return self.experiment.keys[self.tasks - 1]
 
     @property
-    def target(self) -> int:
-        return int(min(self.until, self.limit))
-
-    @property
     def needs_job(self) -> bool:
-        waiting = self.job is None and self.failure is None
-        return waiting and self.scores.tasks < self.target and time.time() <= self.start_by
+        return self.job is None and self.failure is None and self.scores.tasks < self.until
 
 
 def is_settled(run: ScheduledRun) -> bool:
@@ -109,13 +97,6 @@ class Planner:
         self.runs.append(run)
         self.changed[run] = None
         return run
-
-    @contextmanager
-    def changing(self, runs: Collection[ScheduledRun]) -> Iterator[None]:
-        """Wraps any change to how far these runs may go."""
-        before = [(run, run.target) for run in runs]
-        yield
-        self.changed |= {run: None for run, target in before if run.target != target}
 
     def take_changed(self) -> dict[ScheduledRun, None]:
         changed, self.changed = self.changed, {}

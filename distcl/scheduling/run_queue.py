@@ -17,9 +17,6 @@ class RunQueue:
         # It may also hold runs that can no longer start. `first` discards those.
         self._heap: list[tuple[int, ScheduledRun]] = []
 
-    def __len__(self) -> int:
-        return len(self._next_key)
-
     def place(self, run: ScheduledRun, untrained: list[str]) -> None:
         """Files a run anew after any change to it. `untrained` has the keys of the states that it has yet to train."""
         self._claim(run, set(untrained) if run.job else set())
@@ -32,9 +29,7 @@ class RunQueue:
     def first(self) -> ScheduledRun | None:
         while self._heap:
             run = self._heap[0][1]
-            if not run.needs_job:  # its time to start may have passed
-                self._remove(run)
-            elif run in self._next_key and not self._claimed[self._next_key[run]]:
+            if run in self._next_key and not self._claimed[self._next_key[run]]:
                 return run
             heapq.heappop(self._heap)
         return None

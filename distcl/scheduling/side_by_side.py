@@ -48,6 +48,5 @@ class SideBySide(Planner):
 
 
 def _is_finished(planner: Planner) -> bool:
-    """Asked only while no run waits for a worker."""
     planner.add_runs()
-    return not planner.changed and not any(run.job for run in planner.runs)
+    return not planner.changed and not any(run.job or run.needs_job for run in planner.runs)

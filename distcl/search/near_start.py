@@ -1,18 +1,21 @@
-"""Draws from a large space that trust the starting settings: in most settings, most points keep the starting value."""
+"""Draws points of a large space near a given one: in most settings, most of them keep its value."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator
+from typing import cast
 
 import numpy as np
 
 from distcl.config.keys import Json, Values
 from distcl.hashing import generator
-from distcl.search.space import Point, Space
+from distcl.search.space import Point, Range, Space, are_numbers
 
 CHANGED_SHARES = (0.1, 0.6)
-"""Each point draws from this range how likely each of its settings is to change."""
+"""Each point near the start draws from this range how likely each of its settings is to change."""
 STEPS_TO_HALVE = 2
-"""A number so many places further from the starting one is drawn half as often."""
+"""A number so many places further from the present one is drawn half as often."""
+RANGE_STEP = 0.25
+"""The standard deviation of a move within a range, as a share of the range."""
 USUAL_WITH: dict[Json, Values] = {
     "sgd": {"train.lr": 0.05, "train.momentum": 0.9, "train.weight_decay": 0.0005},
     "adamw": {"train.lr": 0.002, "train.weight_decay": 0.05},
@@ -21,35 +24,57 @@ USUAL_WITH: dict[Json, Values] = {
 """One optimiser's rate ruins another, so a point that changes the optimiser starts from these instead."""
 
 
-def draws_near_start(space: Space, start: Values, seed: int) -> Iterator[Point] | None:
-    """The start, and then no end of others. None unless the space is of lists that hold the start."""
-    lists = {key: values for key, values in space.dimensions.items() if isinstance(values, list)}
-    if len(lists) < len(space.dimensions) or not all(start[key] in values for key, values in lists.items()):
-        return None
-    first = {key: start[key] for key in lists}
-    return itertools.chain([first], (_draw(lists, first, generator(seed, "near", n)) for n in itertools.count()))
+def draws_near_start(space: Space, start: Values, seed: int) -> Iterator[Point]:
+    """The start, and then no end of others."""
+    first = within(space, start)
+    return itertools.chain([first], (far_from(first, space, generator(seed, "near", n)) for n in itertools.count()))
 
 
-def _draw(lists: Mapping[str, list[Json]], start: Point, rng: np.random.Generator) -> Point:
-    share, point = rng.uniform(*CHANGED_SHARES), dict(start)
-    for key in sorted(lists, key=lambda key: (key != "train.optimizer", key)):
-        if len(lists[key]) > 1 and rng.random() < share:
-            point[key] = _another(lists[key], point[key], rng)
-            usual = USUAL_WITH[point[key]] if key == "train.optimizer" else {}
-            point |= {other: _nearest(lists[other], value) for other, value in usual.items() if other in lists}
+def within(space: Space, values: Values) -> Point:
+    """The nearest point of the space."""
+    return {key: _nearest(choices, values[key]) for key, choices in space.dimensions.items()}
+
+
+def far_from(point: Point, space: Space, rng: np.random.Generator) -> Point:
+    share, point = rng.uniform(*CHANGED_SHARES), dict(point)
+    for key in _in_order(space.varied):
+        if rng.random() < share:
+            _change(point, key, space, rng)
     return point
 
 
-def _another(values: list[Json], current: Json, rng: np.random.Generator) -> Json:
-    is_numeric = all(isinstance(value, int | float) for value in values)
-    places = np.argsort(np.argsort(np.array(values))) if is_numeric else np.zeros(len(values))
-    weights = 0.5 ** (np.abs(places - places[values.index(current)]) / STEPS_TO_HALVE)
-    weights[values.index(current)] = 0
-    return values[rng.choice(len(values), p=weights / weights.sum())]
+def next_to(point: Point, space: Space, rng: np.random.Generator) -> Point:
+    """It differs in one or a few settings."""
+    point = dict(point)
+    for key in _in_order(rng.permutation(sorted(space.varied))[: rng.geometric(0.5)].tolist()):
+        _change(point, key, space, rng)
+    return point
 
 
-def _nearest(values: list[Json], wanted: Json) -> Json:
-    def distance(value: Json) -> float:
-        return abs(value - wanted) if isinstance(value, int | float) and isinstance(wanted, float) else np.inf
+def _in_order(keys: Collection[str]) -> list[str]:
+    return sorted(keys, key=lambda key: (key != "train.optimizer", key))
 
-    return min(values, key=distance)
+
+def _change(point: Point, key: str, space: Space, rng: np.random.Generator) -> None:
+    point[key] = _another(space.dimensions[key], point[key], rng)
+    usual = USUAL_WITH[point[key]] if key == "train.optimizer" else {}
+    point |= {k: _nearest(space.dimensions[k], value) for k, value in usual.items() if k in space.dimensions}
+
+
+def _another(choices: list[Json] | Range, current: Json, rng: np.random.Generator) -> Json:
+    if isinstance(choices, Range):
+        return choices.at_share(rng.normal(float(choices.share_of(np.array(current))), RANGE_STEP))
+    places = np.argsort(np.argsort(np.array(choices))) if are_numbers(choices) else np.zeros(len(choices))
+    steps_to_halve = STEPS_TO_HALVE * max(1, len(choices) / 16)  # or a long list would never be crossed
+    weights = 0.5 ** (np.abs(places - places[choices.index(current)]) / steps_to_halve)
+    weights[choices.index(current)] = 0
+    return choices[rng.choice(len(choices), p=weights / weights.sum())]
+
+
+def _nearest(choices: list[Json] | Range, wanted: Json) -> Json:
+    number = wanted if isinstance(wanted, int | float) else 0
+    if isinstance(choices, Range):
+        return min(max(number, choices.low), choices.high)
+    if wanted in choices:
+        return wanted
+    return min(cast(list[float], choices), key=lambda each: abs(each - number)) if are_numbers(choices) else choices[0]

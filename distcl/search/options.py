@@ -1,14 +1,13 @@
-"""The options of a search: its sampler, budget, pruning and objective."""
+"""The options of a search: its sampler, its budget and its objective."""
 
-import math
-from contextlib import suppress
 from typing import Literal, Self
 
 from optuna.samplers import BaseSampler
-from pydantic import Field, InstanceOf, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import Field, InstanceOf, PositiveInt, field_validator, model_validator
 
 from distcl.config.settings import Section
 from distcl.metrics import Objective
+from distcl.search.budget import hours_of, parse_budget
 
 Sampler = Literal["grid", "tpe", "random"]
 MAX_TRIALS = 10_000
@@ -18,27 +17,17 @@ DEFAULT_SAMPLED_TRIALS = 20
 class SearchOptions(Section):
     sampler: Sampler | InstanceOf[BaseSampler] = "grid"
     trials: int | None = Field(None, ge=1, le=MAX_TRIALS)
-    minutes: PositiveFloat | None = None
-    gpu_hours: PositiveFloat | None = None
-    prune: bool = False
-    prune_budget: float = Field(0.25, gt=0, le=1)
+    budget: int | str | None = None
+    """What a race may spend, as `parse_budget` reads it."""
     objective: Objective = "final"
     first_tasks: PositiveInt | None = None
-    confirm: PositiveInt | None = None
-    confirm_seeds: int = Field(3, ge=2, le=100)
-    budget: int | str | None = None
-    """What a race may spend: a number of task trainings, or hours as in 8h."""
     verdict: bool = True
     verdict_seeds: int = Field(5, ge=2, le=100)
 
     @property
     def hours(self) -> float | None:
         """The most GPU-hours to spend."""
-        return float(self.budget.removesuffix("h")) if isinstance(self.budget, str) else self.gpu_hours
-
-    @property
-    def is_timed(self) -> bool:
-        return bool(self.minutes or self.hours)
+        return hours_of(self.budget) if isinstance(self.budget, str) else None
 
     @property
     def is_adaptive(self) -> bool:
@@ -60,28 +49,13 @@ class SearchOptions(Section):
 
     @field_validator("budget", mode="before")
     @classmethod
-    def _trainings_or_hours(cls, value: object) -> int | str | None:
-        if value is None:
-            return None
-        text = str(value).strip().lower()
-        with suppress(ValueError):
-            if text.endswith("h") and 0 < float(text[:-1]) < math.inf:
-                return f"{text[:-1].strip()}h"
-            if int(text) > 0:
-                return int(text)
-        raise ValueError("it should be a number of task trainings, such as 100, or of GPU-hours, such as 8h")
+    def _parsed(cls, value: object) -> int | str | None:
+        return None if value is None else parse_budget(value)
 
     @model_validator(mode="after")
     def _each_option_acts(self) -> Self:
-        for option, needed in (("prune_budget", "prune"), ("confirm_seeds", "confirm")):
-            if option in self.model_fields_set and not getattr(self, needed):
-                raise ValueError(f"--{option.replace('_', '-')} acts only with --{needed}")
         if "verdict_seeds" in self.model_fields_set and not self.verdict:
             raise ValueError("--verdict-seeds cannot act with --no-verdict")
-        if self.budget and (self.prune or self.confirm):
-            raise ValueError("--budget prunes and adds seeds by itself, so it takes neither --prune nor --confirm")
         if self.budget and self.is_adaptive:
             raise ValueError(f"--budget chooses its own points, so it cannot use the sampler {self.sampler_name}")
-        if isinstance(self.budget, str) and self.gpu_hours:
-            raise ValueError("--budget and --gpu-hours both give the hours. Keep one of them")
         return self

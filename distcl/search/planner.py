@@ -1,25 +1,24 @@
-"""What every kind of search does: it keeps a run for each point, and records the results in the study."""
+"""Plans a search: it keeps a trial for each point, lets each go as far as it should, and records it in the study.
+
+Without a budget every point is trained whole. With one, a race chooses the points and how far each goes.
+"""
 
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from functools import cache
 
-from optuna.trial import FrozenTrial, TrialState
-
-from distcl.config.keys import Values
 from distcl.errors import InputError
 from distcl.experiment.experiment import Experiment
-from distcl.metrics import OBJECTIVES, Scores
-from distcl.scheduling.events import Failure
-from distcl.scheduling.planner import Planner, ScheduledRun
-from distcl.search.budget import tasks_affordable, verdict_allowance
-from distcl.search.intervals import effective_images, score_interval
-from distcl.search.options import MAX_TRIALS, SearchOptions
+from distcl.scheduling.planner import Planner, ScheduledRun, is_settled, trainings_left
+from distcl.search import race
+from distcl.search.options import SearchOptions
 from distcl.search.points import Points, describe
-from distcl.search.samplers import planned_points, trial_budget
+from distcl.search.samplers import CallersSampler, is_listed, planned_points, propose, trial_budget
 from distcl.search.space import Point
 from distcl.search.study import Study
+from distcl.search.summary import rank
+from distcl.search.trial import Trial, images_of, score_of
 from distcl.store.folder import Folder
 from distcl.store.journal import Usage
 
@@ -27,25 +26,7 @@ COMMIT_SECONDS = 1
 """The journal may lag by this much. Scores are stored with the states, so a kill loses none."""
 
 
-@dataclass(eq=False)
-class Trial:
-    point: Point
-    run: ScheduledRun
-    competes: bool
-    """Whether it lies in this launch's space, and so may win."""
-    number: int = -1
-    """Its number in the study. It is -1 until it is entered there, which a race does only when it starts it."""
-    open: bool = True
-    is_included: bool = False
-    """Whether this launch has drawn it."""
-
-    def set_number(self, number: int) -> None:
-        self.number, self.run.own_name = number, f"trial {number}"
-
-
 class SearchPlanner(Planner):
-    """Subclasses choose the points, and how far each may go."""
-
     def __init__(self, points: Points, options: SearchOptions, folder: Folder, empty: bool = False) -> None:
         """Writes nothing until `start` is called, so it also serves to check a search and to preview it.
 
@@ -53,54 +34,56 @@ class SearchPlanner(Planner):
         """
         super().__init__()
         self.points, self.base, self.space = points, points.start, points.space
-        self.options, self.folder = options, folder
-        self.objective = options.objective
+        self.options, self.folder, self.objective = options, folder, options.objective
         self.study = Study(folder, empty)
         self.trial_count = trial_budget(self.space, options)
         self.usage = Usage() if empty else Usage.read(folder)
         self.trials: list[Trial] = []
-        """The trials of this launch's space. The study may also hold trials of earlier spaces."""
+        """Those that this launch may train. The study may also hold others, such as those of earlier spaces."""
         self.trial_of: dict[ScheduledRun, Trial] = {}
-        """For the trials of this space and of earlier ones."""
-        self.leaders: list[ScheduledRun] = []
-        """The complete trials whose last states are kept, best first."""
-        self.unaffordable: set[ScheduledRun] = set()
-        """The runs that the budget of hours does not pay for."""
+        """For the first run of every trial."""
+        self.leader: ScheduledRun | None = None
         self.on_record: Callable[[Trial], None] = lambda trial: None
-        # Planned points are drawn anew by each launch, and proposals are not.
-        self._impossible_before = self.study.notes.get("impossible", 0) if options.is_adaptive else 0
-        points.impossible = {}
-        self._hours_written = self.usage.hours
-        self._deadline = self._next_commit = math.inf
+        self.race: race.Race | None = None
+        self._sampler = None if isinstance(options.sampler, str) else CallersSampler(options.sampler, points)
         self._by_config: dict[str, Trial] = {}
-        for stored in self.study.trials():
-            self._load(stored)
+        self._rerun_of: dict[ScheduledRun, Trial] = {}
+        self._unsettled: set[ScheduledRun] = set()
+        """The runs that have yet to come as far as they may."""
+        self._hours_written, self._next_commit, self._is_over = self.usage.hours, math.inf, False
+        self._shared_states = cache(lambda run: self.race.shared_states(run) if self.race else set())
+        points.impossible = {}
         self._plan()
-        outside = [trial.number for trial in self.trial_of.values() if not trial.competes]
-        self.study.note_space(outside, list(self.space.seeds))
-
-    def _planned_points(self) -> list[Point]:
-        points = planned_points(self.points, self.options, self._by_config.keys())
-        self.trial_count = self.trial_count if self.options.is_adaptive else len(points)
-        return points
-
-    def _need_a_trial(self) -> None:
-        if not self.trials:
-            point, cause = next(iter(self.points.impossible.items()))
-            raise InputError(f"No point of {self.space.origin} can be trained. At the point {point}: {cause}")
 
     def _plan(self) -> None:
-        raise NotImplementedError
+        options, study = self.options, self.study
+        for stored in study.trials():
+            self._trial_at(stored.user_attrs["point"]).restore(stored)
+        # Planned points are drawn anew by each launch, and proposals are not.
+        self._impossible = study.notes.get("impossible", 0) if options.is_adaptive else 0
+        for trial in list(self.trial_of.values()) if options.is_adaptive or options.budget else ():
+            if trial.competes:
+                self._include(trial)
+        for point in planned_points(self.points, options, self._by_config.keys()):
+            self._include(self._trial_at(point))
+        self._impossible += len(self.points.impossible)
+        self._propose()
+        if not self.trials:
+            described, cause = next(iter(self.points.impossible.items()))
+            raise InputError(f"No point of {self.space.origin} can be trained. At the point {described}: {cause}")
+        if not options.is_adaptive and (not options.budget or is_listed(self.space, options)):
+            self.trial_count = min(self.trial_count, len(self.trials))
+        if options.budget:
+            self.race = race.Race(self.points, options, study, self.usage, self.trials[0].run)
+        elif race.NOTE in study.notes:
+            study.set_note(race.NOTE, {})
+        outside = [trial.number for trial in self.trial_of.values() if not trial.competes]
+        study.note_space(outside, list(self.space.seeds))
 
     def start(self) -> None:
         self._next_commit = 0
         if self.usage.hours:
             self.usage.write(self.folder)  # it may have been read from its backup
-        if self.options.minutes:
-            self._deadline = time.time() + 60 * self.options.minutes
-
-    def finish(self) -> None:
-        """Called once no job is left."""
 
     def commit(self, only_if_due: bool = False) -> None:
         if only_if_due and time.monotonic() < self._next_commit:
@@ -108,25 +91,56 @@ class SearchPlanner(Planner):
         if self.usage.hours > self._hours_written:
             self.usage.write(self.folder)
             self._hours_written = self.usage.hours
-        if (impossible := self._impossible_before + len(self.points.impossible)) or "impossible" in self.study.notes:
-            self.study.set_note("impossible", impossible)
+        if self._impossible or "impossible" in self.study.notes:
+            self.study.set_note("impossible", self._impossible)
         self.study.journal.commit()
         self._next_commit = time.monotonic() + COMMIT_SECONDS
 
-    def pinned_states(self, run: ScheduledRun) -> set[str]:
-        """Each task 1 that a wider search could share, and the best trials' last states, for the report."""
-        config, keys = run.experiment.config, run.experiment.keys
-        shareable = run in self.trial_of and config.method.idle_settings(config.settings, 1)
-        return ({keys[0]} if shareable else set()) | ({run.final_key} if run in self.leaders else set())
+    def review(self, runs: list[ScheduledRun]) -> None:
+        for run in runs:
+            if (trial := self.trial_of.get(run) or self._rerun_of.get(run)) is None:
+                continue
+            if trial.is_included:
+                self._let_go(run, trial)
+            if run is trial.run and trial.is_included and trial.number >= 0:
+                self._record(trial)
+            if run.done and run is trial.runs[-1] and trial.number >= 0:
+                self._add_reruns(trial)
+            if run.done and run is trial.run and trial.competes and not self._is_over:
+                self._set_leader(min(run, self.leader or run, key=lambda each: (-self.score(each), each.position)))
+        self.commit(only_if_due=True)
 
-    @property
-    def finalists(self) -> int:
-        """How many of the best trials are run on further seeds."""
-        return MAX_TRIALS if len(self.space.seeds) > 1 else self.options.confirm or 0
+    def add_runs(self) -> None:
+        if self._is_over:
+            return
+        if self.race:
+            self._race_on(self.race)
+        # While a trial waits for a task that it shares, a new one would most likely wait too.
+        elif not any(run.needs_job for run in self._unsettled) and self._propose():
+            self.commit()  # a proposal cannot be worked out again
+        elif not self._unsettled and not self.changed:
+            self._conclude()
+
+    def pinned_states(self, run: ScheduledRun) -> set[str]:
+        """Each task 1 that a wider search could share, and the last state of any trial that may win, for the report."""
+        config, is_trial = run.experiment.config, run in self.trial_of
+        first = {run.experiment.keys[0]} if is_trial and config.method.idle_settings(config.settings, 1) else set()
+        is_undecided = (self.race or len(self.space.seeds) > 1) and not self._is_over
+        may_win = run is self.leader or (is_trial and run.done and is_undecided)
+        return first | self._shared_states(run) | ({run.final_key} if may_win else set())
+
+    def planned_trainings(self) -> int:
+        tasks = self.trials[0].run.tasks
+        if self.race:
+            most = race.MOST_SEEDS * self.trial_count * tasks
+            return 0 if self.race.is_over else int(max(0, min(self.race.trainings_left(self.runs), most)))
+        unproposed = max(0, self.trial_count - len(self.trials)) * tasks
+        return trainings_left(run for trial in self.trials for run in trial.runs) + unproposed
 
     def rerun_trainings(self) -> int:
         """The task trainings on further seeds that `planned_trainings` cannot foresee."""
-        return 0
+        settled = sum(len(trial.runs) > 1 or trial.run.failure is not None for trial in self.trials)
+        return max(0, self.trial_count - settled) * len(self.space.seeds[1:]) * self.trials[0].run.tasks
 
     def experiment_of(self, point: Point) -> Experiment:
         try:
@@ -137,94 +151,105 @@ class SearchPlanner(Planner):
     def run_numbered(self, number: int) -> ScheduledRun:
         return next(run for run, trial in self.trial_of.items() if trial.number == number)
 
-    def run_of(self, name: str, point: Point, experiment: Experiment, folder: Folder) -> ScheduledRun:
+    def run_of(self, name: str, point: Point, folder: Folder) -> ScheduledRun:
+        experiment = self.experiment_of(point)
         tasks = min(len(experiment.keys), self.options.first_tasks or len(experiment.keys))
         return ScheduledRun(name, experiment, folder, tasks, until=0, keeps_result=False, logs=False, params=point)
 
     def score(self, run: ScheduledRun) -> float:
-        return OBJECTIVES[self.objective](run.scores.matrix)
+        return score_of(run, self.objective)
 
     def images(self, run: ScheduledRun) -> float:
-        return effective_images(run.experiment.stream.scored_group_counts[: run.tasks], self.objective)
-
-    def _tasks_affordable(self) -> float:
-        """Within the budget of hours, after the verdict's share has been set aside."""
-        if not (hours := self.options.hours):
-            return math.inf
-        left = tasks_affordable(hours, self.usage)
-        return max(0, left - verdict_allowance(self.options, self.trials[0].run.tasks, self.usage.tasks + left))
-
-    def _load(self, stored: FrozenTrial) -> None:
-        trial, outcome = self._trial_at(stored.user_attrs["point"]), stored.user_attrs.get("outcome", {})
-        trial.set_number(stored.number)
-        trial.open = not stored.state.is_finished()
-        trial.run.scores = Scores(outcome.get("matrix", []))
-        if stored.state == TrialState.FAIL:
-            trial.run.failure = Failure(outcome["failure"], outcome["reason"])
+        return images_of(run, self.objective)
 
     def _trial_at(self, point: Point) -> Trial:
-        experiment, key = self.experiment_of(point), self.points.name_of(point)
-        if key not in self._by_config:
-            run = self.add(self.run_of(describe(point), point, experiment, self.folder))
-            self._by_config[key] = self.trial_of[run] = Trial(point, run, self.points.contains(point))
-        return self._by_config[key]
+        run, name = self.run_of(describe(point), point, self.folder), self.points.name_of(point)
+        if name not in self._by_config:
+            self._by_config[name] = self.trial_of[self.add(run)] = Trial(point, [run], self.points.contains(point))
+        return self._by_config[name]
 
     def _include(self, trial: Trial) -> None:
-        self.trials.append(trial)
-        trial.is_included = True
-        self.changed[trial.run] = None
+        if not trial.is_included:
+            self.trials.append(trial)
+        trial.is_included, self.changed[trial.run] = True, None
         # Divergence would only repeat. Other failures may have been the machine's or the environment's.
         if trial.run.failure and trial.run.failure.kind != "diverged":
             trial.run.failure = None
+        if not self.options.budget:
+            self._let_go(trial.run, trial)
 
-    def _enter(self, trial: Trial) -> None:
-        if trial.number < 0:
+    def _let_go(self, run: ScheduledRun, trial: Trial) -> None:
+        """Sets how far the run may go. A trial that may go anywhere is entered in the study."""
+        run.until = self.race.allowed(run) if self.race else run.tasks
+        if run.until and trial.number < 0:
             params, distributions = self.space.encode(trial.point), self.space.stored_distributions(trial.point)
             trial.set_number(self.study.add(params, distributions, {"point": trial.point}))
+        (self._unsettled.discard if is_settled(run) else self._unsettled.add)(run)
 
-    def _rerun(self, trial: Trial, step: int) -> ScheduledRun:
-        """On a later seed, which all trials share."""
-        seed = self.space.seeds[step] if self.space.seeds else (self.base.settings.seed + step) % 2**32
-        point = trial.point | {"seed": seed}
-        return self.add(
-            self.run_of(f"trial {trial.number}, seed {seed}", point, self.experiment_of(point), self.folder)
+    def _add_reruns(self, trial: Trial) -> None:
+        """On later seeds, which all trials share. A race has one more in readiness."""
+        wanted = min(len(trial.runs) + 1, race.MOST_SEEDS) if self.race else len(self.space.seeds) * trial.is_included
+        for step in range(len(trial.runs), wanted):
+            seed = self.space.seeds[step] if self.space.seeds else (self.base.settings.seed + step) % 2**32
+            run = self.run_of(f"trial {trial.number}, seed {seed}", trial.point | {"seed": seed}, self.folder)
+            trial.runs.append(self.add(run))
+            self._rerun_of[run] = trial
+
+    def _propose(self) -> bool:
+        """Adds an adaptive sampler's next point, if it has one."""
+        if not self.options.is_adaptive or len(self.trials) >= self.trial_count:
+            return False
+        earlier, before = (
+            [(each.point, self.study.trial(each.number)) for each in self.trials],
+            len(self.points.impossible),
         )
-
-    def _set_leaders(self, runs: list[ScheduledRun]) -> None:
-        self.changed |= dict.fromkeys(run for run in self.leaders + runs if (run in runs) != (run in self.leaders))
-        self.leaders = runs
-
-    def _record(self, trial: Trial, pruned: bool) -> bool:
-        """Returns whether the trial has just ended."""
-        run = trial.run
-        if not trial.open:
-            reopened = run.needs_job or (run.done and self.study.trial(trial.number).state != TrialState.COMPLETE)
-            if not reopened:
-                return False
-            trial.set_number(self.study.reopen(trial.number))
-            trial.open = True
-        if not (run.started or run.done or run.failure or pruned):
-            return False
-        matrix, objective = run.scores.matrix, OBJECTIVES[self.objective]
-        curve = [objective(matrix[:task]) for task in range(1, len(matrix) + 1)]
-        outcome: Values = {"matrix": matrix}
-        if run.done:
-            state = TrialState.COMPLETE
-            outcome["images"] = sum(run.experiment.stream.scored_counts[: run.tasks])
-            outcome["interval"] = score_interval(curve[-1], self.images(run))
-            outcome["loss"] = run.scores.history[-1].get("loss") if run.scores.history else None
-        elif run.failure:
-            state = TrialState.FAIL
-            outcome |= {"failure": run.failure.kind, "reason": run.failure.reason}
-        elif pruned:
-            state = TrialState.PRUNED
+        point = self._sampler.propose(earlier) if self._sampler else propose(self.points, earlier)
+        self._impossible += len(self.points.impossible) - before
+        if point is None:
+            self.trial_count = len(self.trials)
         else:
-            if self.study.advance(trial.number, curve):
-                self.on_record(trial)
-            return False
-        self.study.finish(trial.number, state, curve, outcome)
-        trial.open = False
-        for note in ("seed_scores", "estimates", "verdict"):  # the top may have changed
-            self.study.set_note(note, {})
-        self.on_record(trial)
-        return True
+            self._include(self._trial_at(point))
+        return point is not None
+
+    def _race_on(self, race: race.Race) -> None:
+        while not self.changed and not any(map(race.awaits, self._unsettled)):
+            before = len(self.points.impossible)
+            chosen = race.next_round(self.trial_of.values())
+            if race.is_over:
+                return self._conclude()
+            self._impossible += len(self.points.impossible) - before
+            for contender in chosen:
+                trial = self._trial_at(contender.point)
+                if not trial.is_included:
+                    self._include(trial)
+                self._let_go(trial.runs[contender.seed], trial)
+                self.changed[trial.runs[contender.seed]] = None
+            self.commit()
+
+    def _conclude(self) -> None:
+        """Ranks the trials by all their seeds. One that failed on any has no mean, and ranks below the rest."""
+        self._is_over = True
+        self.changed |= dict.fromkeys(run for run in self.trial_of if run.done)
+        for trial in self.trials:
+            if trial.number >= 0:
+                self._record(trial, is_last_chance=True)
+        if self.race or len(self.space.seeds) > 1:
+            sound = (each for each in self.trials if not any(run.failure for run in each.runs))
+            scores = {trial: [self.score(run) for run in trial.runs if run.done] for trial in sound}
+            scores = {trial: each for trial, each in scores.items() if len(each) > 1}
+            self.study.set_note("seed_scores", {str(trial.number): each for trial, each in scores.items()})
+            if self.race:
+                self.race.note_estimates(self.trials)
+            else:
+                self.study.set_note("estimates", {})
+            for best in rank(self.study.summary().trials)[:1]:
+                self._set_leader(self.run_numbered(best.number))
+
+    def _set_leader(self, run: ScheduledRun) -> None:
+        if run is not self.leader:
+            self.changed |= dict.fromkeys(filter(None, (self.leader, run)))
+            self.leader = run
+
+    def _record(self, trial: Trial, is_last_chance: bool = False) -> None:
+        if trial.record(self.study, self.objective, self.usage.tasks, is_last_chance):
+            self.on_record(trial)

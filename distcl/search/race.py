@@ -1,195 +1,189 @@
-"""The search of `--budget`: in a few rounds, it trains whatever most helps to tell which candidate is best.
+"""A search under a budget goes in rounds, each of which starts some runs and takes others further.
 
-That may be a new candidate, more tasks of a promising one, or a finalist on a further seed. A round depends only on
-the results of the rounds before it, so a budget of trainings ends alike at any concurrency and after any interruption.
+A round sees a run's result only once that is due: as many rounds after it was chosen as it has tasks to train, and one
+more. So workers need not wait for each other, and yet a round never depends on which of them was quickest. A budget of
+trainings therefore ends alike at any concurrency and after any interruption.
 """
 
 import math
-import time
-from collections import Counter
+from collections.abc import Collection, Iterable
 from statistics import fmean
 
-import numpy as np
-
+from distcl.config.per_task import is_per_task
 from distcl.errors import InputError
-from distcl.scheduling.planner import ScheduledRun, is_settled
-from distcl.search.budget import MARGIN
-from distcl.search.planner import SearchPlanner, Trial
-from distcl.search.score_model import Belief, ScoreModel, Stage, stage_accuracies
+from distcl.hashing import digest, generator
+from distcl.scheduling.planner import ScheduledRun
+from distcl.search.budget import MARGIN, tasks_affordable, verdict_allowance
+from distcl.search.gain_shares import gain_shares
+from distcl.search.intervals import image_variance
+from distcl.search.options import MAX_TRIALS, SearchOptions
+from distcl.search.points import Points
+from distcl.search.positions import Positions
+from distcl.search.round import Contender, Round
+from distcl.search.samplers import is_listed
+from distcl.search.score_model import LEADERS, Result, ScoreModel
+from distcl.search.space import Point
+from distcl.search.stages import has_log_losses, stage_ends, standing
+from distcl.search.study import Study
+from distcl.search.trial import Trial, images_of, score_of
+from distcl.store.journal import Usage
 
-ROUNDS = 8
-CLEAR_REGRET = 0.05
-"""The answer is clear once the best candidate is expected to be no more points than this above the leader."""
-LEAST_WORTH = 0.02
-"""A round ends early rather than take a stage that is worth less than this share of its best one."""
-MOST_EARLIER = 20
-"""So many of the best trials of earlier launches also take part, if they lie in the space."""
+ROUNDS = 30
+"""More would learn more between choices, and keep fewer workers busy."""
+MOST_SEEDS = 8
+NOTE = "race"
 
 
-class Race(SearchPlanner):
-    most_seeds = 8
+class Race:
+    def __init__(self, points: Points, options: SearchOptions, study: Study, usage: Usage, first: ScheduledRun) -> None:
+        self.points, self.options, self.study, self.usage = points, options, study, usage
+        self.tasks, self.ends, self._images = first.tasks, stage_ends(first.tasks), images_of(first, options.objective)
+        if isinstance(options.budget, int) and options.budget < self.tasks:
+            raise InputError(f"--budget is {options.budget}, but one trial takes {self.tasks} task trainings.")
+        self._positions = Positions(points.space, points.start.values)
+        self._terms = digest(options.budget, options.trials, points.space.as_values())
+        stored = note if (note := study.notes.get(NOTE)) and note["terms"] == self._terms else {}
+        self.is_over: bool = stored.get("over", False)
+        self._number: int = stored.get("round", 0)
+        self._seen: dict[str, int] = dict(stored.get("seen", {}))
+        """By the key of a run's last state: how many of its tasks the next round is to see."""
+        self._ahead: dict[str, list[int]] = dict(stored.get("ahead", {}))
+        """Likewise: how far it may go beyond those, and the round in which that is due."""
 
-    def _plan(self) -> None:
-        for point in self._planned_points():
-            self._include(self._trial_at(point))
-        self._need_a_trial()
-        self.tasks = self.trials[0].run.tasks
-        if isinstance(self.options.budget, int) and self.options.budget < self.tasks:
-            raise InputError(f"--budget is {self.options.budget}, but one trial takes {self.tasks} task trainings.")
-        earlier = [each for each in self.trial_of.values() if each.run.done and each.competes]
-        earlier.sort(key=lambda trial: -self.score(trial.run))
-        by_state: dict[str, Trial] = {}  # points that differ only in settings that never act are one candidate
-        for trial in self.trials + [each for each in earlier if not each.is_included][:MOST_EARLIER]:
-            by_state.setdefault(trial.run.final_key, trial)
-        self._candidates = list(by_state.values())
-        self._seeds = [[trial.run] for trial in self._candidates]
-        """Each candidate's runs. The next seed's is added once the one before is done."""
-        self._candidate_of = {trial.run: index for index, trial in enumerate(self._candidates)}
-        self._sharers = Counter(key for trial in self._candidates for key in trial.run.experiment.keys)
-        """How many candidates pass through each state, on the first seed."""
-        settings = [trial.run.experiment.config.values for trial in self._candidates]
-        self._model = ScoreModel(settings, self.tasks, self.objective, self.images(self.trials[0].run))
-        note = self.study.notes.get("round") or {}
-        self._unfinished_round = dict(note.get("until", {})) if note.get("budget") == self.options.budget else {}
-        self._round: set[ScheduledRun] = set()
-        """The runs that have yet to do their part of this round."""
-        self._over = False
+    def allowed(self, run: ScheduledRun) -> int:
+        return self._ahead[run.final_key][0] if run.final_key in self._ahead else self._seen.get(run.final_key, 0)
 
-    def review(self, runs: list[ScheduledRun]) -> None:
-        for run in runs:
-            if (index := self._candidate_of.get(run)) is None:
-                continue
-            if until := self._unfinished_round.pop(run.final_key, 0):
-                self._allow(run, until)
-            trial, seeds = self._candidates[index], self._seeds[index]
-            if run is trial.run and (run.until or run.done or trial.number >= 0):
-                self._enter(trial)
-                self._record(trial, pruned=False)
-            if run.done and run is seeds[-1] and len(seeds) < self.most_seeds:
-                seeds.append(self._rerun(trial, len(seeds)))
-                self._candidate_of[seeds[-1]] = index
-            if is_settled(run):
-                self._round.discard(run)
-        self.commit(only_if_due=True)
+    def awaits(self, run: ScheduledRun) -> bool:
+        """Whether the next round needs a result that the run has yet to give."""
+        return run.failure is None and run.scores.tasks < self._seen.get(run.final_key, 0)
 
-    def add_runs(self) -> None:
-        if self._round or self._over:
-            return
-        if plan := self._next_round():
-            for run, until in plan.items():
-                self._allow(run, until)
-            targets = {run.final_key: until for run, until in plan.items()}
-            self.study.set_note("round", {"budget": self.options.budget, "until": targets})
-            self.review(list(plan))
+    def next_round(self, trials: Collection[Trial]) -> list[Contender]:
+        """The runs that may now go further. `trials` are all of the study's."""
+        runs = [run for trial in trials for run in trial.runs]
+        if self._number == 0:  # what launches with other terms have trained counts too
+            self._seen = {run.final_key: tasks for run in runs if (tasks := run.scores.tasks + bool(run.failure))}
+        plan = self._plan(trials, runs)
+        self.is_over = not (plan or self._ahead)
+        for contender, until in plan.items():
+            self._ahead[contender.keys[-1]] = [until, self._number + until - contender.tasks + 1]
+        self._number = self._number + 1 if plan else min((due for _, due in self._ahead.values()), default=self._number)
+        self._seen |= {key: until for key, (until, due) in self._ahead.items() if due <= self._number}
+        self._ahead = {key: each for key, each in self._ahead.items() if each[1] > self._number}
+        note = {"terms": self._terms, "round": self._number, "seen": dict(self._seen), "ahead": dict(self._ahead)}
+        self.study.set_note(NOTE, note | {"over": self.is_over})
+        return list(plan)
+
+    def trainings_left(self, runs: Iterable[ScheduledRun]) -> float:
+        """Beyond those that are done. It is infinite while the hours have timed no task."""
+        if not (hours := self.options.hours):
+            return int(self.options.budget or 0) - len(_trained(runs))
+        left, seeds = tasks_affordable(hours, self.usage), self.options.verdict_seeds * self.options.verdict
+        return max(0, left - verdict_allowance(seeds, self.tasks, self.usage.tasks + left))
+
+    def shared_states(self, run: ScheduledRun) -> set[str]:
+        """Those that a later point may pass through too. Training one again would go beyond the budget."""
+        experiment, space = run.experiment, self.points.space
+        keys = experiment.keys[: self.tasks - 1]
+        if any(is_per_task(experiment.config.values[key]) for key in space.varied):
+            return set(keys)
+        later = set(space.varied) - experiment.idle_settings(self.tasks)
+        tasks = 0
+        while later := later & experiment.idle_settings(tasks + 1):
+            tasks += 1
+        return set(keys[:tasks])
+
+    def note_estimates(self, trials: Collection[Trial]) -> None:
+        """Notes the score to expect of each complete trial, on average over seeds, and what made the best one."""
+        complete = [trial for trial in trials if trial.run.done and not self._failed(trial)]
+        model, objective = self._model(trials), self.options.objective
+        means = dict(zip(complete, model.predict([trial.point for trial in complete])[0].tolist(), strict=True))
+        if leaders := sorted(complete, key=lambda trial: (-means[trial], trial.number))[:LEADERS]:
+            level = fmean(score_of(run, objective) - means[each] for each in leaders for run in each.runs if run.done)
+            estimates = {str(each.number): round(min(100, max(0, level + means[each])), 6) for each in complete}
+            self.study.set_note("estimates", estimates)
+            shares = gain_shares(model, leaders[0].point)
+            self.study.set_note("gain_shares", {"trial": leaders[0].number, "shares": shares})
+
+    def _plan(self, trials: Collection[Trial], runs: list[ScheduledRun]) -> dict[Contender, int]:
+        paid = {key: task for run in runs for task, key in enumerate(run.experiment.keys[: self._paid_tasks(run)], 1)}
+        left = self.trainings_left(runs) + len(_trained(runs)) - len(paid)
+        by_state = self._distinct(trials)
+        contenders = [self._contender(trial) for trial in by_state.values() if not self._failed(trial)]
+        if left == math.inf:  # what the hours buy is not known before a task is timed, so begin with one point
+            if self._ahead:
+                return {}
+            left, size = (self.tasks + self.ends[0]) * MARGIN, 1.0
         else:
-            self._conclude()
-        self.commit()
+            size = (len(paid) + left) / ROUNDS
+        known = set(by_state)
 
-    def pinned_states(self, run: ScheduledRun) -> set[str]:
-        """Any complete trial may yet win, and any candidate may yet need a further seed's shared tasks."""
-        if run in self.trial_of:
-            return super().pinned_states(run) | ({run.final_key} if run.done and not self._over else set())
-        first_seeds = self._candidates[self._candidate_of[run]].run.experiment.keys[: self.tasks]
-        return {key for key, first in zip(run.experiment.keys, first_seeds, strict=False) if self._sharers[first] > 1}
+        def admit(drawn: Point) -> Contender | None:
+            if (point := self.points.admit(drawn)) is None:
+                return None
+            keys = self.points.experiment_of(point).keys[: self.tasks]
+            is_new = keys[-1] not in known
+            known.add(keys[-1])
+            return Contender(point, keys) if is_new else None
 
-    def planned_trainings(self) -> int:
-        every_seed = self.most_seeds * len(self._candidates) * self.tasks
-        return 0 if self._over else int(min(self._left(len(self._trained_keys())), every_seed))
+        started = sum(self.allowed(trial.run) > 0 for trial in by_state.values())
+        round_ = Round(
+            contenders,
+            self._model(trials),
+            paid,
+            left,
+            MARGIN if self.options.hours else 1,
+            self.ends,
+            generator(self.points.start.settings.seed, "round", self._number),
+            (self.options.trials or MAX_TRIALS) - started,
+            None if is_listed(self.points.space, self.options) else admit,
+        )
+        return round_.choose(size, is_all_seen=not self._ahead)
 
-    def _allow(self, run: ScheduledRun, until: int) -> None:
-        run.until = until
-        self.changed[run] = None
-        self._round.add(run)
+    def _distinct(self, trials: Iterable[Trial]) -> dict[str, Trial]:
+        """Of those that compete. Points that differ only in settings that never act are one."""
+        by_state: dict[str, Trial] = {}
+        for trial in trials:
+            if trial.competes:
+                by_state.setdefault(trial.run.final_key, trial)
+        return dict(sorted(by_state.items()))  # a resumed search has its trials in another order
 
-    def _trained_keys(self) -> set[str]:
-        return {key for run in self.runs for key in run.experiment.keys[: run.scores.tasks]}
+    def _has_failed(self, run: ScheduledRun) -> bool:
+        """As far as the next round is to see."""
+        return run.scores.tasks < self._seen.get(run.final_key, 0)
 
-    def _left(self, spent: int) -> float:
-        trainings = self.options.budget if isinstance(self.options.budget, int) else math.inf
-        return max(0, min(trainings - spent, self._tasks_affordable() / MARGIN))
+    def _failed(self, trial: Trial) -> bool:
+        return any(map(self._has_failed, trial.runs))
 
-    def _results(self) -> tuple[dict[Stage, float], list[Stage]]:
-        """The stages that have been run, and those that could be."""
-        results: dict[Stage, float] = {}
-        ahead, ends = [], self._model.ends
-        for candidate, runs in enumerate(self._seeds):
-            for seed, run in enumerate(runs):
-                accuracies = stage_accuracies(run.scores.matrix, ends, self.objective)
-                results |= {Stage(candidate, seed, index): each for index, each in enumerate(accuracies)}
-                if not runs[-1].failure:
-                    ahead += [Stage(candidate, seed, index) for index in range(len(accuracies), len(ends))]
-        return results, ahead
+    def _paid_tasks(self, run: ScheduledRun) -> int:
+        return run.scores.tasks + 1 if self._has_failed(run) else self.allowed(run)
 
-    def _next_round(self) -> dict[ScheduledRun, int]:
-        """How far to take which runs. Empty if the race is over."""
-        contenders = [index for index, runs in enumerate(self._seeds) if not runs[-1].failure]
-        trained = self._trained_keys()
-        left = self._left(spent := len(trained))
-        if not contenders or left < 1:
-            return {}
-        if self.options.hours and not self.usage.tasks:  # what the hours buy is not known before a task is timed
-            unfinished = (self._seeds[index][-1] for index in contenders if not self._seeds[index][-1].done)
-            if run := next(unfinished, None):
-                return {run: run.scores.tasks + 1}
-        results, ahead = self._results()
-        belief = self._model.belief(results, ahead, contenders)
-        ranked = sorted(contenders, key=lambda index: -belief.means[index])
-        is_clear = belief.expected_regret < CLEAR_REGRET
-        if not (is_clear or time.time() > self._deadline):
-            # Until the end, enough is held back to train the eventual leader from the start.
-            held_back = len(set(self._seeds[ranked[0]][0].experiment.keys[1 : self.tasks])) + (spent == 0)
-            size = max((spent + left) / ROUNDS, self.tasks)
-            if plan := self._most_telling(belief, ahead, trained, min(size, left - held_back)):
-                return plan
-        for run in (self._seeds[index][0] for index in ranked):
-            if run.done:
-                break
-            if len(set(run.experiment.keys[: self.tasks]) - trained) <= left:
-                return {run: self.tasks}
-        if is_clear or time.time() > self._deadline or not any(trial.run.done for trial in self._candidates):
-            return {}
-        return self._most_telling(belief, ahead, trained, min(left, self.tasks))
+    def _contender(self, trial: Trial) -> Contender:
+        seed = sum(self._seen.get(run.final_key) == self.tasks for run in trial.runs)
+        run = trial.runs[min(seed, MOST_SEEDS - 1)]
+        is_free = seed < MOST_SEEDS and run.final_key not in self._ahead
+        return Contender(trial.point, run.experiment.keys[: self.tasks], seed, self.allowed(run), is_free)
 
-    def _most_telling(
-        self, belief: Belief, ahead: list[Stage], trained: set[str], trainings: float
-    ) -> dict[ScheduledRun, int]:
-        """Chooses stages one by one, each with the most value for its cost, given those chosen before it."""
-        plan: dict[ScheduledRun, int] = {}
-        runs, ends, paid = [self._seeds[stage.candidate][stage.seed] for stage in ahead], self._model.ends, set(trained)
-        available = {index for index, run in enumerate(runs) if index == 0 or run is not runs[index - 1]}
-        highest = 0.0
-        while True:
-            keys = {index: set(runs[index].experiment.keys[: ends[ahead[index].number]]) - paid for index in available}
-            affordable = sorted(index for index in available if len(keys[index]) <= trainings)
-            if not affordable:
-                return plan
-            costs = np.array([max(1, len(keys[index])) for index in affordable])
-            # Rounded, so that the last bits of the arithmetic do not choose among equals.
-            worth = (belief.values()[affordable] / costs).astype(np.float32)
-            if worth.max() < LEAST_WORTH * (highest := max(highest, worth.max())):
-                return plan
-            best = affordable[int(worth.argmax())]
-            plan[runs[best]], trainings = ends[ahead[best].number], trainings - len(keys[best])
-            paid |= keys[best]
-            belief.assume_run(best)
-            available.remove(best)
-            if ahead[best].number + 1 < len(ends):
-                available.add(best + 1)
+    def _model(self, trials: Iterable[Trial]) -> ScoreModel:
+        seen = [
+            (trial, seed, run, tasks)
+            for trial in self._distinct(trials).values()
+            for seed, run in enumerate(trial.runs)
+            if (tasks := self._seen.get(run.final_key))
+        ]
+        with_log_loss, results, accuracies = all(has_log_losses(run.scores) for _, _, run, _ in seen), [], []
+        for trial, seed, run, tasks in seen:
+            learnt = min(tasks, run.scores.tasks)
+            for stage, end in enumerate(self.ends):
+                if end <= learnt:
+                    value = standing(run.scores, end, self.tasks, self.options.objective, with_log_loss)
+                    results.append(Result(trial.point, seed, stage, value))
+                else:
+                    results += [Result(trial.point, seed, stage, -math.inf)] if learnt < tasks else []
+                    break
+            accuracies += [score_of(run, self.options.objective)] if learnt == self.tasks else []
+        error = math.sqrt(image_variance(max(accuracies, default=50), self._images))
+        return ScoreModel(results, self._positions, len(self.ends), error)
 
-    def _conclude(self) -> None:
-        self._over = True
-        self.changed |= dict.fromkeys(trial.run for trial in self.trial_of.values() if trial.run.done)
-        for trial in self._candidates:
-            if trial.number >= 0:
-                self._record(trial, pruned=True)
-        complete = [index for index, runs in enumerate(self._seeds) if runs[0].done and not runs[-1].failure]
-        if not complete:
-            return
-        means = self._model.belief(self._results()[0], [], complete).means
-        scores = {index: [self.score(run) for run in self._seeds[index] if run.done] for index in complete}
-        level = fmean(score - means[index] for index in complete for score in scores[index])
-        names = {index: str(self._candidates[index].number) for index in complete}
-        estimates = {names[index]: round(min(100, max(0, float(level + means[index]))), 6) for index in complete}
-        self.study.set_note("estimates", estimates)
-        self.study.set_note("seed_scores", {names[index]: each for index, each in scores.items() if len(each) > 1})
-        self._set_leaders([self._seeds[max(complete, key=means.__getitem__)][0]])
+
+def _trained(runs: Iterable[ScheduledRun]) -> set[str]:
+    return {key for run in runs for key in run.experiment.keys[: run.scores.tasks]}

@@ -80,6 +80,8 @@ class StudyResult:
     verdict: Verdict | None = None
     impossible_points: int = 0
     """How many points were left out, because their settings cannot be trained."""
+    gain_shares: dict[str, float] = field(default_factory=dict)
+    """After a race: each of the best trial's changes, with the share of its gain that the race's model gives it."""
     recommended: Values | None = field(init=False)
     """The searched settings to train with: the best trial's, or the starting ones if that did worse."""
 
@@ -152,6 +154,7 @@ def read_study(folder: Folder, live: bool | None = None) -> StudyResult:
         reference=Reference(starting_values(trials, manifest.settings), **notes.get("reference") or {}),
         verdict=Verdict(**verdict) if verdict else None,
         impossible_points=notes.get("impossible", 0),
+        gain_shares=(about_best("gain_shares") or {}).get("shares", {}),
     )
 
 

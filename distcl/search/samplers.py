@@ -19,44 +19,44 @@ DRAWS_PER_POINT = 50
 """How long to go on drawing before concluding that a finite space has no new point left."""
 MOST_MISSES = 1000
 """After so many different draws in a row that gave no new trial, a space is taken to have none left."""
-MOST_CANDIDATES = 500
-"""Of a race, whose model's cost grows with the cube of their number."""
+MOST_LISTED = 500
+"""A race chooses among all points of a space up to this size. In a larger one it draws its own, round by round."""
 
 Earlier = list[tuple[Point, FrozenTrial]]
 
 
+def is_listed(space: Space, options: SearchOptions) -> bool:
+    """Whether a race knows all its points beforehand."""
+    return space.size <= MOST_LISTED or options.sampler == "random"
+
+
 def trial_budget(space: Space, options: SearchOptions) -> int:
+    """The most points that a search may start."""
     if options.budget:
-        return int(min(space.size, options.trials or math.inf, MOST_CANDIDATES))
-    if options.sampler == "grid" and not _is_drawn_from(space, options):
+        most = MOST_LISTED if is_listed(space, options) else MAX_TRIALS
+        return int(min(space.size, options.trials or most, most, math.inf if options.hours else int(options.budget)))
+    if options.sampler == "grid" and not (options.trials and MAX_TRIALS < space.size < math.inf):
         points = len(space.grid())
         return min(points, options.trials or points)
-    # Given only a time budget, a sampler goes on until that is spent.
-    return int(min(space.size, options.trials or (1000 if options.is_timed else DEFAULT_SAMPLED_TRIALS)))
-
-
-def _is_drawn_from(space: Space, options: SearchOptions) -> bool:
-    """Whether a grid is too large to list, and only a part of it is wanted."""
-    if options.budget:
-        return space.size > MOST_CANDIDATES
-    return bool(options.trials) and MAX_TRIALS < space.size < math.inf
+    return int(min(space.size, options.trials or DEFAULT_SAMPLED_TRIALS))
 
 
 def planned_points(points: Points, options: SearchOptions, stored: Collection[str]) -> list[Point]:
-    """The points that are known beforehand. A larger budget only adds to them."""
+    """The points that are known beforehand. More trials only add to them."""
     space, seed, count = points.space, points.start.settings.seed, trial_budget(points.space, options)
     if options.is_adaptive:
         return []
+    if options.budget:
+        count = MOST_LISTED if is_listed(space, options) else 1
     draws: Iterable[Point]
     if options.sampler == "random":
         draws = _random_draws(space, seed, count)
-    elif _is_drawn_from(space, options):
-        draws = draws_near_start(space, points.start.values, seed) or _random_draws(space, seed, count)
-        draws = itertools.islice(draws, DRAWS_PER_POINT * count)
+    elif space.size > (MOST_LISTED if options.budget else MAX_TRIALS):
+        draws = draws_near_start(space, points.start.values, seed)
+        draws = itertools.islice(draws, DRAWS_PER_POINT * count + MOST_MISSES)
     else:
         draws = grid = space.grid()
-        if count < len(grid) or (options.is_timed and not options.budget):
-            # A budget that ends a grid early should not leave out one side of it.
+        if count < len(grid):  # a part of a grid should not leave out one side of it
             draws = [grid[index] for index in generator(seed, "grid").permutation(len(grid))]
         return list(itertools.islice(_new_points(points, draws, stored=stored, misses=math.inf), count))
     return list(itertools.islice(_new_points(points, draws, stored=stored), count))

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 
+import numpy as np
 from optuna.distributions import (
     BaseDistribution,
     CategoricalChoiceType,
@@ -34,6 +35,22 @@ class Range:
 
     def contains(self, value: Json) -> bool:
         return isinstance(value, int | float) and self.low <= value <= self.high
+
+    def share_of(self, values: np.ndarray) -> np.ndarray:
+        """How far each is along the range, from 0 to 1."""
+        values = values.clip(self.low, self.high)
+        if self.log:
+            return np.log(values / self.low) / math.log(self.high / self.low)
+        return (values - self.low) / (self.high - self.low)
+
+    def at_share(self, share: float) -> float:
+        """To a thousandth of the range or of the value, so that it is easy to read."""
+        share, span = min(1, max(0, share)), self.high - self.low
+        value = self.low * (self.high / self.low) ** share if self.log else self.low + share * span
+        if isinstance(self.low, int):
+            return round(value)
+        digits = 2 - math.floor(math.log10(min(span, value) if self.log else span))
+        return min(self.high, max(self.low, round(value, digits)))
 
 
 @dataclass(frozen=True)
@@ -64,6 +81,10 @@ class Space:
     @property
     def size(self) -> float:
         return math.prod(len(each) if isinstance(each, list) else math.inf for each in self.dimensions.values())
+
+    @cached_property
+    def varied(self) -> list[str]:
+        return [key for key, values in self.dimensions.items() if isinstance(values, Range) or len(values) > 1]
 
     def as_values(self) -> Values:
         """In the form that a space's file has."""
@@ -114,6 +135,10 @@ class Space:
     def allows(self, key: str, value: Json) -> bool:
         values = self.dimensions[key]
         return value in values if isinstance(values, list) else values.contains(value or 0)
+
+
+def are_numbers(values: list[Json]) -> bool:
+    return all(type(value) in (int, float) for value in values)
 
 
 def _few_values(values: list[Json] | Range) -> list[Json]:

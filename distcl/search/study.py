@@ -131,6 +131,7 @@ class Study:
             outcome.get("interval"),
             outcome.get("loss"),
             trial.number not in notes.get("outside", []),
+            outcome.get("spent"),
         )
 
     def summary(self) -> Summary:

@@ -19,7 +19,7 @@ from distcl.store.formats import VERDICT_MARK, VERDICT_RUNS
 from distcl.store.state_store import StateStore
 
 FIRST_SEED = 1000
-"""Added to the search's seed. It is beyond the seeds that --confirm and a race reach."""
+"""Added to the search's seed. It is beyond the seeds that a race reaches."""
 FINALISTS = 5
 
 
@@ -72,7 +72,7 @@ class VerdictPlanner(Planner):
         search.study.set_note("verdict", asdict(verdict))
 
     def _run(self, name: str, point: Values) -> ScheduledRun:
-        run = self.search.run_of(name, point, self.search.experiment_of(point), self.store.folder)
+        run = self.search.run_of(name, point, self.store.folder)
         run.until = run.tasks
         return run
 
@@ -122,7 +122,7 @@ class VerdictPlanner(Planner):
         return replace(verdict, statement=gain_sentence(verdict, are_fresh))
 
     def _tied(self, verdict: Verdict) -> list[int]:
-        best, *others = self.ranking[: max(FINALISTS, self.search.options.confirm or 0)]
+        best, *others = self.ranking[:FINALISTS]
         pairs = [(verdict.winner_scores, verdict.reference_scores)]
         pairs += [(best.seed_scores, other.seed_scores) for other in others]
         differences = [[first - second for first, second in zip(*pair, strict=False)] for pair in pairs]

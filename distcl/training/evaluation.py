@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from distcl.data.stream import OutputClasses, Stream
@@ -12,6 +13,7 @@ from distcl.errors import DivergedError, InputError
 from distcl.methods.base import AnyMethod, read_out
 from distcl.models.outputs import outputs_by_class, pooled
 from distcl.training.forward import embed
+from distcl.training.temperature import fit_temperature
 
 
 class Evaluation(NamedTuple):
@@ -21,6 +23,8 @@ class Evaluation(NamedTuple):
     task_il: list[float | None]
     by_class: list[float | None]
     overall: float
+    log_loss: float | None
+    """After a fitted temperature. Only held-out training images have it, since it serves to choose settings."""
 
 
 def percent_of(correct: np.ndarray) -> float | None:
@@ -41,7 +45,7 @@ def evaluate(method: AnyMethod, stream: Stream, tasks: int, group: Group) -> Eva
     """Classes are scored on all their images, also on those that a later task brings."""
     outputs = stream.output_classes[: stream.tasks[tasks - 1].classes.stop]
     classes = len(outputs_by_class(outputs))
-    class_il, task_il, outcomes, all_labels = [], [], [], []
+    class_il, task_il, outcomes, all_labels, held_out_logits = [], [], [], [], []
     for number, task in enumerate(stream.tasks, 1):
         labels = stream.classes_of(stream.scored_labels[task.scored_rows])
         correct = correct_within_task = np.zeros(0, bool)
@@ -54,9 +58,16 @@ def evaluate(method: AnyMethod, stream: Stream, tasks: int, group: Group) -> Eva
             correct, correct_within_task = logits.argmax(1) == labels, own[logits[:, own].argmax(1)] == labels
             outcomes.append(correct[labels < classes])
             all_labels.append(labels[labels < classes])
+            held_out_logits += [logits[labels < classes, :classes]] if stream.scored is stream.train else []
         if number <= tasks:
             class_il.append(percent_of(correct))
             task_il.append(percent_of(correct_within_task))
     correct, labels = np.concatenate(outcomes), np.concatenate(all_labels)
     by_class = [percent_of(correct[labels == label]) for label in range(classes)]
-    return Evaluation(class_il, task_il, by_class, percent_of(correct) or 0.0)
+    log_loss = _fitted_log_loss(np.concatenate(held_out_logits), labels) if held_out_logits else None
+    return Evaluation(class_il, task_il, by_class, percent_of(correct) or 0.0, log_loss)
+
+
+def _fitted_log_loss(logits: np.ndarray, labels: np.ndarray) -> float:
+    scores, targets = torch.from_numpy(logits).double(), torch.from_numpy(labels).long()
+    return F.cross_entropy(scores / fit_temperature(scores, targets), targets).item()

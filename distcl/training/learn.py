@@ -18,7 +18,7 @@ from distcl.experiment.resolved_config import ResolvedConfig
 from distcl.methods.base import Method
 from distcl.methods.growing import add_classes
 from distcl.methods.task import BatchIndices, Phase
-from distcl.metrics import Progress, Scores, TrainedWith
+from distcl.metrics import LOG_LOSS, Progress, Scores, TrainedWith
 from distcl.models.freezing import freeze_exactly, frozen_names
 from distcl.models.size import count_flops
 from distcl.store.state import State, place
@@ -85,6 +85,7 @@ def learn(
     steps = main.steps + (closing.steps if closing else 0)
     record = {"steps": steps, "seconds": time.perf_counter() - started, **losses, **task.diagnostics}
     record["flops"] = count_flops(method, config.settings.images.size, group.device)
+    record |= {} if result.log_loss is None else {LOG_LOSS: result.log_loss}
     scores = Scores(
         [*before.matrix, result.class_il],
         [*before.task_il_matrix, result.task_il],

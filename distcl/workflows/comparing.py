@@ -23,6 +23,9 @@ from distcl.workflows.table_requests import Part, TableRequests, is_shared
 from distcl.workflows.tabulating import Tabulate
 
 DEFAULT_TUNING_TRIALS = 12
+_TUNING_AS_STORED: Values = {"sampler": "grid", "prune": False, "prune_budget": 0.25, "objective": "final"}
+_TUNING_AS_STORED |= {"minutes": None, "first_tasks": None, "confirm": None, "confirm_seeds": 3}
+"""A tuned comparison's default folder is named by a hash of these, so they cannot change."""
 
 
 @dataclass(frozen=True)
@@ -91,8 +94,9 @@ class Compare(Tabulate):
         fairness: Values = {"--vary-order": True} if self.table.vary_order else {}
         fairness |= {} if self.table.kept_bytes is None else {"--kept-bytes": int(self.table.kept_bytes)}
         command += [option if value is True else f"{option}={value}" for option, value in fairness.items()]
-        never_given = {"gpu_hours", "budget", "verdict", "verdict_seeds"}
-        fixed: Values = {"--tune": tuning.model_dump(exclude=never_given) if tuning else None} | fairness
+        budget: Values = {"budget": tuning.budget} if tuning and tuning.budget else {}
+        searches: Values | None = {**_TUNING_AS_STORED, "trials": tuning.trials, **budget} if tuning else None
+        fixed: Values = {"--tune": searches, **fairness}
         manifest = manifest_of("comparison", experiments.for_test(first), command, request, fixed)
         # Methods may be added later, so only what all of them share must stay the same. Each run has the rest.
         shared = {key: value for key, value in first.values.items() if is_shared(key) or "." not in key}
@@ -109,11 +113,14 @@ class Compare(Tabulate):
         )
 
 
-def tuning_options(tune: bool, trials: int | None, prune: bool, spaces: Sequence[str]) -> SearchOptions | None:
+def tuning_options(
+    tune: bool, trials: int | None, budget: int | str | None, spaces: Sequence[str]
+) -> SearchOptions | None:
     if tune:
-        return options_from(SearchOptions, trials=DEFAULT_TUNING_TRIALS if trials is None else trials, prune=prune)
-    if trials is not None or prune or spaces:
-        raise InputError("--trials, --space and --prune act on the searches of --tune, which is not given.")
+        is_given = trials is not None or budget is not None
+        return options_from(SearchOptions, trials=trials if is_given else DEFAULT_TUNING_TRIALS, budget=budget)
+    if trials is not None or budget is not None or spaces:
+        raise InputError("--trials, --budget and --space act on the searches of --tune, which is not given.")
     return None
 
 

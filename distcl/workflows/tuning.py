@@ -10,7 +10,7 @@ from typing import Any
 from distcl.config.keys import Values
 from distcl.costs.disk_space import Storage
 from distcl.costs.timing import Load
-from distcl.errors import NOTES, DistclError, InputError
+from distcl.errors import DistclError, InputError
 from distcl.experiment.experiment import Experiment, Experiments
 from distcl.experiment.inactive import inactive_in_all
 from distcl.experiment.resolved_config import ResolvedConfig, as_layer, command_arguments, preset_config
@@ -24,11 +24,8 @@ from distcl.search.intervals import tie_margin
 from distcl.search.options import SearchOptions
 from distcl.search.planner import SearchPlanner
 from distcl.search.points import Points
-from distcl.search.race import Race
 from distcl.search.results import StudyResult, read_study
-from distcl.search.sampled import SampledSearch
-from distcl.search.samplers import trial_budget
-from distcl.search.score_model import stage_ends
+from distcl.search.samplers import is_listed, trial_budget
 from distcl.search.study import Study
 from distcl.search.summary import TrialResult, rank
 from distcl.search.verdict import VerdictPlanner
@@ -93,7 +90,7 @@ class Tune(Workflow[StudyResult]):
         starts_anew = check_available(folder, manifest, request.overwrite)
         # A caller's sampler would lose a point to the preview, so TPE stands in for it there.
         previewed = options.model_copy(update={"sampler": "tpe"}) if options.is_adaptive else options
-        preview = planner_for(options)(points, previewed, folder, starts_anew)
+        preview = SearchPlanner(points, previewed, folder, starts_anew)
         for each in [*(trial.run.experiment for trial in preview.trials), *points.corners(most_changes=1)]:
             check_batch(each, request.compute)
         note_on_resuming(folder, request, points.start, experiments)
@@ -109,9 +106,8 @@ class Tune(Workflow[StudyResult]):
         base, space, experiment = points.start, points.space, points.experiment_of({})
         if (options.first_tasks or 0) > (tasks := len(experiment.keys)):
             raise InputError(f"--first-tasks is {options.first_tasks}, but there are only {tasks} tasks.")
-        if (options.confirm or options.budget) and space.seeds:
-            flag = "--confirm" if options.confirm else "--budget"
-            raise InputError(f"{flag} reruns trials on other seeds, so the space cannot also search seed.")
+        if options.budget and space.seeds:
+            raise InputError("--budget reruns trials on other seeds, so the space cannot also search seed.")
         if options.verdict and base.settings.scenario.fold:
             raise InputError(
                 "The verdict needs folds that the search has not seen, so scenario.fold takes --no-verdict."
@@ -184,12 +180,11 @@ class SearchPlan(Plan[StudyResult]):
         with claim(self.folder, self.manifest, self.request.overwrite):
             damaged = StateStore(self.folder).repair()
             StateStore(self.folder / VERDICT_RUNS).repair()
-            planner = planner_for(options)(preview.points, options, self.folder)
+            planner = SearchPlanner(preview.points, options, self.folder)
             planner.start()
             try:
                 with TrialLog(planner, self.trackers):
                     yield planner
-                    planner.finish()
                     planner.commit()
                 if ranking := rank(planner.study.summary().trials):
                     experiment, tasks = planner.run_numbered(ranking[0].number).experiment, ranking[0].tasks
@@ -208,20 +203,10 @@ class SearchPlan(Plan[StudyResult]):
                 planner.commit()
                 planner.study.close()
         result = read_study(self.folder, live=False)
-        if planner.unaffordable:
-            NOTES.warning(
-                f"The budget of {options.hours:g} GPU-hours ended the search early, after "
-                f"{result.device_hours:.3g}. The same command with a larger --gpu-hours goes on from here."
-            )
         if result.best is None:
-            raise SearchFailedError(f"No trial completed. {self._cause(result, planner)}", result)
-
-    def _cause(self, result: StudyResult, planner: SearchPlanner) -> str:
-        if reasons := Counter(trial.reason for trial in result.trials if trial.reason):
-            return reasons.most_common(1)[0][0]
-        if self.options.budget or planner.unaffordable:
-            return f"{'--budget' if self.options.budget else '--gpu-hours'} is too low for one."
-        return "The time budget ended before one could start."
+            reasons = Counter(trial.reason for trial in result.trials if trial.reason)
+            cause = reasons.most_common(1)[0][0] if reasons else "--budget is too low for one."
+            raise SearchFailedError(f"No trial completed. {cause}", result)
 
     def verdict_trainings(self) -> int:
         """The most that the verdict adds. The count is exact once the winner is known."""
@@ -245,21 +230,27 @@ class SearchPlan(Plan[StudyResult]):
         runs = [trial.run for trial in self.preview.trials]
         planned = self.preview.planned_trainings()
         first_tasks = len({run.experiment.keys[0] for run in runs if run.scores.tasks == 0})
-        if self.options.budget:  # a race starts only some of its candidates
-            first_tasks = min(first_tasks, planned // stage_ends(runs[0].tasks)[0])
+        if self.preview.race:
+            first_tasks = min(self._new_points(), first_tasks if self._is_listed() else planned // 4)
         later_tasks = max(0, planned - first_tasks) + self.preview.rerun_trainings() + self.verdict_trainings()
         return [Load(runs[len(runs) // 2].experiment, first_tasks, later_tasks)]
 
     def storage(self) -> list[Storage]:
-        """A trial that is paused or pruned keeps its state, so that a later launch can take it further."""
+        """A trial that a race has stopped keeps its state, so that a later launch can take it further."""
         preview, runs = self.preview, [trial.run for trial in self.preview.trials]
-        pinned = {key for run in runs for key in preview.pinned_states(run) if key == run.experiment.keys[0]}
-        paused = preview.trial_count if self.options.prune else 0
-        if self.options.budget:
-            started = sum(run.scores.tasks > 0 for run in runs)
-            paused = min(len(runs), started + preview.planned_trainings() // stage_ends(runs[0].tasks)[0])
-        states = len(pinned) + max(paused, min(preview.finalists, preview.trial_count), 1)
-        return [Storage(runs[len(runs) // 2].experiment, states, 0)]
+        first_states = len({key for run in runs for key in preview.pinned_states(run) if key == run.experiment.keys[0]})
+        last_states = preview.trial_count if len(preview.space.seeds) > 1 else 1
+        if preview.race:
+            last_states = min(preview.trial_count, sum(run.scores.tasks > 1 for run in runs) + self._new_points())
+            first_states = min(first_states, last_states) if self._is_listed() else last_states
+        return [Storage(runs[len(runs) // 2].experiment, first_states + last_states, 0)]
+
+    def _is_listed(self) -> bool:
+        return is_listed(self.preview.space, self.options)
+
+    def _new_points(self) -> int:
+        """About how many more a race will start."""
+        return self.preview.planned_trainings() // 2
 
     def _write_thumbnails(self, experiment: Experiment, tasks: int) -> None:
         if content := StateStore(self.folder).read(experiment.keys[tasks - 1]):
@@ -273,7 +264,3 @@ class SearchPlan(Plan[StudyResult]):
         experiment = self.preview.points.experiments.for_test(self.config_of(params))
         tested = RunPlan.inside(self.folder / name, experiment, Request()).run(session, f"{title} on all data")
         study.set_note("test", {"trial": best.number, **asdict(tested)})
-
-
-def planner_for(options: SearchOptions) -> type[SearchPlanner]:
-    return Race if options.budget else SampledSearch

@@ -51,7 +51,7 @@ def test_a_program_can_tune_twice_and_is_left_as_it_was():
 
 @needs_data
 @needs(shutil.which("strace"), "strace")
-def test_a_pruned_two_worker_search_on_cifar100_stays_on_loopback_and_its_export_trains():
+def test_a_raced_two_worker_search_on_cifar100_stays_on_loopback_and_its_export_trains():
     Path("space.yaml").write_text("method.distillation: [0.5, 1, 2, 4, 8]\ntrain.lr: [0.002]\n")
     options = ["--data", DATA / "cifar100", "--method", "dkt", "--preset", "smoke", "--gpus-per-worker", 0]
     trace = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,bind,sendto", "-o", "trace"]
@@ -61,14 +61,14 @@ def test_a_pruned_two_worker_search_on_cifar100_stays_on_loopback_and_its_export
         "space.yaml",
         "--workers",
         2,
-        "--prune",
+        "--budget=9",
         "--no-verdict",
         "--out",
         "study",
         "--json",
     ]
     outcome = run("tune", "cifar100", *arguments, prefix=trace)
-    assert sorted(trial["state"] for trial in outcome.json["trials"]) == ["complete"] * 2 + ["pruned"] * 3
+    assert {trial["state"] for trial in outcome.json["trials"]} == {"complete", "pruned"}
     assert "ray" not in outcome.err.lower()
     calls = re.findall(r'(connect|bind|sendto)\(.*?htons\((\d+)\).*?"([\d.:a-f]+)"', Path("trace").read_text())
     # Binding port 0 without listening is how Ray finds a free port.

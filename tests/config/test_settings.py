@@ -135,7 +135,6 @@ def test_a_key_that_the_user_sets_leaves_the_default_space():
         (["--workers", "0"], None, "--workers cannot be 0"),
         (["--workers", "999"], None, "this machine has at most"),
         (["--sampler", "bayes"], None, "--sampler cannot be bayes"),
-        (["--prune-budget", "0.5"], None, "only with --prune"),
         (["--first-tasks", "9"], None, "only 3 tasks"),
         (["--out", "ftp://x/y"], None, "s3://"),
         ([], "method.alpah: [1]", "line 1: unknown setting"),

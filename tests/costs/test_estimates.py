@@ -31,9 +31,7 @@ def plan(*options):
     return cli("tune", *SMOKE, *sets, *arguments, *options).json["plan"]
 
 
-@pytest.mark.parametrize(
-    "options, flags, stop", [({}, [], 7), ({"prune": True}, ["--prune"], 11), ({"budget": 15}, ["--budget", 15], 6)]
-)
+@pytest.mark.parametrize("options, flags, stop", [({}, [], 7), ({"budget": 15}, ["--budget", 15], 6)])
 def test_a_resumed_plan_counts_only_what_is_left_and_writes_nothing(options, flags, stop):
     whole = plan(*flags)["task_trainings"]
     with pytest.raises(KeyboardInterrupt):
@@ -72,13 +70,13 @@ def test_so_does_the_estimate_of_a_run():
     assert Train(request).plan().loads()[0][1:] == (0, 1)
 
 
-def test_the_disk_in_a_pruned_searchs_plan_is_a_little_above_its_peak():
-    sizes, planned = [], plan("--prune", "--concurrency", 1)["disk_bytes"]
+def test_the_disk_in_a_races_plan_is_a_little_above_its_peak():
+    sizes, planned = [], plan("--budget", 15, "--concurrency", 1)["disk_bytes"]
 
     def measure(planner):
         sizes.append(sum(path.stat().st_size for path in Path("study").glob("states/*")))
 
-    search(SPACE, settings=FIVE_TASKS, watch=measure, prune=True)
+    search(SPACE, settings=FIVE_TASKS, watch=measure, budget=15)
     assert max(sizes) < planned < 1.4 * max(sizes)
 
 
@@ -94,7 +92,7 @@ def small_disk(kilobytes):
 
 @needs_isolation
 def test_the_plan_warns_of_a_disk_that_is_too_small():
-    arguments = ["tune", *SMOKE, "--prune", "--dry-run", "--no-estimate", "--out"]
+    arguments = ["tune", *SMOKE, "--budget=60", "--dry-run", "--no-estimate", "--out"]
     with small_disk(500):
         assert "The disk of disk/study has room for only 0.5 MB" in cli(*arguments, "disk/study").err
     assert "has room" not in cli(*arguments, "study").err

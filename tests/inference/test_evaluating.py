@@ -14,10 +14,11 @@ from sklearn.datasets import load_digits
 from sklearn.metrics import confusion_matrix, recall_score
 
 import distcl
-from distcl.inference.calibrating import Calibration, fit_temperature, known_class_scores
+from distcl.inference.calibrating import Calibration, known_class_scores
 from distcl.metrics import calibration_error
 from distcl.store.folder import Folder
 from distcl.store.kept_images import KeptImages
+from distcl.training.temperature import fit_temperature
 from helpers import ROOT, cli, write_class_folders
 
 pytestmark = pytest.mark.xdist_group("evaluating")  # so that the run is trained once

@@ -80,7 +80,7 @@ def test_the_manuals_first_example_gives_a_config_and_leaves_no_instance(aws):
 @pytest.mark.exhaustive
 def test_a_worker_whose_gpu_does_not_work_fails_the_job_and_down_still_ends_the_cluster(aws):
     up(aws, "--price", 2)
-    outcome = aws.distcl("submit", "cluster.yaml", "--down", "--", "tune", "digits", "--preset=smoke", "--gpu-hours=3")
+    outcome = aws.distcl("submit", "cluster.yaml", "--down", "--", "tune", "digits", "--preset=smoke", "--budget=6@2")
     assert (outcome.status, "GPU reserved that torch cannot use" in outcome.err) == (2, True), outcome.err
     assert "3 GPU-hours is 3 machine-hours, or 6.00" in outcome.err
     assert "task 1" not in outcome.err

@@ -34,11 +34,12 @@ def command_in(page):
 
 
 def test_a_studys_page_has_every_section_and_counts_what_was_saved():
-    search(GRID, prune=True)
+    search(GRID, budget=7)
     page = page_of("study")
-    assert headings(page) == [
+    assert [heading for heading in headings(page) if heading != "What made the gain"] == [
         *(
             "Verdict",
+            "Score against training",
             "Leaderboard",
             "Parameter importance",
             "The effect of each parameter",
@@ -49,7 +50,7 @@ def test_a_studys_page_has_every_section_and_counts_what_was_saved():
     assert "Saved by sharing</dt><dd>3<" in page
     assert "Saved by pruning</dt><dd>2<" in page
     assert all(source.startswith("data:") for source in re.findall(r'(?:src|href)="(.*?)"', page))
-    assert command_in(page)[-2:] == ["--prune", "--no-verdict"]
+    assert command_in(page)[-2:] == ["7", "--no-verdict"]
     assert "too few complete trials to tell" in page
     assert "share of variance" not in page
 

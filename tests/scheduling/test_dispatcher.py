@@ -1,8 +1,6 @@
 import itertools
 import sys
 
-import pytest
-
 from distcl.cli.views.live import LiveView
 from distcl.metrics import Progress, Scores
 from distcl.scheduling.dispatcher import Dispatcher
@@ -34,12 +32,7 @@ def test_a_lost_worker_is_retried_for_as_long_as_the_job_gets_further():
     assert "lost its worker 3 times" in run.failure.reason
 
 
-@pytest.mark.parametrize(
-    "options",
-    [{}, *(pytest.param(each, marks=pytest.mark.slow) for each in ({"prune": True}, {"gpu_hours": 1e6}))],
-    ids=str,
-)
-def test_the_drivers_work_for_each_task_does_not_grow_with_the_search(options):
+def test_the_drivers_work_for_each_task_does_not_grow_with_the_search():
     """Counted in calls of Python functions, which a busy machine does not change."""
 
     def calls_per_task(trials):
@@ -57,7 +50,7 @@ def test_the_drivers_work_for_each_task_does_not_grow_with_the_search(options):
         workers.execute = counted
         space = {"method.alpha": [1 + index / 1000 for index in range(trials)]}
         with LiveView(False) as view:
-            simulate(workers, space, f"{trials}", watch=view, verdict=False, first_tasks=3, **options)
+            simulate(workers, space, f"{trials}", watch=view, verdict=False, first_tasks=3)
         assert workers.busy_share() > 0.8 or trials < 100
         return next(calls) / workers.trained
 

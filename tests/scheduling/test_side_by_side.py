@@ -46,11 +46,9 @@ def test_all_searches_train_at_once_under_names_of_their_own(no_thumbnails):
     assert ("er, trial 0", "er, trial 1", "finetune, trial 0", "finetune, trial 1") in together
 
 
-def test_a_pruned_search_ends_beside_others_as_it_does_alone(no_thumbnails):
-    both = searched("er,finetune", "both", 3, trials=6, prune=True)
-    assert both == searched("er", "er", 1, trials=6, prune=True) | searched(
-        "finetune", "other", 1, trials=6, prune=True
-    )
+def test_a_race_ends_beside_others_as_it_does_alone(no_thumbnails):
+    both = searched("er,finetune", "both", 3, trials=6, budget=14)
+    assert both == searched("er", "er", 1, trials=6, budget=14) | searched("finetune", "other", 1, trials=6, budget=14)
     assert {state for trials in both.values() for _, state, _ in trials} == {"complete", "pruned"}
 
 

@@ -1,4 +1,4 @@
-"""--gpu-hours. The clock is set so that a task holds its core for exactly one hour."""
+"""Budgets of hours and of money. The clock is set so that a task holds its core for exactly one hour."""
 
 import itertools
 import time
@@ -6,16 +6,13 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from made_up import made_up_search
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from distcl.metrics import Scores
 from distcl.scheduling import dispatcher
 from distcl.scheduling.events import Started
-from distcl.scheduling.planner import Planner, ScheduledRun, trainings_left
-from distcl.search.budget import fund
+from distcl.scheduling.planner import Planner, ScheduledRun
 from distcl.search.options import SearchOptions
 from distcl.store.folder import Folder
 from distcl.store.state_store import StateStore
@@ -23,7 +20,6 @@ from distcl.workflows.tuning import SearchFailedError
 from helpers import SMOKE, cli, experiment, search
 
 SIX = {"method.alpha": [0.5, 1, 2], "method.r0": [0.1, 1]}  # three tasks, of which all share the first
-LONGER = {"scenario.classes": 10, "scenario.tasks": 5, "scenario.images_per_class": 40, "scenario.validation": 0.5}
 
 
 @pytest.fixture
@@ -36,58 +32,34 @@ def states(result):
     return [trial.state for trial in result.trials]
 
 
-def test_a_budget_buys_whole_trials_counts_over_launches_and_can_be_raised(hourly_tasks, caplog):
-    result = made_up_search(SIX, gpu_hours=6.5)
-    assert (states(result), result.waiting, result.tasks_trained, result.device_hours) == (["complete"] * 2, 4, 5, 5)
-    assert "ended the search early, after 5." in caplog.text
-    assert made_up_search(SIX, gpu_hours=6.5) == result
-    caplog.clear()
-    whole = made_up_search(SIX, gpu_hours=13)
-    assert (whole.tasks_trained, whole.device_hours, "early" in caplog.text) == (13, 13, False)
-    scores = [
-        {str(trial.params): trial.matrix for trial in each.trials} for each in (whole, made_up_search(SIX, "free"))
-    ]
-    assert scores[0] == scores[1]
+def test_hours_count_over_launches_and_can_be_raised(hourly_tasks):
+    result = made_up_search(SIX, budget="6.5h")
+    assert ("complete" in states(result), 4 <= result.tasks_trained == result.device_hours <= 6.5) == (True, True)
+    assert made_up_search(SIX, budget="6.5h") == result
+    more = made_up_search(SIX, budget="12h")
+    assert result.tasks_trained < more.tasks_trained == more.device_hours <= 12
+
+
+def test_money_buys_hours_at_its_price(hourly_tasks):
+    bought = made_up_search(SIX, budget="20 @ 2.5")
+    assert (SearchOptions(budget="20@2.5").hours, 5 < bought.device_hours <= 8) == (8, True)
+    assert made_up_search(SIX, budget="8h", overwrite=True).trials == bought.trials
 
 
 def test_only_overwrite_or_deleting_its_own_file_renews_a_budget(hourly_tasks):
-    made_up_search(SIX, gpu_hours=3)
+    made_up_search(SIX, budget="3h")
     Path("study/journal.log").unlink()
-    assert made_up_search(SIX, gpu_hours=3).tasks_trained == 3
-    assert made_up_search(SIX, gpu_hours=5, overwrite=True).device_hours == 5
+    assert made_up_search(SIX, budget="3h").tasks_trained == 3
+    assert 3 < made_up_search(SIX, budget="6h", overwrite=True).device_hours <= 6
     Path("study/usage.json").write_text('{"format": 2}')
     assert "usage.json in study is damaged" in cli("status", "study").err
 
 
 def test_a_budget_too_small_for_one_trial_fails_and_keeps_the_work(hourly_tasks):
-    with pytest.raises(SearchFailedError, match="--gpu-hours is too low"):
-        search(SIX, gpu_hours=2)
-    result = search(SIX, gpu_hours=6.5)
-    assert (states(result), result.tasks_trained, result.device_hours) == (["complete"] * 2, 5, 5)
-
-
-def test_pruning_compares_trials_and_still_finishes_the_leader(hourly_tasks):
-    result = made_up_search(SIX, settings=LONGER, prune=True, gpu_hours=9)
-    assert (states(result).count("complete"), result.device_hours <= 9) == (1, True)
-    assert sum(trial.tasks >= 2 for trial in result.trials) >= 4
-
-
-def test_an_ample_budget_does_not_change_what_is_pruned(hourly_tasks):
-    def outcomes(result):
-        return {str(trial.params): (trial.state, trial.matrix) for trial in result.trials}
-
-    timed = made_up_search(SIX, settings=LONGER, prune=True, gpu_hours=99)
-    assert outcomes(timed) == outcomes(made_up_search(SIX, "timed", settings=LONGER, prune=True, minutes=99))
-
-
-def test_the_reruns_of_confirm_are_set_aside_first(hourly_tasks):
-    result = made_up_search(SIX, gpu_hours=8, confirm=1, confirm_seeds=2)
-    assert (states(result), len(result.best.seed_scores), result.device_hours) == (["complete"] * 2, 2, 8)
-
-
-def test_tpe_proposes_until_the_budget_is_spent(hourly_tasks):
-    result = made_up_search({"method.alpha": {"low": 0.1, "high": 2}}, sampler="tpe", gpu_hours=7)
-    assert (states(result), result.device_hours) == (["complete"] * 3, 7)
+    with pytest.raises(SearchFailedError, match="--budget is too low"):
+        search(SIX, budget="2h")
+    result = search(SIX, budget="3h")
+    assert (states(result), result.tasks_trained, result.device_hours) == (["complete"], 3, 3)
 
 
 def test_usage_counts_every_device_of_a_job_and_not_its_wait_for_a_worker(monkeypatch):
@@ -98,21 +70,6 @@ def test_usage_counts_every_device_of_a_job_and_not_its_wait_for_a_worker(monkey
     jobs.notify("run", Started("cuda", ["node"] * 4))
     jobs.notify("run", Scores([[50]]))
     assert (planner.usage.hours, planner.usage.tasks) == (2, 1)
-
-
-@given(st.lists(st.integers(0, 5), min_size=1, max_size=8), st.floats(0, 40), st.booleans())
-def test_what_is_let_go_on_never_costs_more_than_is_left(progress, tasks, prune):
-    runs = [
-        ScheduledRun(str(n), SimpleNamespace(keys=[f"{n}/{task}" for task in range(5)]), None, 5, 5)
-        for n in range(len(progress))
-    ]
-    for run, learnt in zip(runs, progress, strict=True):
-        run.scores = Scores([[50] * task for task in range(1, learnt + 1)])
-    left_out = fund(runs, tasks, SearchOptions(prune=prune), needs_winner=False)
-    going = [run for run in runs if run.needs_job]
-    assert all(run.target == run.scores.tasks + 1 and run not in left_out for run in going)
-    assert (len(going) if prune else trainings_left(going)) <= tasks
-    assert bool(going) == any(0 < 5 - learnt <= tasks for learnt in progress)
 
 
 @pytest.fixture

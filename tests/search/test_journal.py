@@ -29,9 +29,9 @@ def optunas(name="distcl"):
 
 def test_optunas_best_trial_is_the_winner_however_later_launches_change_it():
     winners, luckiest = [], None
-    for options in ({}, {"confirm": 6, "confirm_seeds": 4}, {"budget": 90}, {"confirm": 1}):
+    for seeds, options in ((None, {}), ([0, 1, 2, 3], {}), (None, {"budget": 90})):
         workers = SimulatedWorkers(NoisyScores(lambda values: 40, of_run=5))
-        result = simulate(workers, FLAT, verdict=False, first_tasks=3, **options)
+        result = simulate(workers, FLAT | ({"seed": seeds} if seeds else {}), verdict=False, first_tasks=3, **options)
         study = optunas()
         assert (study.best_trial.number, study.best_value) == (result.best.number, result.best.score)
         assert [trial.value for trial in study.trials] == [trial.score for trial in result.trials]
@@ -41,7 +41,7 @@ def test_optunas_best_trial_is_the_winner_however_later_launches_change_it():
             storage = JournalStorage(JournalFileBackend("study/journal.log"))
             optuna.create_study(storage=storage, study_name="mine").optimize(lambda trial: 7, n_trials=1)
         winners.append(result.best.number)
-    assert winners[1] != luckiest == winners[3]
+    assert winners[1] != luckiest
     assert (optunas().user_attrs["remark"], optunas("mine").best_value) == ("from the dashboard", 7)
 
 
@@ -117,7 +117,7 @@ def test_a_damaged_journal_is_named_and_deleting_it_loses_nothing(line):
 def test_the_summary_is_only_a_copy():
     made_up_search({"method.alpha": [1]})
     stale = Path("study/summary.json").read_bytes()
-    made_up_search({"method.alpha": [1, 2]}, confirm=1)
+    made_up_search({"method.alpha": [1, 2]}, budget=20)
     expected = cli("status", "study", "--json").json
     for content in (stale, b"{", b'{"format": 2}'):
         Path("study/summary.json").write_bytes(content)

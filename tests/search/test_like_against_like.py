@@ -38,7 +38,7 @@ def test_a_setting_that_is_fixed_after_a_default_search_holds_for_the_winner_unt
     assert made_up_search(None, out=None).best == first.best
 
 
-@pytest.mark.parametrize("options", [{}, {"confirm": 2}, {"budget": 40}, {"sampler": "tpe"}, {"prune": True}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"budget": 40}, {"sampler": "tpe"}], ids=str)
 def test_the_winner_of_a_narrowed_space_is_in_it(options):
     made_up_search(ALPHAS | {"method.r0": [0.5, 1]})
     narrowed = made_up_search({"method.alpha": [2, 4]}, **options)

@@ -8,11 +8,14 @@ import pytest
 
 from distcl.errors import InputError
 from distcl.experiment.experiment import Experiments
-from distcl.search.score_model import stage_accuracies, stage_ends
+from distcl.metrics import Scores
+from distcl.search.stages import stage_ends, standing
 from helpers import SMOKE, cli, interrupt_when, search
 from simulation import NoisyScores, SimulatedWorkers, simulate
 
 GRID = {"method.alpha": [0.25, 0.5, 1, 2], "method.beta": [0.5, 1, 2, 4], "method.r0": [0.3, 1]}
+LARGE = {f"method.{name}": {"low": 0.05, "high": 20, "log": True} for name in ("alpha", "beta", "gamma", "r0")}
+LARGE["method.r_decay"] = [0, 0.5, 1]
 
 
 def peaked(values):
@@ -25,11 +28,14 @@ def race(budget, out="study", truth=peaked, space=GRID, workers=1, salt=0, **opt
 
 
 def test_stages_skip_the_shared_first_task_unless_it_is_the_only_one():
-    assert [stage_ends(tasks) for tasks in (1, 2, 3, 10, 20)] == [[1], [2], [2, 3], [5, 7, 10], [10, 14, 20]]
-    matrix = [[accuracy] * task for task, accuracy in enumerate([90, 80, 70, 64, 58, 50], 1)]
-    assert stage_accuracies(matrix, [5, 7, 10], "average") == [68]
-    assert stage_accuracies(matrix, [5, 7, 10], "final") == [(70 + 4 * 64 + 9 * 58) / 14]
-    assert stage_accuracies([[90]], [1], "final") == [90]
+    assert [stage_ends(tasks) for tasks in (1, 2, 3, 10, 20)] == [[1], [2], [2, 3], [2, 5, 10], [4, 10, 20]]
+
+
+def test_a_runs_standing_is_half_accuracy_and_half_log_loss_and_counts_less_when_early():
+    scores = Scores([[90], [70, 80]], history=[{"log_loss": 0.4}, {"log_loss": 1}])
+    assert standing(scores, 2, 2, "final", with_log_loss=True) == (75 - 25) / 2
+    assert standing(scores, 2, 2, "average", with_log_loss=True) == ((90 - 10) / 2 + (75 - 25) / 2) / 2
+    assert standing(scores, 2, 16, "final", with_log_loss=False) == pytest.approx(75 / 2)
 
 
 @pytest.mark.parametrize("budget", [10, 17, 40, pytest.param(75, marks=pytest.mark.exhaustive)])
@@ -75,18 +81,42 @@ def test_it_stops_once_the_answer_is_clear():
     assert (result.best.params, result.tasks_trained < 100) == ({"method.alpha": 4}, True)
 
 
-def test_it_ends_alike_at_any_concurrency_and_after_interruptions_and_a_larger_budget_goes_on():
-    expected = race(70, "unbroken")
-    assert race(70, "parallel", workers=5).trials == expected.trials
+@pytest.mark.parametrize("space", [GRID, LARGE], ids=["listed", "large"])
+def test_it_ends_alike_at_any_concurrency_and_after_interruptions_and_a_larger_budget_goes_on(space):
+    expected = race(60, "unbroken", space=space)
+    assert race(60, "parallel", space=space, workers=5).trials == expected.trials
     for trained in (5, 3, 1, 20):
         with pytest.raises(KeyboardInterrupt):
             workers = SimulatedWorkers(NoisyScores(peaked), 3)
             watch = interrupt_when(lambda planner: workers.trained >= trained)  # noqa: B023
-            simulate(workers, GRID, watch=watch, budget=70, verdict=False)
-    resumed = race(70)
+            simulate(workers, space, watch=watch, budget=60, verdict=False)
+    resumed = race(60, space=space)
     assert (resumed.trials, resumed.tasks_trained) == (expected.trials, expected.tasks_trained)
-    assert race(70) == resumed
-    assert 70 < race(100).tasks_trained <= 100
+    assert race(60, space=space) == resumed
+    Path("study/journal.log").unlink()
+    assert race(60, space=space) == resumed
+    assert 60 < race(80, space=space).tasks_trained <= 80
+
+
+def test_it_combines_changes_that_no_first_draw_has_together_and_says_which_made_the_gain():
+    def truth(values):
+        alpha, beta, r0 = (math.log(values[f"method.{name}"]) for name in ("alpha", "beta", "r0"))
+        return 40 - 3 * abs(alpha - math.log(8)) - 2 * abs(beta - math.log(2)) - 2 * abs(r0 - math.log(0.2))
+
+    result = race(200, truth=truth, space=LARGE)
+    assert (result.trials[0].params["method.alpha"], truth(result.reference.params) < 28) == (1, True)
+    assert truth(result.best.params) > 37
+    shares = result.gain_shares
+    assert (next(iter(shares)), sum(shares.values())) == ("method.alpha", pytest.approx(1, abs=0.01))
+    assert abs(shares.get("method.gamma", 0)) < 0.1
+    assert cli("report", "study").status == 0
+    assert f"<td>{round(100 * shares['method.alpha'])}%</td>" in Path("study/report.html").read_text()
+
+
+def test_workers_do_not_wait_for_each_other():
+    workers = SimulatedWorkers(NoisyScores(peaked), 8, task_seconds=1e6)
+    simulate(workers, LARGE, budget=300, verdict=False)
+    assert workers.busy_share() > 0.8
 
 
 def test_a_raced_grid_can_be_finished_whole():
@@ -119,9 +149,10 @@ def test_real_trials_score_as_in_an_exhaustive_search_and_a_diverging_one_drops_
         ("--budget nanh", "such as 8h"),
         ("--budget 1.5", "such as 8h"),
         ("--budget 2", "one trial takes 3"),
-        ("--budget 9 --prune", "neither --prune"),
+        ("--budget 20@0", "such as 20@0.98"),
+        ("--budget=-20@-1", "such as 20@0.98"),
+        ("--budget $20", "such as 20@0.98"),
         ("--budget 9 --sampler tpe", "chooses its own points"),
-        ("--budget 9h --gpu-hours 2", "both give the hours"),
     ],
 )
 def test_bad_budgets_are_refused(words, message):

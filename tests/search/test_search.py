@@ -2,7 +2,6 @@
 
 import csv
 import io
-import time
 from pathlib import Path
 from unittest import mock
 
@@ -110,46 +109,34 @@ def test_a_trial_that_runs_out_of_memory_fails_alone():
 
 
 def test_pruned_trials_have_no_score_and_go_on_when_the_grid_is_rerun_whole():
-    pruned = made_up_search(GRID, settings=LONGER, prune=True, prune_budget=0.4)
+    pruned = made_up_search(GRID, settings=LONGER, budget=24)
     stopped = [trial for trial in pruned.trials if trial.state == "pruned"]
-    assert pruned.tasks_trained <= 0.4 * 12 * 5
-    assert len(stopped) >= 8
+    assert pruned.tasks_trained <= 24
+    assert len(stopped) >= 5
     assert all(trial.score is None and 2 <= trial.tasks < 5 for trial in stopped)
     assert max(trial.curve[-1] for trial in stopped) > pruned.best.score
-    assert made_up_search(GRID, settings=LONGER, prune=True, prune_budget=0.4) == pruned
+    assert made_up_search(GRID, settings=LONGER, budget=24) == pruned
     whole = made_up_search(GRID, settings=LONGER)
     assert ([trial.state for trial in whole.trials], whole.tasks_trained) == (["complete"] * 12, 1 + 12 * 4)
 
 
-@pytest.mark.parametrize(("sampler", "prune"), [("tpe", False), ("tpe", True), ("random", False)])
-def test_samplers_keep_to_their_ranges_and_a_larger_budget_adds_trials(sampler, prune):
+@pytest.mark.parametrize("sampler", ["tpe", "random"])
+def test_samplers_keep_to_their_ranges_and_more_trials_add_to_the_first(sampler):
     space = {"method.alpha": {"low": 0.1, "high": 3, "log": True}, "memory.size": {"low": 6, "high": 30}}
     space["model.widths"] = [[8], [8, 16]]
-    first = made_up_search(space, sampler=sampler, trials=3, prune=prune)
-    more = made_up_search(space, sampler=sampler, trials=12, prune=prune)
+    first = made_up_search(space, sampler=sampler, trials=3)
+    more = made_up_search(space, sampler=sampler, trials=12)
     points = [trial.params for trial in more.trials]
     assert len({point["method.alpha"] for point in points}) == len(points) == 12
     assert all(trial.params in points for trial in first.trials)
     assert all(0.1 <= point["method.alpha"] <= 3 and point["memory.size"] in range(6, 31) for point in points)
     assert {str(point["model.widths"]) for point in points} == {"[8]", "[8, 16]"}
-    assert ("pruned" in {trial.state for trial in more.trials}) == prune
 
 
 @pytest.mark.parametrize("sampler", ["tpe", "random"])
 def test_a_sampler_stops_when_a_small_space_is_spent(sampler):
     result = made_up_search({"method.alpha": [1, 2, 3]}, sampler=sampler, trials=9)
     assert sorted(trial.params["method.alpha"] for trial in result.trials) == [1, 2, 3]
-
-
-def test_a_time_budget_starts_no_new_trial_and_finishes_those_under_way(monkeypatch):
-    now = time.time()
-
-    def spend(planner):
-        if any(run.scores.tasks == 2 for run in planner.runs):
-            monkeypatch.setattr(time, "time", lambda: now + 3600)
-
-    result = search(EIGHT, minutes=5, watch=spend)
-    assert ([trial.state for trial in result.trials], result.waiting) == (["complete"], 7)
 
 
 def test_average_accuracy_on_the_first_tasks_as_the_objective():
@@ -160,14 +147,13 @@ def test_average_accuracy_on_the_first_tasks_as_the_objective():
     assert len(cli("train", "--config", "best.yaml", "--json").json["matrix"]) == 3
 
 
-def test_the_top_trials_are_ranked_by_their_mean_over_seeds():
-    result = search(FOUR, confirm=2, confirm_seeds=2)
-    by_score = sorted(result.trials, key=lambda trial: -trial.score)
-    assert [trial for trial in by_score if trial.seed_scores] == by_score[:2]
-    assert result.best.merit == max(sum(trial.seed_scores) / 2 for trial in by_score[:2])
+def test_trials_are_ranked_by_their_mean_over_a_spaces_seeds():
+    space = {"method.r0": [0.1, 1], "seed": [0, 1]}
+    result = search(space)
+    assert result.best.merit == max(sum(trial.seed_scores) / 2 for trial in result.trials)
     second_seed = learn_tasks(experiments().for_search(resolved(seed=1, **result.best.params))).scores.summary()
     assert result.best.seed_scores == [result.best.score, second_seed["final_accuracy"]]
-    assert search(FOUR, confirm=2, confirm_seeds=2) == result
+    assert search(space) == result
 
 
 def test_the_test_set_is_opened_only_for_the_winner_whose_export_gives_the_same_result(monkeypatch):

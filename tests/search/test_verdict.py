@@ -178,14 +178,13 @@ def test_starting_settings_that_diverge_give_no_figure():
 
 
 @pytest.mark.parametrize(("hours", "seeds"), [pytest.param(400, 5, marks=pytest.mark.slow), (220, 3), (40, 0)])
-@pytest.mark.parametrize("racing", [False, True])
-def test_a_budget_of_hours_pays_for_the_verdict_too(monkeypatch, hours, seeds, racing):
+def test_a_budget_of_hours_pays_for_the_verdict_too(monkeypatch, hours, seeds):
     workers = SimulatedWorkers(NoisyScores(lambda values: 40))
     monkeypatch.setattr(dispatcher, "time", type("Clock", (), {"monotonic": lambda: 3600 * workers.trained}))
     space = {"method.alpha": [2 + index / 10 for index in range(40)]}
-    result = simulate(workers, space, **({"budget": f"{hours}h"} if racing else {"gpu_hours": hours}))
+    result = simulate(workers, space, budget=f"{hours}h")
     assert result.device_hours == workers.trained <= hours
-    assert len(result.verdict.seeds) >= seeds if racing else len(result.verdict.seeds) == seeds
+    assert len(result.verdict.seeds) >= seeds
     assert ("left too little" in result.verdict.statement) == (seeds == 0)
 
 

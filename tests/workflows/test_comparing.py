@@ -27,7 +27,17 @@ def test_a_comparison_gives_all_methods_the_first_ones_protocol_and_each_its_own
 def test_a_tuned_comparison_gives_each_method_the_same_budget_and_writes_its_tables():
     request = Request("digits", preset="smoke", assignments=as_layer({"scenario.classes": 4}, "test"), out="table")
     comparison = Compare.of(request, "lvt,finetune", 2, SearchOptions(trials=3)).plan()
-    assert "gpu_hours" not in comparison.manifest.fixed["--tune"]  # or earlier releases' comparisons would differ
+    assert comparison.manifest.fixed["--tune"] == {  # as format 4 has it, or its comparisons would not resume
+        "sampler": "grid",
+        "trials": 3,
+        "minutes": None,
+        "prune": False,
+        "prune_budget": 0.25,
+        "objective": "final",
+        "first_tasks": None,
+        "confirm": None,
+        "confirm_seeds": 3,
+    }
     lvt, finetune = comparison.run(in_process(request.compute)).methods
     studies = [cli("status", f"table/{name}/study", "--json").json for name in ("lvt", "finetune")]
     assert [len(study["trials"]) for study in studies] == [3, 3]

@@ -24,7 +24,7 @@ COMMANDS = typer.main.get_command(app)
 SHARED = {"preset": "smoke", "config": "mine.yaml", "seed": 7, "address": "auto", "gpus_per_worker": 0}
 REQUESTS = {
     "train": {"method": "smooth.py", "workers": 2},
-    "tune": {"method": "smooth.py", "space": "space.yaml", "prune": True, "verdict_seeds": 3, "concurrency": 3},
+    "tune": {"method": "smooth.py", "space": "space.yaml", "budget": 9, "verdict_seeds": 3, "concurrency": 3},
     "compare": {"methods": "er,smooth.py", "seeds": 2, "tune": True, "trials": 2, "space": "space.yaml"},
 }
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from typer import Argument, Option
 
-from distcl.cli.options import Display, Output, Prune, Resources, Run, Settings, TrustCode, grouped, request_of
+from distcl.cli.options import Display, Output, Resources, Run, Settings, TrustCode, grouped, request_of
 
 if TYPE_CHECKING:
     from distcl.workflows.plan import Workflow
@@ -24,22 +24,13 @@ class Search:
     ] = None
     budget: Annotated[
         str | None,
-        Option(metavar="N|Nh", help="Race the points for the best that N task trainings, or N GPU-hours, can find."),
-    ] = None
-    minutes: Annotated[float | None, Option(metavar="N", help="Start no new trial after this long.")] = None
-    gpu_hours: Annotated[
-        float | None, Option(metavar="N", help="Spend at most this, over all launches. Without a GPU, core-hours.")
-    ] = None
-    prune: Prune = False
-    prune_budget: Annotated[
-        float | None, Option(metavar="SHARE", help="What --prune may spend of trials × tasks. Default: 0.25.")
+        Option(
+            metavar="N|Nh|M@P",
+            help="Find the best that N task trainings, N GPU-hours, or the money M at P a GPU-hour can buy.",
+        ),
     ] = None
     objective: Annotated[str, Option(metavar="NAME", help="final or average accuracy.")] = "final"
     first_tasks: Annotated[int | None, Option(metavar="K", help="Tune on the first K tasks only.")] = None
-    confirm: Annotated[
-        int | None, Option(metavar="K", help="Rerun the top K on more seeds, and rank them by the mean.")
-    ] = None
-    confirm_seeds: Annotated[int | None, Option(metavar="N", help="Seeds in all for --confirm. Default: 3.")] = None
     verdict: Annotated[
         bool, Option(help="End by measuring the winner against the starting settings, on fresh seeds.")
     ] = True
@@ -95,12 +86,14 @@ def compare(
         Option(metavar="SIZE", help="Fit each method's memory so that it keeps this much in all, such as 2MB."),
     ] = None,
     tune: Annotated[bool, Option("--tune", help="First search each method's space.")] = False,
-    trials: Annotated[int | None, Option(metavar="N", help="Each method's budget for --tune. Default: 12.")] = None,
+    trials: Annotated[int | None, Option(metavar="N", help="Each method's trials for --tune. Default: 12.")] = None,
+    budget: Annotated[
+        str | None, Option(metavar="N|Nh|M@P", help="In their place, what each method's search may spend, as in tune.")
+    ] = None,
     spaces: Annotated[
         list[str] | None,
         Option("--space", metavar="[METHOD=]FILE", help="A space for --tune, in place of the default ones."),
     ] = None,
-    prune: Prune = False,
     settings: Settings,
     output: Output,
     resources: Resources,
@@ -109,7 +102,7 @@ def compare(
     """Train several methods over several seeds, and tabulate their test results."""
     from distcl.workflows.comparing import Compare, tuning_options
 
-    request, tuning = request_of(settings, output, resources), tuning_options(tune, trials, prune, spaces or [])
+    request, tuning = request_of(settings, output, resources), tuning_options(tune, trials, budget, spaces or [])
     return Invocation(Compare.of(request, methods, seeds, tuning, spaces or [], vary_order, kept_bytes), display)
 
 

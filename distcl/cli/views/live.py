@@ -16,7 +16,8 @@ from distcl.metrics import final_accuracy
 from distcl.report.text import duration, printable
 from distcl.scheduling.events import Started
 from distcl.scheduling.planner import Planner, ScheduledRun
-from distcl.search.planner import SearchPlanner, describe
+from distcl.search.planner import SearchPlanner
+from distcl.search.points import describe
 from distcl.search.verdict import VerdictPlanner
 
 ROWS_SHOWN = 12
@@ -112,7 +113,7 @@ class LiveView:
         if isinstance(part, SearchPlanner):
             if not part.options.budget:
                 parts.append(f"{len(self._ended[part])}/{part.trial_count} trials")
-            for run in part.leaders[:1]:
+            if run := part.leader:
                 parts.append(f"best so far {part.score(run):.2f} ({run.name})")
         if time.monotonic() - self._counted > 1:  # counting goes through all runs
             self._trainings_left, self._counted = planner.planned_trainings(), time.monotonic()

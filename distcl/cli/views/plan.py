@@ -85,7 +85,7 @@ def _show_search(search: SearchPlan) -> None:
     keys, trainings = ", ".join(preview.space.dimensions), search.facts["task_trainings"]
     if options.budget:
         is_known = preview.usage.tasks or isinstance(options.budget, int)
-        _line("search", f"a race of {counted(trials, 'point')} over {keys}")
+        _line("search", f"a race of up to {counted(trials, 'point')} over {keys}")
         _line("work", f"up to {trainings} task trainings to go" if is_known else "as much as the hours buy")
     else:
         _line("search", f"{trials} trials by {options.sampler_name} over {keys}")

@@ -200,8 +200,13 @@ class MethodSettings(Section):
 
     name: str
     """A built-in method, FILE.py or MODULE:CLASS."""
-    readout: Annotated[Literal["head", "discriminant"], Added("head"), Searched()] = "head"
-    """head: predict as the method does. discriminant: from each class's mean feature and a shared covariance."""
+    readout: Annotated[
+        Literal["head", "discriminant", "compact_discriminant"],
+        Added("head"),
+        Searched(values=("head", "compact_discriminant")),
+    ] = "head"
+    """head: predict as the method does. discriminant: from each class's mean feature and a shared covariance.
+    compact_discriminant: the same, but kept in a quarter of the bytes."""
     adjust_logits: Annotated[bool, Added(False), Searched()] = False
     """While training, add to each logit the logarithm of its class's share of a batch."""
     averaging: Annotated[Fraction, Added(0.0), Searched(values=(0, 0.15, 0.3, 0.45, 0.6, 0.75))] = 0

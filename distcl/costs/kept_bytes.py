@@ -71,11 +71,13 @@ def grown_method(experiment: Experiment) -> AnyMethod:
 
 
 def _statistics_bytes(method: AnyMethod) -> int:
-    """Every stored buffer, apart from the backbone's and those of batch norms, which belong to the network."""
+    """Every stored buffer and extra state, apart from the backbone's and batch norms', which belong to the network."""
     norms = (each for each in method.modules() if isinstance(each, nn.modules.batchnorm._BatchNorm))
     of_network = {buffer for part in (method.backbone, *norms) for buffer in part.buffers()}
-    stored = method.state_dict().keys()
-    return sum(each.nbytes for name, each in method.named_buffers() if name in stored and each not in of_network)
+    stored = method.state_dict()
+    buffers = sum(each.nbytes for name, each in method.named_buffers() if name in stored and each not in of_network)
+    extras = (name for name in stored if name.endswith("_extra_state") and not name.startswith("backbone."))
+    return buffers + sum(stored[name].nbytes for name in extras)
 
 
 def _may_use(experiment: Experiment, *names: str) -> bool:

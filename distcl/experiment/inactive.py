@@ -110,7 +110,7 @@ def _of_one_method(settings: AnySettings) -> Rules:
         case "ert":
             yield from _closing_phase(settings, "correction_epochs", "method.correction_lr")
             correcting = "method.correction_epochs method.correction_lr"
-            yield options.readout == "discriminant", correcting, "method.readout is discriminant"
+            yield options.readout != "head", correcting, f"method.readout is {options.readout}"
         case "dytox":
             yield from _closing_phase(settings, "finetune_epochs", "method.finetune_lr")
         case "dynamic-er":

@@ -34,7 +34,7 @@ def additions_of(method: type[AnyMethod], settings: AnySettings) -> Additions:
     taken = set(NAMES) - redeclared(method.Options) - declined(method, settings).keys()
     distils = "distil_from" in taken and options.distil_from == "teacher"
     return Additions(
-        "readout" in taken and options.readout == "discriminant",
+        "readout" in taken and options.readout != "head",
         "adjust_logits" in taken and options.adjust_logits,
         options.averaging if "averaging" in taken else 0,
         *(options.teacher_weight_and_temperature() if distils else ()),

@@ -5,7 +5,7 @@ from torch import nn
 from distcl.errors import InputError
 from distcl.methods.additions import additions_of
 from distcl.methods.base import AnyMethod, Method
-from distcl.models.discriminant import Discriminant
+from distcl.models.discriminant import CompactDiscriminant, Discriminant
 
 
 class _MissingHead:
@@ -30,7 +30,8 @@ def add_classes(method: AnyMethod, new_classes: int) -> None:
     elif head is None:
         method.head = _MissingHead()
     if additions_of(type(method), method.settings).discriminant:
-        discriminant = getattr(method, "discriminant", Discriminant())
+        kind = Discriminant if method.options.readout == "discriminant" else CompactDiscriminant
+        discriminant = getattr(method, "discriminant", kind())
         if not isinstance(discriminant, Discriminant):
             raise InputError("method.readout=discriminant needs self.discriminant, which the method uses. Rename that.")
         discriminant.grow(new_classes, method.backbone.width)

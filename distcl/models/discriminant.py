@@ -9,6 +9,7 @@ SHRINKAGE = 0.1
 DRIFT_RIDGE = 0.01
 """Holds the drift at the identity in directions that the images do not span, as a share of the mean variance."""
 _LEAST_VARIANCE = 1e-6  # classes of one image have none
+_HALF_EXPONENT = 14
 
 
 def _scaled_identity(covariance: Tensor, share: float) -> Tensor:
@@ -49,6 +50,9 @@ class Discriminant(nn.Module):
             self.means[label] = members.mean(0)
             centred = members - self.means[label]
             self.scatter += centred.T @ centred / len(members)
+        self._solve()
+
+    def _solve(self) -> None:
         covariance = self.scatter.double() / len(self.means)
         self.weight.copy_(
             torch.linalg.solve(covariance + _scaled_identity(covariance, SHRINKAGE), self.means.double().T).T
@@ -56,3 +60,30 @@ class Discriminant(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         return F.linear(features, self.weight, -0.5 * (self.weight * self.means).sum(1))
+
+
+class CompactDiscriminant(Discriminant):
+    """It keeps about a quarter of the bytes: 16 bits a number, one half of the symmetric scatter, and no weights."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.means, self.scatter, self.weight = (nn.Buffer(torch.zeros(0, 0), persistent=False) for _ in range(3))
+
+    def add_classes(self, features: Tensor, labels: Tensor) -> None:
+        super().add_classes(features, labels)
+        self.set_extra_state(self.get_extra_state())  # so that it predicts now as it will once it is loaded
+
+    def get_extra_state(self) -> Tensor:
+        """Each of the two parts has a power of 2 taken out, since 16 bits end at 65,504."""
+        parts = self.means.flatten(), self.scatter[self._lower_half()]
+        exponents = torch.stack([torch.frexp(part.abs().max()).exponent - _HALF_EXPONENT for part in parts])
+        return torch.cat([exponents, *map(torch.ldexp, parts, -exponents)]).half()
+
+    def set_extra_state(self, state: Tensor) -> None:
+        exponents, means, half = state.to(self.means).tensor_split([2, 2 + self.means.numel()])
+        self.means.copy_(torch.ldexp(means, exponents[0]).view_as(self.means))
+        self.scatter[self._lower_half()] = self.scatter.T[self._lower_half()] = torch.ldexp(half, exponents[1])
+        self._solve()
+
+    def _lower_half(self) -> Tensor:
+        return torch.ones_like(self.scatter, dtype=torch.bool).tril()

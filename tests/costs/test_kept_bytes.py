@@ -32,6 +32,7 @@ class Mine(distcl.Method):
     [
         ("er", {}, 18, 0, 0),
         ("er", {"method.readout": "discriminant"}, 18, 0, DISCRIMINANT),
+        ("er", {"method.readout": "compact_discriminant"}, 18, 0, 2 * (2 + CLASSES * WIDTH + WIDTH * (WIDTH + 1) // 2)),
         ("derpp", {}, 18, 18 * CLASSES * 4, 0),
         ("derpp", {"model.outputs": 50}, 18, 18 * 50 * 4, 0),
         ("icarl", {}, 18, 0, CLASSES * WIDTH * 4),

@@ -4,7 +4,7 @@ import torch
 from scipy.special import log_softmax
 from scipy.stats import multivariate_normal
 
-from distcl.models.discriminant import Discriminant
+from distcl.models.discriminant import CompactDiscriminant, Discriminant
 
 
 def gaussian_classes(rng, counts, width):
@@ -13,8 +13,8 @@ def gaussian_classes(rng, counts, width):
     return torch.tensor(features).float(), torch.tensor(labels)
 
 
-def fitted(features, labels):
-    discriminant = Discriminant()
+def fitted(features, labels, kind=Discriminant):
+    discriminant = kind()
     for label in labels.unique():
         discriminant.grow(1, features.shape[1])
         discriminant.add_classes(features[labels == label], labels[labels == label])
@@ -51,3 +51,18 @@ def test_with_one_image_a_class_it_is_the_nearest_mean_and_one_image_shows_only_
     assert discriminant(features + 0.01).argmax(1).tolist() == [0, 1, 2]
     discriminant.follow_drift(features[:1], features[:1] + 1)
     assert discriminant.means.numpy() == pytest.approx(features.numpy() + 1, abs=1e-5)
+
+
+@pytest.mark.parametrize("scale", [0.01, 1, 1e4])
+def test_a_compact_one_predicts_as_the_whole_one_and_exactly_so_once_loaded(scale):
+    features, labels = gaussian_classes(np.random.default_rng(0), [40] * 5, 12)
+    features *= scale
+    whole, compact, loaded = (
+        fitted(features, labels),
+        fitted(features, labels, CompactDiscriminant),
+        CompactDiscriminant(),
+    )
+    assert torch.allclose(compact(features).softmax(1), whole(features).softmax(1), atol=0.01)
+    loaded.grow(5, 12)
+    loaded.load_state_dict(compact.state_dict())
+    assert torch.equal(loaded(features), compact(features))

@@ -100,7 +100,7 @@ def test_a_memory_that_the_user_fixes_stays_and_a_file_can_lift_both_limits():
     lifted = preview(space={"wide": True, "hold_kept_bytes": False, "train.epochs": [1, 2]})
     values = [trial.run.experiment.config.values for trial in lifted.trials]
     assert ({each["memory.size"] for each in values}, {each["train.epochs"] for each in values}) == ({20}, {1, 2})
-    assert "discriminant" in {each["method.readout"] for each in values}
+    assert "compact_discriminant" in {each["method.readout"] for each in values}
 
 
 def test_a_users_options_get_values_around_their_own():

@@ -59,6 +59,10 @@ class SearchPlanner(Planner):
         options, study = self.options, self.study
         for stored in study.trials():
             self._trial_at(stored.user_attrs["point"]).restore(stored)
+        # Divergence would only repeat. Other failures may have been the machine's or the environment's.
+        retried = [run for run in self.runs if run.failure and run.failure.kind != "diverged"]
+        for run in retried:
+            run.failure = None
         # Planned points are drawn anew by each launch, and proposals are not.
         self._impossible = study.notes.get("impossible", 0) if options.is_adaptive else 0
         for trial in list(self.trial_of.values()) if options.is_adaptive or options.budget else ():
@@ -75,6 +79,8 @@ class SearchPlanner(Planner):
             self.trial_count = min(self.trial_count, len(self.trials))
         if options.budget:
             self.race = race.Race(self.points, options, study, self.usage, self.trials[0].run)
+            for run in retried:
+                self.race.reconsider(run)
         elif race.NOTE in study.notes:
             study.set_note(race.NOTE, {})
         outside = [trial.number for trial in self.trial_of.values() if not trial.competes]
@@ -172,9 +178,6 @@ class SearchPlanner(Planner):
         if not trial.is_included:
             self.trials.append(trial)
         trial.is_included, self.changed[trial.run] = True, None
-        # Divergence would only repeat. Other failures may have been the machine's or the environment's.
-        if trial.run.failure and trial.run.failure.kind != "diverged":
-            trial.run.failure = None
         if not self.options.budget:
             self._let_go(trial.run, trial)
 

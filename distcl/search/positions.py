@@ -24,6 +24,11 @@ class Positions:
         values = {key: [point.get(key, self.start[key]) for point in points] for key in self.space.dimensions}
         return np.hstack([self._columns(key, each) for key, each in values.items()])
 
+    def changes(self, positions: np.ndarray) -> np.ndarray:
+        """In how many settings each differs from the start."""
+        first_columns = np.unique(self.setting_of_column, return_index=True)[1]
+        return np.logical_or.reduceat(positions != self.of([{}]), first_columns, axis=1).sum(1)
+
     def _columns(self, key: str, values: list[Json]) -> np.ndarray:
         choices = self.space.dimensions[key]
         if isinstance(choices, list) and not are_numbers(choices):

@@ -53,6 +53,11 @@ class Race:
     def allowed(self, run: ScheduledRun) -> int:
         return self._ahead[run.final_key][0] if run.final_key in self._ahead else self._seen.get(run.final_key, 0)
 
+    def reconsider(self, run: ScheduledRun) -> None:
+        """For a run whose failure may not recur. The rest of its tasks were never paid for, so a round must decide."""
+        self._seen[run.final_key], self.is_over = run.scores.tasks, False
+        self._ahead.pop(run.final_key, None)
+
     def awaits(self, run: ScheduledRun) -> bool:
         """Whether the next round needs a result that the run has yet to give."""
         return run.failure is None and run.scores.tasks < self._seen.get(run.final_key, 0)

@@ -29,7 +29,8 @@ class Pace(NamedTuple):
 
 PACES = (Pace(0.55, 0.8, 1), Pace(0.2, 0.9, 1.5), Pace(0.25, 1, 2.5))
 """For the first stage, the second and the last."""
-OPTIMISM = 1.5
+OPTIMISM = 0.5
+OPTIMISM_IN_DRAWING = 1.5
 """On average, a point counts as this many standard deviations better than expected."""
 HOPELESS = 3
 """A point that is more standard deviations than this behind the leader gets no more training."""
@@ -97,7 +98,8 @@ class Round:
         total, paces = len(self.paid) + self.left, [*PACES[: len(self.ends) - 1], PACES[-1]]
         progress, shares = (len(self.paid) + 1) / total, sum(pace.share for pace in paces)
         due = [total * pace.share / shares * min(1, progress / pace.until) ** pace.power for pace in paces]
-        for stage in [*sorted(range(len(due)), key=lambda stage: self._spent[stage] - due[stage]), len(due)]:
+        behind = np.array(due) - [self._spent[stage] for stage in range(len(due))] - np.diff([0, *self.ends])
+        for stage in [*np.argsort(-behind, stable=True), len(due)]:
             until = self.ends[min(stage, len(due) - 1)]
             contender = next(queues[stage], None) if stage or self.room > 0 else None
             if contender and self._cost(contender, until) <= most:
@@ -123,9 +125,9 @@ class Round:
 
         return [first_stage(), *map(iter, queues[1:])]
 
-    def _hopes(self, means: np.ndarray, deviations: np.ndarray) -> np.ndarray:
+    def _hopes(self, means: np.ndarray, deviations: np.ndarray, optimism: float = OPTIMISM) -> np.ndarray:
         """Chance spreads a round's choices over the points that may be the best."""
-        hopes = means + deviations * OPTIMISM * self.rng.uniform(0.5, 1.5, len(means))
+        hopes = means + deviations * optimism * self.rng.uniform(0.5, 1.5, len(means))
         return np.where(means + HOPELESS * deviations >= self._leading_mean, hopes, -np.inf)
 
     def _new_points(self, draws: int) -> list[Point]:
@@ -133,12 +135,12 @@ class Round:
         space, start, rng = self.model.positions.space, self.model.positions.start, self.rng
         origin = within(space, start)
         points = [far_from(origin, space, rng) for _ in range(draws)]
-        hopes = self._hopes(*self.model.predict(points))
+        hopes = self._hopes(*self.model.predict(points), OPTIMISM_IN_DRAWING)
         parents = [within(space, start | self.contenders[i].point) for i in np.argsort(-self._means)[:PARENTS]]
         for _ in range(GENERATIONS if parents and self.model.has_results else 0):
             chosen = (parents[index] for index in rng.integers(len(parents), size=draws))
             points += [next_to(each, space, rng) for each in chosen]
-            hopes = np.append(hopes, self._hopes(*self.model.predict(points[-draws:])))
+            hopes = np.append(hopes, self._hopes(*self.model.predict(points[-draws:]), OPTIMISM_IN_DRAWING))
             parents = [points[index] for index in np.argsort(-hopes)[: draws // 10]]
         return [points[index] for index in np.argsort(-hopes, stable=True) if hopes[index] > -np.inf]
 

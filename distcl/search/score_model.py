@@ -24,6 +24,8 @@ VARIANCE_DOUBTS = (1.5, 1, 0.7, 0.7)
 RELEVANCE_DOUBT = 1.3
 """How far the fit may take each variance and each setting's relevance: standard deviations of their logarithms."""
 TOTAL_RELEVANCE = 8
+COST_OF_A_CHANGE = 0.3
+"""Each change from the starting settings is expected to lose so many standard errors, give or take as much."""
 LEVEL_VARIANCE = 100
 """Each stage's level is unknown. A seed moves it by about one standard error."""
 MOST_RESULTS = 150
@@ -43,6 +45,7 @@ class Result(NamedTuple):
 
 class _Rows(NamedTuple):
     positions: np.ndarray
+    prior_means: np.ndarray
     seeds: np.ndarray
     stages: np.ndarray
 
@@ -53,13 +56,14 @@ class ScoreModel:
         self.positions, self._last_stage, self._error = positions, stages - 1, error
         kept = [each for stage in range(stages) for each in _relative([r for r in results if r.stage == stage], error)]
         seeds, numbers = np.array([(each.seed, each.stage) for each in kept], int).reshape(-1, 2).T
-        self._seen = _Rows(positions.of([each.point for each in kept]), seeds, numbers)
-        values, self.has_results = np.array([each.value for each in kept]), bool(kept)
+        self._seen = self._rows(positions.of([each.point for each in kept]), seeds, numbers)
+        values = np.array([each.value for each in kept]) - self._seen.prior_means
+        self.has_results = bool(kept)
         self._assume(self._most_probable(values))
         self._factor = np.linalg.cholesky(self._covariance(self._seen, self._seen))
         self._whitened = solve_triangular(self._factor, values, lower=True)
         tried = self._finals(np.unique(self._seen.positions, axis=0))
-        means = self._explained(tried).T @ self._whitened
+        means = tried.prior_means + self._explained(tried).T @ self._whitened
         self._leaders = self._finals(tried.positions[np.argsort(-means)[:LEADERS]])
 
     def predict(self, points: Sequence[Point]) -> tuple[np.ndarray, np.ndarray]:
@@ -69,16 +73,19 @@ class ScoreModel:
         """
         finals, leaders = self._finals(self.positions.of(points)), self._leaders
         if not self.has_results:
-            return np.zeros(len(points)), np.full(len(points), self._error)
+            return self._error * finals.prior_means, np.full(len(points), self._error * VARIANCES[0] ** 0.5)
         explained = self._explained(finals) - self._explained(leaders).mean(1, keepdims=True)
-        prior = self._variances[:2].sum() - 2 * self._covariance(finals, leaders).mean(1)
+        prior = self._variances[:2].sum() + finals.prior_means**2 - 2 * self._covariance(finals, leaders).mean(1)
         variances = prior + self._covariance(leaders, leaders).mean() - np.square(explained).sum(0)
+        means = finals.prior_means - leaders.prior_means.mean() + explained.T @ self._whitened
         # Rounded, so that the last bits of the arithmetic do not choose among equals.
-        means, deviations = np.round(self._error * np.stack([explained.T @ self._whitened, abs(variances) ** 0.5]), 4)
-        return means, deviations
+        return np.round(self._error * means, 4), np.round(self._error * abs(variances) ** 0.5, 4)
+
+    def _rows(self, positions: np.ndarray, seeds: np.ndarray, stages: np.ndarray) -> _Rows:
+        return _Rows(positions, -COST_OF_A_CHANGE * self.positions.changes(positions), seeds, stages)
 
     def _finals(self, positions: np.ndarray) -> _Rows:
-        return _Rows(positions, np.full(len(positions), _NO_SEED), np.full(len(positions), self._last_stage))
+        return self._rows(positions, np.full(len(positions), _NO_SEED), np.full(len(positions), self._last_stage))
 
     def _explained(self, rows: _Rows) -> np.ndarray:
         return solve_triangular(self._factor, self._covariance(self._seen, rows), lower=True)
@@ -90,7 +97,7 @@ class ScoreModel:
         return np.sum(self._parts(first, second)[0], 0)
 
     def _parts(self, first: _Rows, second: _Rows) -> tuple[list[np.ndarray], np.ndarray]:
-        """The covariance's term for each variance and for the levels, and the distances between the points."""
+        """The covariance's term for each variance and one for the rest, and the distances between the points."""
         scale = np.sqrt(self._relevances[self.positions.setting_of_column])
         distance = cdist(first.positions * scale, second.positions * scale)
         similarity = (1 + distance) * np.exp(-distance)  # Matérn 3/2, which allows the ridges that loss weights make
@@ -101,7 +108,8 @@ class ScoreModel:
         is_itself = np.eye(len(distance)) if first is second is self._seen else np.zeros_like(distance)
         shapes = (similarity, np.ldexp(similarity, -apart), same_run, is_itself)
         parts = [variance * shape for variance, shape in zip(self._variances, shapes, strict=True)]
-        return [*parts, LEVEL_VARIANCE * (are_runs & (apart == 0)) + same_seed], distance
+        levels = LEVEL_VARIANCE * (are_runs & (apart == 0)) + same_seed
+        return [*parts, levels + np.outer(first.prior_means, second.prior_means)], distance
 
     def _most_probable(self, values: np.ndarray) -> np.ndarray:
         """The logarithms of the variances and of each setting's relevance."""

@@ -34,7 +34,8 @@ def command_in(page):
 
 
 def test_a_studys_page_has_every_section_and_counts_what_was_saved():
-    search(GRID, budget=7)
+    study = search(GRID, budget=6)
+    pruned = [trial.state for trial in study.trials].count("pruned")
     page = page_of("study")
     assert [heading for heading in headings(page) if heading != "What made the gain"] == [
         *(
@@ -47,10 +48,10 @@ def test_a_studys_page_has_every_section_and_counts_what_was_saved():
         ),
         *("Accuracy matrix", "Exemplars", "Compute", "Reproduce"),
     ]
-    assert "Saved by sharing</dt><dd>3<" in page
-    assert "Saved by pruning</dt><dd>2<" in page
+    assert f"Saved by sharing</dt><dd>{len(study.trials) - 1}<" in page
+    assert pruned and f"Saved by pruning</dt><dd>{pruned}<" in page
     assert all(source.startswith("data:") for source in re.findall(r'(?:src|href)="(.*?)"', page))
-    assert command_in(page)[-2:] == ["7", "--no-verdict"]
+    assert command_in(page)[-2:] == ["6", "--no-verdict"]
     assert "too few complete trials to tell" in page
     assert "share of variance" not in page
 

@@ -5,13 +5,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.special import log_softmax
 
 from distcl.errors import InputError
 from distcl.experiment.experiment import Experiments
+from distcl.experiment.resolved_config import as_layer
 from distcl.metrics import Scores
 from distcl.search.stages import stage_ends, standing
-from helpers import SMOKE, cli, interrupt_when, search
-from simulation import NoisyScores, SimulatedWorkers, simulate
+from distcl.training.evaluation import class_logits
+from distcl.workflows.request import Request
+from distcl.workflows.tuning import SearchFailedError
+from helpers import CPU, SMOKE, cli, experiments, interrupt_when, learn_tasks, resolved, search
+from simulation import TEN_TASKS, NoisyScores, SimulatedWorkers, simulate
 
 GRID = {"method.alpha": [0.25, 0.5, 1, 2], "method.beta": [0.5, 1, 2, 4], "method.r0": [0.3, 1]}
 LARGE = {f"method.{name}": {"low": 0.05, "high": 20, "log": True} for name in ("alpha", "beta", "gamma", "r0")}
@@ -103,7 +108,8 @@ def test_it_combines_changes_that_no_first_draw_has_together_and_says_which_made
         alpha, beta, r0 = (math.log(values[f"method.{name}"]) for name in ("alpha", "beta", "r0"))
         return 40 - 3 * abs(alpha - math.log(8)) - 2 * abs(beta - math.log(2)) - 2 * abs(r0 - math.log(0.2))
 
-    result = race(200, truth=truth, space=LARGE)
+    many_images = as_layer(TEN_TASKS | {"scenario.validation": 0.8}, "test")  # as the simulation's noise has them
+    result = race(200, truth=truth, space=LARGE, request=Request("digits", preset="smoke", assignments=many_images))
     assert (result.trials[0].params["method.alpha"], truth(result.reference.params) < 28) == (1, True)
     assert truth(result.best.params) > 37
     shares = result.gain_shares
@@ -117,6 +123,32 @@ def test_workers_do_not_wait_for_each_other():
     workers = SimulatedWorkers(NoisyScores(peaked), 8, task_seconds=1e6)
     simulate(workers, LARGE, budget=300, verdict=False)
     assert workers.busy_share() > 0.8
+
+
+def test_failures_that_do_not_recur_are_tried_again_within_the_budget():
+    Path("flaky.py").write_text(
+        "import distcl, os\n"
+        "class Flaky(distcl.Method):\n"
+        "    def loss(self, task, batch):\n"
+        "        assert not os.path.exists('broken')\n"
+        "        return super().loss(task, batch)\n"
+    )
+    Path("broken").touch()
+    space = {"train.lr": [0.01, 0.02, 0.05, 0.1]}
+    with pytest.raises(SearchFailedError, match="AssertionError"):
+        search(space, method="flaky.py", budget=6)
+    Path("broken").unlink()
+    result = search(space, method="flaky.py", budget=6)
+    assert (result.best.tasks, result.tasks_trained <= 6) == (3, True)
+
+
+def test_a_trials_log_loss_is_the_least_that_any_temperature_gives():
+    case = experiments().for_search(resolved(scenario__validation=0.5, train__epochs=5))
+    state, rows = learn_tasks(case), case.stream.scored_rows()
+    logits = class_logits(state.restore(case.config), case.stream, rows, case.stream.output_classes, CPU).numpy()
+    true = np.arange(len(rows)), case.stream.scored_labels[rows]
+    losses = [-log_softmax(logits / each, 1)[true].mean() for each in np.geomspace(0.01, 100, 200)]
+    assert state.scores.history[-1]["log_loss"] == pytest.approx(min(losses), abs=0.01)
 
 
 def test_a_raced_grid_can_be_finished_whole():

@@ -44,7 +44,7 @@ class Mine(distcl.Method[Options]):
 
 def preview(method="lvt", space="wide", settings=None, trials=25):
     request = Request("digits", method, "smoke", assignments=as_layer(settings or {}, "--set"))
-    return Tune(request, space, SearchOptions(budget=30, trials=trials)).resolve(Experiments()).preview
+    return Tune(request, space, SearchOptions(trials=trials)).resolve(Experiments()).preview
 
 
 def kept(experiment):

@@ -14,6 +14,7 @@ from rich.text import Text
 from distcl.cli.views.output import err, say
 from distcl.metrics import final_accuracy
 from distcl.report.text import duration, printable
+from distcl.report.trials import MOST_SETTING_COLUMNS
 from distcl.scheduling.events import Started
 from distcl.scheduling.planner import Planner, ScheduledRun
 from distcl.search.planner import SearchPlanner
@@ -98,7 +99,7 @@ class LiveView:
             self._seconds, self._tasks = self._seconds + run.scores.history[-1]["seconds"], self._tasks + 1
         accuracy = f"accuracy {final_accuracy(run.scores.matrix):.2f}"
         if run.done and len(planner.runs) > 1:
-            point, summary = _point(run), self._summary(planner, planner.planner_of(run))
+            point, summary = _point(planner, run), self._summary(planner, planner.planner_of(run))
             self._line(f"{run.name} complete, {accuracy}{f' ({point})' if point else ''}. {summary}")
         elif run.job and (not self._live or len(planner.runs) == 1):
             self._line(f"{run.name}: task {run.scores.tasks}/{run.tasks} done, {accuracy}")
@@ -129,7 +130,7 @@ class LiveView:
             done = run.scores.tasks + (step.step / step.steps if step else 0)
             state = f"task {min(run.scores.tasks + 1, run.tasks)}/{run.tasks}" if run.started else "queued"
             accuracy = f"{final_accuracy(run.scores.matrix):.1f}%" if run.scores.tasks else ""
-            cells = (state, accuracy, _point(run))
+            cells = (state, accuracy, _point(planner, run))
             table.add_row(Text(printable(run.name), no_wrap=True), ProgressBar(run.tasks, done, 20), *map(Text, cells))
         return Group(table, Text(self._summary(planner, planner), "bold"))
 
@@ -138,5 +139,10 @@ def _milestones(run: ScheduledRun) -> tuple[int, int, bool]:
     return run.scores.tasks, run.workers_lost, run.failure is not None
 
 
-def _point(run: ScheduledRun) -> str:
-    return printable(describe(run.params))
+def _point(planner: Planner, run: ScheduledRun) -> str:
+    """Of many settings, only those that differ from the starting ones."""
+    part, point = planner.planner_of(run), run.params
+    search = part.search if isinstance(part, VerdictPlanner) else part
+    if isinstance(search, SearchPlanner) and len(search.space.dimensions) > MOST_SETTING_COLUMNS:
+        point = {key: value for key, value in point.items() if value != search.base.values[key]}
+    return printable(describe(point))

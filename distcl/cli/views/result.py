@@ -58,13 +58,24 @@ def show_run(result: "RunResult") -> None:
 
 
 def show_study(study: "StudyResult") -> None:
-    from distcl.report.trials import CHANGES, KEEP_STARTING_SETTINGS, NO_VERDICT, leaderboard, scored_on, tally
+    from distcl.report.trials import (
+        CHANGES,
+        KEEP_STARTING_SETTINGS,
+        NO_VERDICT,
+        gain_table,
+        leaderboard,
+        scored_on,
+        tally,
+    )
 
     folder = Folder(study.out)
     if study.best:
         heading, *rows = leaderboard(study, LEADERS_SHOWN)
         show(f"Best trials, by {scored_on(study)}", style="bold")
         out.print(make_table(heading, rows, text_columns=[len(heading) - 1] if CHANGES in heading else ()))
+    if changes := gain_table(study):
+        show("\nThe best trial's changes. Their shares are estimates, and small ones may be chance.", style="bold")
+        out.print(make_table(changes[0], changes[1:]))
     show(f"\nTrials: {tally(study)}. Task trainings: {study.tasks_trained}. Method revision: {study.revision}.")
     for trial in [trial for trial in study.trials if trial.reason][:FAILURES_SHOWN]:
         show(f"Trial {trial.number} failed. {trial.reason}", style="red")

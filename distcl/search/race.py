@@ -187,7 +187,7 @@ class Race:
                     break
             accuracies += [score_of(run, self.options.objective)] if learnt == self.tasks else []
         error = math.sqrt(image_variance(max(accuracies, default=50), self._images))
-        return ScoreModel(results, self._positions, len(self.ends), error)
+        return ScoreModel(results, self._positions, self.ends, error)
 
 
 def _trained(runs: Iterable[ScheduledRun]) -> set[str]:

@@ -27,7 +27,7 @@ def random_points(rng, count):
 
 def fitted(rng, count, stages=1):
     results = [Result(each, 0, 0, truth(each) + rng.normal(0, 0.5)) for each in random_points(rng, count)]
-    return ScoreModel(results, POSITIONS, stages, error=1)
+    return ScoreModel(results, POSITIONS, [2, 5, 10][-stages:], error=1)
 
 
 def test_a_number_counts_by_its_rank_or_its_share_of_the_range_and_named_values_lie_equally_far_apart():
@@ -46,14 +46,14 @@ def test_early_stages_foretell_points_that_were_never_tried(count):
 def test_a_later_stage_overrules_an_earlier_one():
     early, late = {"rate": 1, "kind": "b"}, {"rate": 0.01, "kind": "c"}
     results = [Result(early, 0, 0, 53), Result(late, 0, 0, 50)]
-    assert np.diff(ScoreModel(results, POSITIONS, 2, 1).predict([early, late])[0]) < 0
+    assert np.diff(ScoreModel(results, POSITIONS, [2, 10], 1).predict([early, late])[0]) < 0
     results += [Result(early, 0, 1, 30), Result(late, 0, 1, 33)]
-    assert np.diff(ScoreModel(results, POSITIONS, 2, 1).predict([early, late])[0]) > 0
+    assert np.diff(ScoreModel(results, POSITIONS, [2, 10], 1).predict([early, late])[0]) > 0
 
 
 def test_the_neighbours_of_a_failed_run_are_expected_to_do_badly():
     results = [Result({"rate": rate}, 0, 0, value) for rate, value in ((0.002, 50), (0.03, 50), (1, -np.inf))]
-    low, high = ScoreModel(results, POSITIONS, 1, 1).predict([{"rate": 0.005}, {"rate": 0.7}])[0]
+    low, high = ScoreModel(results, POSITIONS, [10], 1).predict([{"rate": 0.005}, {"rate": 0.7}])[0]
     assert low > high + 1
 
 
@@ -67,7 +67,7 @@ def test_the_fit_has_the_gradient_of_its_loss(monkeypatch):
     monkeypatch.setattr(score_model, "minimize", checking)
     points = random_points(rng := np.random.default_rng(1), 8)
     results = [Result(each, *run, rng.normal()) for each in points for run in ((0, 0), (0, 1), (1, 0))]
-    ScoreModel(results, POSITIONS, 2, 1)
+    ScoreModel(results, POSITIONS, [2, 10], 1)
     assert checked[0][0] == pytest.approx(checked[0][1], abs=1e-3)
 
 
@@ -75,3 +75,11 @@ def test_a_gain_is_shared_out_by_what_each_change_adds():
     shares = gain_shares(fitted(np.random.default_rng(2), 100), {"rate": 1, "kind": "b", "idle": 8})
     assert shares == pytest.approx({"rate": 0.75, "kind": 0.25, "idle": 0}, abs=0.1)
     assert gain_shares(fitted(np.random.default_rng(2), 10), {}) == {}
+
+
+def test_a_weight_that_does_nothing_in_the_first_stage_may_still_matter_in_the_last():
+    positions = Positions(Space({"method.beta": [0, 1], "train.lr": [1, 2]}, "test"), {"method.beta": 0, "train.lr": 1})
+    points = [{}, {"method.beta": 1}, {"train.lr": 2}]
+    model = ScoreModel([Result(each, 0, 0, 50) for each in points], positions, [2, 10], 1)
+    _, weight, rate = model.predict(points)[1]
+    assert weight > rate

@@ -30,7 +30,7 @@ def main() -> None:
     searches = [({"method.alpha": [1 + index / size for index in range(size)]}, None) for size in arguments.grids]
     print("| Search | Trials | Tasks | Driver's ms a task | Busy until the last start | Busy in all | Journal, MB |")
     for space, budget in searches + [("wide", budget) for budget in arguments.budgets]:
-        workers = SimulatedWorkers(row, arguments.workers, arguments.task_seconds, stores=False)
+        workers = SimulatedWorkers(row, arguments.workers, arguments.task_seconds, stores=bool(budget))
         with tempfile.TemporaryDirectory() as out, open(os.devnull, "w") as nowhere, redirect_stderr(nowhere):
             trials = len(simulate(workers, space, out, watch=LiveView(False), verdict=False, budget=budget).trials)
             size = Path(out, "journal.log").stat().st_size / 1e6

@@ -1,6 +1,6 @@
 """How often a verdict's interval holds the winner's true gain, over simulated searches with known true scores.
 
-PYTHONPATH=tests python benchmarks/verdict_coverage.py CIFAR100 [--searches 1000] [--budget N]
+PYTHONPATH=tests python benchmarks/verdict_coverage.py CIFAR100 [--searches 1000] [--budget N] [--flat]
 
 Only the training is simulated. The planners, the held-out images and the statistics are the real ones.
 """
@@ -32,12 +32,13 @@ def main() -> None:
     parser.add_argument("data")
     parser.add_argument("--searches", type=int, default=1000)
     parser.add_argument("--budget", type=int, help="race instead of running the whole grid")
+    parser.add_argument("--flat", action="store_true", help="only the searches in which nothing matters")
     arguments = parser.parse_args()
     request, experiments = Request("cifar100", preset="small", data=arguments.data), Experiments()
     starting = request.resolve()
     space = load_space(None, starting, {}).dimensions
     print("| Space | Interval holds the true gain | Gain shown | True gain | Verdict's gain | Apparent gain | Width |")
-    for name, steepness in (("Settings matter", 0.6), ("Nothing matters", 0)):
+    for name, steepness in (("Settings matter", 0.6), ("Nothing matters", 0))[arguments.flat :]:
         rows = []
         for number in range(arguments.searches):
             truth = random_truth(number, steepness)

@@ -122,7 +122,7 @@ def test_it_combines_changes_that_no_first_draw_has_together_and_says_which_made
 def test_workers_do_not_wait_for_each_other():
     workers = SimulatedWorkers(NoisyScores(peaked), 8, task_seconds=1e6)
     simulate(workers, LARGE, budget=300, verdict=False)
-    assert workers.busy_share() > 0.8
+    assert (workers.busy_share() > 0.8, workers.trained <= 300) == (True, True)
 
 
 def test_failures_that_do_not_recur_are_tried_again_within_the_budget():

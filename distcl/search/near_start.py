@@ -12,6 +12,8 @@ from distcl.search.space import Point, Range, Space, are_numbers
 
 CHANGED_SHARES = (0.1, 0.6)
 """Each point near the start draws from this range how likely each of its settings is to change."""
+MEAN_CHANGES = 3
+"""From a point to one next to it. Some changes gain only together."""
 STEPS_TO_HALVE = 2
 """A number so many places further from the present one is drawn half as often."""
 RANGE_STEP = 0.25
@@ -43,10 +45,10 @@ def far_from(point: Point, space: Space, rng: np.random.Generator) -> Point:
     return point
 
 
-def next_to(point: Point, space: Space, rng: np.random.Generator) -> Point:
-    """It differs in one or a few settings."""
+def next_to(point: Point, keys: list[str], space: Space, rng: np.random.Generator) -> Point:
+    """It differs in a few of `keys`."""
     point = dict(point)
-    for key in _in_order(rng.permutation(sorted(space.varied))[: rng.geometric(0.5)].tolist()):
+    for key in _in_order(rng.permutation(sorted(keys))[: rng.geometric(1 / MEAN_CHANGES)].tolist()):
         _change(point, key, space, rng)
     return point
 

@@ -4,6 +4,7 @@ A race starts many points, takes the more promising ones further and finishes a 
 ones so far. Once no other point has a chance, the finalists run on further seeds.
 """
 
+import math
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from distcl.search.near_start import far_from, next_to, within
-from distcl.search.score_model import ScoreModel
+from distcl.search.score_model import AGAINST_FORGETTING, ScoreModel
 from distcl.search.space import Point
 
 
@@ -27,17 +28,22 @@ class Pace(NamedTuple):
     """Above 1, it gets most of it late, when there are better points to choose from."""
 
 
-PACES = (Pace(0.55, 0.8, 1), Pace(0.2, 0.9, 1.5), Pace(0.25, 1, 2.5))
+PACES = (Pace(0.5, 0.8, 1), Pace(0.25, 0.9, 1.2), Pace(0.25, 1, 2))
 """For the first stage, the second and the last."""
 OPTIMISM = 0.5
 OPTIMISM_IN_DRAWING = 1.5
 """On average, a point counts as this many standard deviations better than expected."""
 HOPELESS = 3
 """A point that is more standard deviations than this behind the leader gets no more training."""
-PARENTS = 5
-GENERATIONS = 3
-DRAWS = 100
-"""The least number of new points in a generation. They only pass through the model, and a few are trained."""
+PARENTS = 3
+DRAWS = 60
+"""Each new point is the most promising of so many. With more, a round's points would be alike, and at the extremes."""
+FAR_SHARE = 0.2
+"""Of the draws, once there are results. These lie around the start, and the rest next to one of the best points."""
+PAIRED_SHARE = 0.6
+"""Of the rest. These change only what acts against forgetting, so they have the luck of their parent's first task."""
+TRIES = 5
+"""For each new point that is needed, since some will prove to be known or impossible."""
 
 
 @dataclass(eq=False)
@@ -121,7 +127,7 @@ class Round:
         def first_stage() -> Iterator[Contender]:
             yield from queues[0]
             if self.admit:
-                yield from filter(None, map(self.admit, self._new_points(max(DRAWS, round(2 * size)))))
+                yield from filter(None, map(self.admit, self._new_points(math.ceil(size))))
 
         return [first_stage(), *map(iter, queues[1:])]
 
@@ -130,19 +136,23 @@ class Round:
         hopes = means + deviations * optimism * self.rng.uniform(0.5, 1.5, len(means))
         return np.where(means + HOPELESS * deviations >= self._leading_mean, hopes, -np.inf)
 
-    def _new_points(self, draws: int) -> list[Point]:
-        """Best first. Each generation is drawn next to the most promising points before it."""
+    def _new_points(self, count: int) -> Iterator[Point]:
         space, start, rng = self.model.positions.space, self.model.positions.start, self.rng
         origin = within(space, start)
-        points = [far_from(origin, space, rng) for _ in range(draws)]
-        hopes = self._hopes(*self.model.predict(points), OPTIMISM_IN_DRAWING)
         parents = [within(space, start | self.contenders[i].point) for i in np.argsort(-self._means)[:PARENTS]]
-        for _ in range(GENERATIONS if parents and self.model.has_results else 0):
-            chosen = (parents[index] for index in rng.integers(len(parents), size=draws))
-            points += [next_to(each, space, rng) for each in chosen]
-            hopes = np.append(hopes, self._hopes(*self.model.predict(points[-draws:]), OPTIMISM_IN_DRAWING))
-            parents = [points[index] for index in np.argsort(-hopes)[: draws // 10]]
-        return [points[index] for index in np.argsort(-hopes, stable=True) if hopes[index] > -np.inf]
+        paired = [key for key in space.varied if key.startswith(AGAINST_FORGETTING)] or space.varied
+
+        def draw() -> Point:
+            if not (parents and self.model.has_results) or rng.random() < FAR_SHARE:
+                return far_from(origin, space, rng)
+            keys = paired if rng.random() < PAIRED_SHARE else space.varied
+            return next_to(parents[rng.integers(len(parents))], keys, space, rng)
+
+        for _ in range(TRIES * count):
+            points = [draw() for _ in range(DRAWS)]
+            hopes = self._hopes(*self.model.predict(points), OPTIMISM_IN_DRAWING)
+            if hopes.max() > -np.inf:
+                yield points[hopes.argmax()]
 
     def _finish_leader(self) -> dict[Contender, int]:
         """The best point that can still be finished, unless it is hopeless."""

@@ -18,7 +18,7 @@ from distcl.search.space import Point
 
 COMPRESSED_FROM = 4
 """Results more standard errors than this below the best count less, so that a collapse does not drown the rest."""
-VARIANCES = (5, 1, 3, 0.15, 0.15, 0.2)
+VARIANCES = (5, 1, 3, 0.4, 0.2, 0.25)
 """Before any result, in squared standard errors of a score: of learning, of its change from stage to stage, of
 forgetting, and of the luck of a first task's weights, of a whole run and of one stage."""
 VARIANCE_DOUBTS = (1.5, 1, 1, 0.7, 0.7, 0.7)
@@ -30,7 +30,7 @@ LEANING = 4
 """Those settings are expected to matter so many times as much to forgetting as the others, and the reverse."""
 GROWTH = 0.7
 """Forgetting has shown by this power of the share of the later tasks that are done."""
-COST_OF_A_CHANGE = 0.3
+COST_OF_A_CHANGE = 0.1
 """Each change from the starting settings is expected to lose so many standard errors, give or take as much."""
 LEVEL_VARIANCE = 100
 """Each stage's level is unknown. A seed moves it by about one standard error."""

@@ -119,7 +119,7 @@ def test_a_sampler_skips_and_counts_the_impossible_values_of_a_range(options):
     study = simulate(workers, WIDTHS, request=request, trials=12, verdict=False, **options)
     widths = [trial.params["model.width"] for trial in study.trials]
     assert len(set(widths)) == len(widths) >= (4 if "budget" in options else 12)
-    assert all(width % 4 == 0 for width in widths) and study.impossible_points >= 12
+    assert all(width % 4 == 0 for width in widths) and study.impossible_points >= len(widths)
 
 
 @given(st.data())

@@ -12,7 +12,7 @@ $(VENV)/installed: pyproject.toml constraints.txt
 	touch $@
 
 demo: install
-	$(VENV)/bin/distcl tune digits --preset small --budget 45 --verdict-seeds 3
+	$(VENV)/bin/distcl tune digits --preset small --config lvt-original --space wide --budget 50
 
 test: install
 	$(PYTEST)

@@ -1,6 +1,6 @@
 """Replays recorded learning curves through distcl's race and through three other searches, and gives their regrets.
 
-    PYTHONPATH=tests python benchmarks/search_replay.py CIFAR100 benchmarks/curves/derpp.jsonl --method derpp
+    PYTHONPATH=tests python benchmarks/search_replay.py CIFAR100 benchmarks/curves/icarl.jsonl --method icarl
 
 The curves are those of record_curves.py. A regret is how many points the chosen settings' true accuracy lies below the
 best recorded one. Each replay has another seed, and one of the four held-out sets.

@@ -1,7 +1,9 @@
 """Draws points of a large space near a given one: in most settings, most of them keep its value."""
 
 import itertools
+from bisect import bisect_right
 from collections.abc import Collection, Iterator
+from functools import lru_cache
 from typing import cast
 
 import numpy as np
@@ -66,11 +68,17 @@ def _change(point: Point, key: str, space: Space, rng: np.random.Generator) -> N
 def _another(choices: list[Json] | Range, current: Json, rng: np.random.Generator) -> Json:
     if isinstance(choices, Range):
         return choices.at_share(rng.normal(float(choices.share_of(np.array(current))), RANGE_STEP))
-    places = np.argsort(np.argsort(np.array(choices))) if are_numbers(choices) else np.zeros(len(choices))
-    steps_to_halve = STEPS_TO_HALVE * max(1, len(choices) / 16)  # or a long list would never be crossed
-    weights = 0.5 ** (np.abs(places - places[choices.index(current)]) / steps_to_halve)
-    weights[choices.index(current)] = 0
-    return choices[rng.choice(len(choices), p=weights / weights.sum())]
+    numbers = tuple(choices) if are_numbers(choices) else (0,) * len(choices)
+    return choices[bisect_right(_cumulative_chances(numbers, choices.index(current)), rng.random())]
+
+
+@lru_cache(1024)  # a large round draws a hundred thousand times, while its workers wait
+def _cumulative_chances(numbers: tuple[float, ...], current: int) -> list[float]:
+    places = np.searchsorted(sorted(numbers), numbers)
+    steps_to_halve = STEPS_TO_HALVE * max(1, len(numbers) / 16)  # or a long list would never be crossed
+    weights = 0.5 ** (np.abs(places - places[current]) / steps_to_halve)
+    weights[current] = 0
+    return (weights.cumsum() / weights.cumsum()[-1]).tolist()
 
 
 def _nearest(choices: list[Json] | Range, wanted: Json) -> Json:

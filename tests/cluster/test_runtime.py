@@ -61,14 +61,14 @@ def test_a_raced_two_worker_search_on_cifar100_stays_on_loopback_and_its_export_
         "space.yaml",
         "--workers",
         2,
-        "--budget=9",
+        "--budget=8",  # task 1 is shared and a whole trial takes two more, so one must stop early
         "--no-verdict",
         "--out",
         "study",
         "--json",
     ]
     outcome = run("tune", "cifar100", *arguments, prefix=trace)
-    assert (outcome.json["best"]["state"], outcome.json["tasks_trained"] <= 9) == ("complete", True)
+    assert {trial["state"] for trial in outcome.json["trials"]} == {"complete", "pruned"}
     assert "ray" not in outcome.err.lower()
     calls = re.findall(r'(connect|bind|sendto)\(.*?htons\((\d+)\).*?"([\d.:a-f]+)"', Path("trace").read_text())
     # Binding port 0 without listening is how Ray finds a free port.

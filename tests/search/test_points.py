@@ -110,7 +110,7 @@ def test_a_grid_runs_without_its_impossible_points_and_the_plan_names_them():
 
 @pytest.mark.parametrize(
     "options",
-    [{"sampler": "tpe"}, {"sampler": "random"}, {"budget": 36}, {"sampler": optuna.samplers.RandomSampler(0)}],
+    [{"sampler": "tpe"}, {"sampler": "random"}, {"budget": 120}, {"sampler": optuna.samplers.RandomSampler(0)}],
     ids=["tpe", "random", "race", "own"],
 )
 def test_a_sampler_skips_and_counts_the_impossible_values_of_a_range(options):
@@ -119,7 +119,7 @@ def test_a_sampler_skips_and_counts_the_impossible_values_of_a_range(options):
     study = simulate(workers, WIDTHS, request=request, trials=12, verdict=False, **options)
     widths = [trial.params["model.width"] for trial in study.trials]
     assert len(set(widths)) == len(widths) >= (4 if "budget" in options else 12)
-    assert all(width % 4 == 0 for width in widths) and study.impossible_points >= len(widths)
+    assert all(width % 4 == 0 for width in widths) and study.impossible_points >= 12
 
 
 @given(st.data())

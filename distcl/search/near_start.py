@@ -15,7 +15,7 @@ from distcl.search.space import Point, Range, Space, are_numbers
 CHANGED_SHARES = (0.1, 0.6)
 """Each point near the start draws from this range how likely each of its settings is to change."""
 MEAN_CHANGES = 3
-"""From a point to one next to it. Some changes gain only together."""
+"""How many settings `next_to` changes on average. It is above 1 because some changes gain only together."""
 STEPS_TO_HALVE = 2
 """A number so many places further from the present one is drawn half as often."""
 RANGE_STEP = 0.25
@@ -74,6 +74,7 @@ def _another(choices: list[Json] | Range, current: Json, rng: np.random.Generato
 
 @lru_cache(1024)  # a large round draws a hundred thousand times, while its workers wait
 def _cumulative_chances(numbers: tuple[float, ...], current: int) -> list[float]:
+    """For moving from the choice at index `current` to each other one. Equal numbers are equally likely."""
     places = np.searchsorted(sorted(numbers), numbers)
     steps_to_halve = STEPS_TO_HALVE * max(1, len(numbers) / 16)  # or a long list would never be crossed
     weights = 0.5 ** (np.abs(places - places[current]) / steps_to_halve)

@@ -36,14 +36,16 @@ OPTIMISM_IN_DRAWING = 1.5
 HOPELESS = 3
 """A point that is more standard deviations than this behind the leader gets no more training."""
 PARENTS = 3
+"""New points are drawn next to this many of the best ones."""
 DRAWS = 60
 """Each new point is the most promising of so many. With more, a round's points would be alike, and at the extremes."""
 FAR_SHARE = 0.2
-"""Of the draws, once there are results. These lie around the start, and the rest next to one of the best points."""
+"""Once there are results, this share of the draws still lies around the start, and not next to a parent."""
 PAIRED_SHARE = 0.6
-"""Of the rest. These change only what acts against forgetting, so they have the luck of their parent's first task."""
+"""This share of the draws next to a parent changes only the method's and the memory's settings. Such a point trains its
+first task as its parent did, so the two compare with less noise."""
 TRIES = 5
-"""For each new point that is needed, since some will prove to be known or impossible."""
+"""Up to this many points are offered for each one that is needed, since some will be known or impossible."""
 
 
 @dataclass(eq=False)

@@ -5,6 +5,7 @@ method:
   averaging: 0
   readout: head
   adjust_logits: false
+  rotations: 0
   beta: 1
   r0: 0.03  # chosen on medium. The small preset does best with 1, and paper has 0.1
   r_decay: 1

@@ -217,6 +217,10 @@ class MethodSettings(Section):
     """Weight of that distillation."""
     teacher_temperature: Annotated[PositiveFloat, Added(2.0), TEMPERATURE] = 2
     """Its temperature."""
+    rotations: Annotated[float, Field(ge=0, le=1), Added(0.0)] = 0
+    """Also train on this share of the new images turned by 90, 180 or 270 degrees, with each turn as another class."""
+    rotation_weight: Annotated[PositiveFloat, Added(2.0), WEIGHT] = 2
+    """Weight of that cross-entropy."""
 
     def teacher_weight_and_temperature(self) -> tuple[float, float]:
         return self.teacher_weight, self.teacher_temperature

@@ -8,7 +8,9 @@ from distcl.config.settings import AnySettings, MethodSettings
 from distcl.methods.base import AnyMethod
 from distcl.methods.lvt import LvtSettings
 
-NAMES = ("readout", "adjust_logits", "averaging", "distil_from", "teacher_weight", "teacher_temperature")
+_ROTATIONS = ("rotations", "rotation_weight")
+_FROM_TASK_2 = ("adjust_logits", "averaging", "distil_from", "teacher_weight", "teacher_temperature")
+NAMES = ("readout", *_ROTATIONS, *_FROM_TASK_2)
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,8 @@ class Additions:
     discriminant: bool = False
     adjust_logits: bool = False
     averaging: float = 0
+    rotations: float = 0
+    rotation_weight: float = 0
     teacher_weight: float = 0
     teacher_temperature: float = 1
 
@@ -26,7 +30,7 @@ class Additions:
         return bool(self.discriminant or self.averaging or self.teacher_weight)
 
     def __bool__(self) -> bool:
-        return self.needs_teacher or self.adjust_logits
+        return self.needs_teacher or self.adjust_logits or self.rotations > 0
 
 
 def additions_of(method: type[AnyMethod], settings: AnySettings) -> Additions:
@@ -37,6 +41,7 @@ def additions_of(method: type[AnyMethod], settings: AnySettings) -> Additions:
         "readout" in taken and options.readout != "head",
         "adjust_logits" in taken and options.adjust_logits,
         options.averaging if "averaging" in taken else 0,
+        *((options.rotations, options.rotation_weight) if "rotations" in taken else (0, 0)),
         *(options.teacher_weight_and_temperature() if distils else ()),
     )
 
@@ -44,9 +49,8 @@ def additions_of(method: type[AnyMethod], settings: AnySettings) -> Additions:
 @cache
 def redeclared(options: type[MethodSettings]) -> frozenset[str]:
     """The additions' names that a user's `Options` declares anew. Those have the user's own meaning."""
-    if issubclass(options, LvtSettings):  # the names always meant the additions there, so this only sets a default
-        return frozenset()
-    return own_options(options).intersection(NAMES)
+    # In a subclass of LVT the other names have always meant the additions, so declaring one only sets its default.
+    return own_options(options).intersection(_ROTATIONS if issubclass(options, LvtSettings) else NAMES)
 
 
 def own_options(options: type[MethodSettings]) -> frozenset[str]:
@@ -61,7 +65,11 @@ def declined(method: type[AnyMethod], settings: AnySettings) -> dict[str, str]:
     if not method.keeps_memory or settings.memory.size == 0 or getattr(settings.method, "replay_ratio", 1) == 0:
         causes["adjust_logits"] = "no exemplars are replayed"
     if getattr(settings.model, "frozen", False):
-        causes["averaging"] = "model.frozen is true"
+        causes |= dict.fromkeys(("averaging", *_ROTATIONS), "model.frozen is true")
+    if "rotations" in redeclared(method.Options):
+        causes["rotation_weight"] = "the method declares method.rotations itself"
+    elif not settings.method.rotations:
+        causes["rotation_weight"] = "method.rotations is 0"
     if method.closed_form:
         causes = dict.fromkeys(NAMES, "the method takes no training steps, and is itself only a read-out")
     if "distil_from" in causes or settings.method.distil_from != "teacher":
@@ -71,8 +79,8 @@ def declined(method: type[AnyMethod], settings: AnySettings) -> dict[str, str]:
 
 
 def idle_settings(method: type[AnyMethod], settings: AnySettings, task: int) -> set[str]:
-    """As `Method.idle_settings`, with the additions' settings. The read-out always acts, whatever the method says."""
+    """As `Method.idle_settings`, with the additions' settings. Some act in task 1, whatever the method says."""
     ours = {name: f"method.{name}" for name in NAMES if name not in redeclared(method.Options)}
-    idle = set(method.idle_settings(settings, task)) - {ours.get("readout")}
-    names = {*declined(method, settings), *(set(ours) - {"readout"} if task == 1 else ())}
+    idle = set(method.idle_settings(settings, task)) - {ours.get(name) for name in ("readout", *_ROTATIONS)}
+    names = {*declined(method, settings), *(ours.keys() & _FROM_TASK_2 if task == 1 else ())}
     return idle | {ours[name] for name in names}

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from distcl.errors import InputError
@@ -16,7 +17,11 @@ from distcl.methods.base import AnyMethod, discriminant_of
 from distcl.methods.losses import distillation
 from distcl.methods.task import Batch, Phase, Task
 
+TURNS = 4
+ROTATION_HEAD = "_head_for_rotations"
 _CANNOT_ADJUST = "method.adjust_logits cannot act, because {}. Leave it out, or change that."
+
+Loss = Callable[[Task, Batch], Tensor]
 
 
 def with_additions(phase: Phase, task: Task, method: AnyMethod, additions: Additions) -> Phase:
@@ -25,6 +30,8 @@ def with_additions(phase: Phase, task: Task, method: AnyMethod, additions: Addit
         phase = _with_adjusted_logits(phase, task, method)
     if additions.teacher_weight and task.teacher:
         phase = replace(phase, loss=_with_distillation(phase.loss, method, additions))
+    if additions.rotations:
+        phase = replace(phase, loss=_with_rotations(phase.loss, method, additions))
     return phase
 
 
@@ -77,24 +84,30 @@ def _shifted_head(task: Task, method: AnyMethod, gap: float) -> Iterator[list[Te
         task.logit_gap = 0
 
 
-def _with_distillation(
-    loss: Callable[[Task, Batch], Tensor], method: AnyMethod, additions: Additions
-) -> Callable[[Task, Batch], Tensor]:
+def _loss_and_passes(
+    loss: Loss, task: Task, batch: Batch, method: AnyMethod
+) -> tuple[Tensor, list[tuple[Tensor, slice | None]]]:
+    """Also gives the features that the loss had the backbone compute, each with its part of the batch."""
+    passes: list[tuple[Tensor, slice | None]] = []
+
+    def features(backbone: nn.Module, part: slice | None = None) -> Tensor:
+        result = _features(batch, backbone, part)
+        if backbone is method.backbone and torch.is_grad_enabled():
+            passes.append((result, part))
+        return result
+
+    own = loss(task, replace(batch, features=features))
+    if not passes:  # the method made images of its own, as CutMix does
+        features(method.backbone)
+    return own, passes
+
+
+def _with_distillation(loss: Loss, method: AnyMethod, additions: Additions) -> Loss:
     """Over the old classes, on the images that the method's own loss passes through the backbone."""
 
     def distilling_loss(task: Task, batch: Batch) -> Tensor:
-        passes: list[tuple[Tensor, slice | None]] = []
-
-        def features(backbone: nn.Module, part: slice | None = None) -> Tensor:
-            result = _features(batch, backbone, part)
-            if backbone is method.backbone and torch.is_grad_enabled():
-                passes.append((result, part))
-            return result
-
-        own, teacher, old = loss(task, replace(batch, features=features)), task.teacher, task.classes.start
+        (own, passes), teacher, old = _loss_and_passes(loss, task, batch, method), task.teacher, task.classes.start
         assert teacher
-        if not passes:  # the method made images of its own, as CutMix does
-            features(method.backbone)
         logits = (method.head or method.classify)(torch.cat([each for each, _ in passes]))
         seen = torch.cat([_features(batch, teacher.backbone, part) for _, part in passes])
         targets = (teacher.head or teacher.classify)(seen)
@@ -103,6 +116,43 @@ def _with_distillation(
         return own + task.term(name, additions.teacher_weight * divergence)
 
     return distilling_loss
+
+
+def _with_rotations(loss: Loss, method: AnyMethod, additions: Additions) -> Loss:
+    """Label augmentation (Lee et al., ICML 2020): a head of its own tells apart every turn of every new class."""
+
+    def rotating_loss(task: Task, batch: Batch) -> Tensor:
+        own, passes = _loss_and_passes(loss, task, batch, method)
+        images = batch.images()[batch.new]
+        thirds = images[: 3 * math.ceil(additions.rotations * len(images) / 3)].tensor_split(3)
+        with _running_statistics_held(method.backbone):  # prediction sees only upright images
+            turned = task.embed(torch.cat([each.rot90(turn, (2, 3)) for turn, each in enumerate(thirds, 1)]))
+        upright_targets = TURNS * (batch.labels - task.classes.start)
+        targets = [each + turn for turn, each in enumerate(upright_targets[: len(turned)].tensor_split(3), 1)]
+        targets += [upright_targets[part or slice(None)] for _, part in passes]
+        labels = torch.cat(targets).clamp(min=-1)  # which leaves out the exemplars of old classes
+        logits = getattr(method, ROTATION_HEAD)(torch.cat([turned, *(each for each, _ in passes)]))
+        mean = F.cross_entropy(logits, labels, ignore_index=-1, reduction="sum") / (labels >= 0).sum().clamp(min=1)
+        return own + task.term("turns", additions.rotation_weight * mean)
+
+    return rotating_loss
+
+
+@contextmanager
+def _running_statistics_held(backbone: nn.Module) -> Iterator[None]:
+    momenta = {each: each.momentum for each in backbone.modules() if isinstance(each, nn.modules.batchnorm._BatchNorm)}
+    for norm in momenta:
+        norm.momentum = 0
+    try:
+        yield
+    finally:
+        for norm, momentum in momenta.items():
+            norm.momentum = momentum
+
+
+def add_rotation_head(method: AnyMethod, new_classes: int) -> None:
+    """It is part of the method during the main phase alone, so that it is trained, and stored with unfinished tasks."""
+    method.add_module(ROTATION_HEAD, nn.Linear(method.backbone.width, TURNS * new_classes))
 
 
 def _features(batch: Batch, backbone: nn.Module, part: slice | None) -> Tensor:

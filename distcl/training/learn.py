@@ -22,7 +22,7 @@ from distcl.metrics import LOG_LOSS, Progress, Scores, TrainedWith
 from distcl.models.freezing import freeze_exactly, frozen_names
 from distcl.models.size import count_flops
 from distcl.store.state import State, place
-from distcl.training.additions import average_with_teacher, update_discriminant
+from distcl.training.additions import ROTATION_HEAD, add_rotation_head, average_with_teacher, update_discriminant
 from distcl.training.evaluation import evaluate
 from distcl.training.fast_paths import check_fast_paths
 from distcl.training.feed import Inputs, feed, feed_features
@@ -73,6 +73,8 @@ def learn(
     if method.closed_form:
         check_fast_paths(task, hooks.note)
     losses = {} if method.closed_form else fit(task, main, replace(hooks, save=save), unfinished)
+    if task.additions.rotations:
+        delattr(method, ROTATION_HEAD)
     exemplars = task.memory.rows.copy()
     average_with_teacher(task, method, task.additions.averaging)
     consolidate(task, hooks)
@@ -130,7 +132,9 @@ def begin_task(previous: State, config: ResolvedConfig, stream: Stream, group: G
     if number > 1 and (method.needs_teacher or config.additions.needs_teacher):
         teacher = place(copy.deepcopy(method), group.device).eval().requires_grad_(False)
     seed_torch(group.device, seed, number, "grow")
-    add_classes(method, len(stream.tasks[number - 1].classes))
+    add_classes(method, new_classes := len(stream.tasks[number - 1].classes))
+    if config.additions.rotations:
+        add_rotation_head(method, new_classes)
     return TaskContext(number, place(method, group.device), teacher, previous.memory, stream, group)
 
 

@@ -3,6 +3,7 @@
 import math
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -15,10 +16,12 @@ from distcl.methods.base import read_out
 from distcl.methods.task import Batch
 from distcl.models.discriminant import Discriminant
 from distcl.plugins.registry import BUILT_IN
-from distcl.training.learn import begin_task
+from distcl.store.state import State
+from distcl.training.additions import ROTATION_HEAD
+from distcl.training.learn import Hooks, begin_task, learn
 from helpers import CPU, EXAMPLE_METHOD, SMOKE, cli, experiment, learn_tasks, resolved, same_state
 
-EACH = {"readout": "discriminant", "adjust_logits": True, "averaging": 0.4, "distil_from": "teacher"}
+EACH = {"readout": "discriminant", "adjust_logits": True, "averaging": 0.4, "distil_from": "teacher", "rotations": 0.5}
 DECLINED = {
     "ridge": set(EACH),
     "finetune": {"adjust_logits"},
@@ -92,6 +95,47 @@ def test_the_teacher_adds_its_divergence_on_the_images_that_the_loss_sees(method
     divergence = sum(p * math.log(p / q) for a, b in pairs for p, q in zip(softmax(a), softmax(b), strict=True))
     added = task.main_phase().loss(task, batch) - task.method.loss(task, batch)
     assert added.item() == pytest.approx(3 * 4**2 * divergence / distilled, rel=1e-3)
+
+
+def test_rotations_add_a_cross_entropy_over_every_turn_of_every_new_class():
+    task = second_task("er", method__rotations=0.5, method__rotation_weight=3)
+    method, rows = task.method.eval(), [task.rows[task.labels[task.rows] == label][:3] for label in (2, 3)]
+    batch = task.batch(np.array([rows[0][0], rows[1][0], task.memory.rows[0], *rows[0][1:], rows[1][1]]))
+    images, head = batch.images(), getattr(method, ROTATION_HEAD)
+    quarter_turn, half_turn = images[0].mT.flip(1), images[1].flip(1, 2)
+    # The third image is of an old class, so it counts neither turned nor upright.
+    seen = torch.stack([quarter_turn, half_turn, *images[[0, 1, 3, 4, 5]]])
+    logits = head(method.backbone(seen)).tolist()
+    losses = [-math.log(softmax(each)[label]) for each, label in zip(logits, [1, 6, 0, 4, 0, 0, 4], strict=True)]
+    added = task.main_phase().loss(task, batch) - method.loss(task, batch)
+    assert added.item() == pytest.approx(3 * sum(losses) / 7, rel=1e-4)
+
+
+def test_turned_images_do_not_move_the_statistics_that_prediction_uses():
+    statistics = []
+    for share in (0, 1):
+        case = experiment("lvt", method__rotations=share)
+        task = begin_task(State(), case.config, case.stream, CPU)
+        for _ in range(2):
+            task.main_phase().loss(task, task.batch(task.rows[:9]))
+        statistics.append(torch.cat([each.flatten() for each in task.method.backbone.buffers() if each.dim()]))
+    assert torch.equal(*statistics)
+
+
+@pytest.mark.parametrize("method", sorted(set(BUILT_IN) - {"ridge"}))
+def test_rotations_change_every_method_from_task_one_and_leave_no_weights_behind(method):
+    plain, turning = (experiment(method, method__rotations=share) for share in (0, 0.5))
+    assert plain.keys[0] != turning.keys[0]
+    without, with_rotations = learn_tasks(plain, 2), learn_tasks(turning, 2)
+    assert without.weights.keys() == with_rotations.weights.keys()
+    assert not same_state(without, with_rotations)
+
+
+def test_a_task_with_rotations_resumes_exactly(monkeypatch):
+    monkeypatch.setattr("distcl.training.learn.STEPS_PER_LOSS_READ", 1)
+    case, saved = experiment("lvt", method__rotations=0.5, train__save_seconds=0), []
+    whole = learn(State(), case.config, case.stream, CPU, Hooks(save=lambda state: saved.append(state.to_bytes())))
+    assert same_state(whole, learn(State(), case.config, case.stream, CPU, Hooks(), State.from_bytes(saved[0])))
 
 
 @pytest.mark.parametrize("method", ["lvt", "er", "dytox"])
@@ -178,6 +222,12 @@ def test_a_subclass_of_lvt_can_give_an_addition_another_default():
     source = OWN_AVERAGING.replace("distcl.MethodSettings", "lvt.LvtSettings").replace("distcl.Method", "lvt.Lvt")
     Path("mine.py").write_text(f"from distcl.methods import lvt\n{source}")
     assert resolved("mine.py").additions.averaging == 0.9
+
+
+def test_a_subclass_of_lvt_keeps_its_own_rotations():
+    source = OWN_AVERAGING.replace("distcl.MethodSettings", "lvt.LvtSettings").replace("distcl.Method", "lvt.Lvt")
+    Path("mine.py").write_text(f"from distcl.methods import lvt\n{source.replace('averaging', 'rotations')}")
+    assert not resolved("mine.py").additions
 
 
 @pytest.mark.parametrize(

@@ -46,8 +46,7 @@ def outcome(driver: subprocess.Popen[str], out: Path) -> dict[str, object]:
     text = driver.communicate(timeout=PATIENCE_SECONDS)[0]
     assert driver.returncode == 0, out.with_suffix(".log").read_text()
     expect_no_process()
-    # How much had been trained by a trial's end depends on which worker was quickest.
-    study = json.loads(text, object_hook=lambda found: {key: found[key] for key in found.keys() - {"spent"}})
+    study = json.loads(text)
     return {name: study[name] for name in ("trials", "best", "tasks_trained", "verdict")}
 
 

@@ -7,6 +7,7 @@ import math
 import time
 from collections.abc import Callable
 from functools import cache
+from itertools import islice
 
 from distcl.errors import InputError
 from distcl.experiment.experiment import Experiment
@@ -50,6 +51,7 @@ class SearchPlanner(Planner):
         self._rerun_of: dict[ScheduledRun, Trial] = {}
         self._unsettled: set[ScheduledRun] = set()
         """The runs that have yet to come as far as they may."""
+        self._spent, self._counted_states = dict[Trial, int](), set[str]()
         self._hours_written, self._next_commit, self._is_over = self.usage.hours, math.inf, False
         self._shared_states = cache(lambda run: self.race.shared_states(run) if self.race else set())
         points.impossible = {}
@@ -254,5 +256,14 @@ class SearchPlanner(Planner):
             self.leader = run
 
     def _record(self, trial: Trial, is_last_chance: bool = False) -> None:
-        if trial.record(self.study, self.objective, self.usage.tasks, is_last_chance):
+        spent = self.race.spent.get(trial.run.final_key) if self.race else self._spent_in_order(trial)
+        if trial.record(self.study, self.objective, spent, is_last_chance):
             self.on_record(trial)
+
+    def _spent_in_order(self, trial: Trial) -> int:
+        """The task trainings of this trial and all before it, whichever of them a worker happens to finish first."""
+        for each in islice(self.trial_of.values(), len(self._spent), None) if trial not in self._spent else ():
+            run = each.run
+            self._counted_states.update(run.experiment.keys[: run.tasks if each.is_included else run.scores.tasks])
+            self._spent[each] = len(self._counted_states) * max(1, len(self.space.seeds))
+        return self._spent[trial]

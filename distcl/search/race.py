@@ -49,6 +49,8 @@ class Race:
         """By the key of a run's last state: how many of its tasks the next round is to see."""
         self._ahead: dict[str, list[int]] = dict(stored.get("ahead", {}))
         """Likewise: how far it may go beyond those, and the round in which that is due."""
+        self.spent: dict[str, int] = dict(stored.get("spent", {}))
+        """Likewise, for a run that may go to its end: the task trainings that had been given out by then."""
 
     def allowed(self, run: ScheduledRun) -> int:
         return self._ahead[run.final_key][0] if run.final_key in self._ahead else self._seen.get(run.final_key, 0)
@@ -75,7 +77,7 @@ class Race:
         self._seen |= {key: until for key, (until, due) in self._ahead.items() if due <= self._number}
         self._ahead = {key: each for key, each in self._ahead.items() if each[1] > self._number}
         note = {"terms": self._terms, "round": self._number, "seen": dict(self._seen), "ahead": dict(self._ahead)}
-        self.study.set_note(NOTE, note | {"over": self.is_over})
+        self.study.set_note(NOTE, note | {"spent": dict(self.spent), "over": self.is_over})
         return list(plan)
 
     def trainings_left(self, runs: Iterable[ScheduledRun]) -> float:
@@ -101,7 +103,7 @@ class Race:
         """Notes the score to expect of each complete trial, on average over seeds, and what made the best one."""
         complete = [trial for trial in trials if trial.run.done and not self._failed(trial)]
         model, objective = self._model(trials), self.options.objective
-        means = dict(zip(complete, model.predict([trial.point for trial in complete])[0].tolist(), strict=True))
+        means = dict(zip(complete, model.below_best([trial.point for trial in complete]).tolist(), strict=True))
         if leaders := sorted(complete, key=lambda trial: (-means[trial], trial.number))[:LEADERS]:
             level = fmean(score_of(run, objective) - means[each] for each in leaders for run in each.runs if run.done)
             estimates = {str(each.number): round(min(100, max(0, level + means[each])), 6) for each in complete}
@@ -142,7 +144,9 @@ class Race:
             (self.options.trials or MAX_TRIALS) - started,
             None if is_listed(self.points.space, self.options) else admit,
         )
-        return round_.choose(size, is_all_seen=not self._ahead)
+        plan = round_.choose(size, is_all_seen=not self._ahead)
+        self.spent |= {each.keys[-1]: len(round_.paid) for each, until in plan.items() if until == self.tasks}
+        return plan
 
     def _distinct(self, trials: Iterable[Trial]) -> dict[str, Trial]:
         """Of those that compete. Points that differ only in settings that never act are one."""

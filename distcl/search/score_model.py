@@ -95,6 +95,11 @@ class ScoreModel:
         # Rounded, so that the last bits of the arithmetic do not choose among equals.
         return np.round(self._error * means, 4), np.round(self._error * abs(variances) ** 0.5, 4)
 
+    def below_best(self, points: Sequence[Point]) -> np.ndarray:
+        """Each point's expected final score less the best one's, with the compression of poor results undone."""
+        means, unit = self.predict(points)[0], COMPRESSED_FROM * self._error
+        return unit * np.sinh((means - means.max(initial=-np.inf)) / unit)
+
     def _rows(self, positions: np.ndarray, seeds: np.ndarray, stages: np.ndarray) -> _Rows:
         return _Rows(positions, -COST_OF_A_CHANGE * self.positions.changes(positions), seeds, stages)
 

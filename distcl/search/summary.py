@@ -42,7 +42,7 @@ class TrialResult:
     in_space: bool = True
     """False if the latest launch's space or settings rule it out. It is then not ranked."""
     spent: int | None = field(default=None, compare=False)
-    """How many tasks the search had trained when this trial was complete. None if that is unknown."""
+    """The task trainings that the search had planned up to this trial's end. None if that is unknown."""
 
     @property
     def seed_mean(self) -> float | None:

@@ -50,8 +50,8 @@ class Trial:
         if stored.state == TrialState.FAIL:
             self.run.failure = Failure(outcome["failure"], outcome["reason"])
 
-    def record(self, study: Study, objective: Objective, spent: int, is_last_chance: bool) -> bool:
-        """Returns whether the study has changed. `spent` is how many tasks the search has trained by now.
+    def record(self, study: Study, objective: Objective, spent: int | None, is_last_chance: bool) -> bool:
+        """Returns whether the study has changed. `spent` is as in `TrialResult`.
 
         At its last chance, a trial that is not complete is recorded as pruned.
         """

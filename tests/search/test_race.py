@@ -86,6 +86,19 @@ def test_it_stops_once_the_answer_is_clear():
     assert (result.best.params, result.tasks_trained < 100) == ({"method.alpha": 4}, True)
 
 
+def test_estimates_stay_near_the_scores_when_one_point_is_far_ahead():
+    result = race(60, truth=lambda values: 85 if values["method.alpha"] == 2 else 45, space={"method.alpha": [1, 2]})
+    assert result.best.estimate == pytest.approx(85, abs=4)
+
+
+def test_the_training_spent_by_each_trials_end_follows_the_plan():
+    grid = race(None, "grid", space={"method.alpha": [1, 2, 4]}, workers=3)
+    assert [trial.spent for trial in grid.trials] == [10, 19, 28]
+    one, many = ([trial.spent for trial in race(90, str(count), workers=count).ranking()] for count in (1, 5))
+    assert one == many
+    assert 10 < min(one) < max(one) <= 90
+
+
 @pytest.mark.parametrize("space", [GRID, LARGE], ids=["listed", "large"])
 def test_it_ends_alike_at_any_concurrency_and_after_interruptions_and_a_larger_budget_goes_on(space):
     expected = race(60, "unbroken", space=space)

@@ -26,7 +26,7 @@ COMMANDS = {
     "comparison": ["compare", *TINY, "--methods", "er,finetune", "--seeds", 1],
 }
 FOLDERS = [f"{state} {name}" for name in COMMANDS for state in ("finished", "killed")]
-WORK_DONE = {"tasks_trained", "spent", "device_hours", "seconds"}
+WORK_DONE = {"tasks_trained", "device_hours", "seconds"}
 """What training again really changes."""
 
 
@@ -246,7 +246,7 @@ class TestCases:
         for command in (["status", "out"], COMMANDS["grid"]):
             assert "journal.log in out is damaged. Delete that one file and rerun" in cli(*command).err
         (folder / "journal.log").unlink()
-        assert without({"out", "spent"}, cli(*COMMANDS["grid"]).out) == without({"out", "spent"}, expected)
+        assert without({"out"}, cli(*COMMANDS["grid"]).out) == without({"out"}, expected)
 
 
 @pytest.mark.parametrize(

@@ -43,6 +43,8 @@ _PRESETS: dict[Preset, Values] = {
         "method.r0": 1,
     },
 }
+_MEDIUM_CIFAR100: Values = {"model.widths": [192], "model.depth": 2, "train.epochs": 20, "augment.cutout": 8}
+"""The other named data sets have more or larger images, on which this would take over an hour."""
 
 
 def lvt_preset(preset: Preset, dataset: str, improved: bool) -> Values:
@@ -54,6 +56,8 @@ def lvt_preset(preset: Preset, dataset: str, improved: bool) -> Values:
         values |= {"augment.padding": 2}
     if dataset != "digits" and dataset in NAMED_DATASETS:  # the others have too few images for large batches
         values |= {"train.batch_size": 128} if preset == "medium" else {"train.batch_size": 64, "train.epochs": 3}
+    if (preset, dataset) == ("medium", "cifar100"):
+        values |= _MEDIUM_CIFAR100 | ({"method.rotations": 0.5} if improved else {})
     return values | _improvements() if improved else values
 
 

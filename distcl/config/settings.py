@@ -107,6 +107,8 @@ class ImageSettings(Section):
     """Subtracted from each channel, on a scale of 0 to 1."""
     std: list[PositiveFloat] = Field([0.229, 0.224, 0.225], min_length=3, max_length=3)
     """Divides each channel."""
+    mirror: Annotated[bool, Added(False)] = False
+    """Predict from the mean of an image's features and its mirror image's, which takes twice as long."""
     resident_mb: NonNegativeInt = 4096
     """A split that decodes to more megabytes than this streams from disk."""
 

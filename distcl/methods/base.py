@@ -1,6 +1,6 @@
 """The class that every method extends. Without overrides it fine-tunes, and fills a memory that it never replays."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, Generic, Literal
 
 import numpy as np
@@ -150,7 +150,7 @@ class Method(nn.Module, Generic[MethodT]):
         return self.head(features)
 
     def forward(self, images: Tensor) -> Tensor:
-        logits = read_out(self, self.backbone(images))
+        logits = read_out(self, mean_over_views(self.backbone, images, self.settings))
         has_spare_outputs = getattr(self.settings.model, "outputs", None)
         return logits[:, : sum(map(len, self.classes_by_task)) or None] if has_spare_outputs else logits
 
@@ -161,6 +161,12 @@ AnyMethod = Method[MethodSettings]
 def discriminant_of(method: AnyMethod) -> Discriminant | None:
     found = getattr(method, "discriminant", None)
     return found if isinstance(found, Discriminant) else None
+
+
+def mean_over_views(backbone: Callable[[Tensor], Tensor], images: Tensor, settings: AnySettings) -> Tensor:
+    """The features that predict, as `images.mirror` says."""
+    features = backbone(images)
+    return (features + backbone(images.flip(3))) / 2 if settings.images.mirror else features
 
 
 def read_out(method: AnyMethod, features: Tensor) -> Tensor:

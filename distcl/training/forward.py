@@ -4,6 +4,7 @@ Heads and losses then see the global batch, so a method computes on any number o
 """
 
 from contextlib import ExitStack
+from functools import partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -20,6 +21,7 @@ from distcl.kernels.compiled import run_compiled
 from distcl.kernels.cpu_kernels import CpuKernels, has_bf16
 from distcl.kernels.cuda_kernels import CudaKernels
 from distcl.kernels.replacements import CpuBf16Corrections
+from distcl.methods.base import mean_over_views
 from distcl.models.layers import Backbone
 from distcl.plugins.registry import BUILT_IN
 from distcl.training.heartbeat import beat
@@ -115,7 +117,6 @@ def _embed(
         else:
             pixels = read_for_training(images, rows[part], draws[part], settings.augment, group.device)
             pixels = augment(pixels, draws[part], settings.augment, settings.images)
-        features.append(
-            global_features(backbone, normalise(pixels, settings.images), len(pixels), group.alone(), settings)
-        )
+        run = partial(global_features, backbone, total=len(pixels), group=group.alone(), settings=settings)
+        features.append(mean_over_views(run, normalise(pixels, settings.images), settings))
     return torch.cat(features)

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 
 from distcl.checks.contract.two_workers import DoublePrecision
+from distcl.data.augment import normalise
 from distcl.errors import InputError
 from distcl.experiment.experiment import Experiment
 from distcl.experiment.resolved_config import as_layer
@@ -18,6 +19,7 @@ from distcl.models.discriminant import Discriminant
 from distcl.plugins.registry import BUILT_IN
 from distcl.store.state import State
 from distcl.training.additions import ROTATION_HEAD
+from distcl.training.evaluation import class_logits
 from distcl.training.learn import Hooks, begin_task, learn
 from helpers import CPU, EXAMPLE_METHOD, SMOKE, cli, experiment, learn_tasks, resolved, same_state
 
@@ -166,6 +168,18 @@ def test_the_discriminant_measures_the_features_that_a_closing_phase_leaves():
     features = task.features(task.rows[task.labels[task.rows] == 3])
     assert torch.allclose(method.discriminant.means[3], features.mean(0), atol=1e-4)
     assert torch.equal(read_out(method, features), method.discriminant(features))
+
+
+@pytest.mark.parametrize("method", ["lvt", "ridge"])
+def test_with_mirror_scoring_and_predicting_both_use_the_mean_features_of_two_views(method):
+    case = experiment(method, images__mirror=True)
+    model, rows = learn_tasks(case).restore(case.config).eval(), case.stream.scored_rows()[:8]
+    images = normalise(case.stream.scored.images.read(rows, CPU.device), case.config.settings.images)
+    mirrored = images[..., range(images.shape[3] - 1, -1, -1)]
+    expected = read_out(model, torch.stack([model.backbone(images), model.backbone(mirrored)]).mean(0))
+    assert not torch.allclose(expected, read_out(model, model.backbone(images)), atol=1e-3)
+    assert torch.allclose(model(images), expected, atol=1e-4)
+    assert torch.allclose(class_logits(model, case.stream, rows, case.stream.output_classes, CPU), expected, atol=1e-4)
 
 
 def test_old_classes_get_the_features_that_a_growing_backbone_gains():

@@ -1,6 +1,8 @@
 """Training speed beside Avalanche, a plain PyTorch loop and the arithmetic floor; two workers; a search's overhead.
 
 python benchmarks/speed.py --data CIFAR100 --avalanche ENV/bin/python
+
+The lowest ratios are where both sides spend the step in the same library kernels.
 """
 
 import argparse

@@ -51,7 +51,9 @@ class SearchPlanner(Planner):
         self._rerun_of: dict[ScheduledRun, Trial] = {}
         self._unsettled: set[ScheduledRun] = set()
         """The runs that have yet to come as far as they may."""
-        self._spent, self._counted_states = dict[Trial, int](), set[str]()
+        self._spent: dict[Trial, int] = {}
+        self._counted_states: set[str] = set()
+        """What `_spent_in_order` has counted so far, so that a large grid is gone through only once."""
         self._hours_written, self._next_commit, self._is_over = self.usage.hours, math.inf, False
         self._shared_states = cache(lambda run: self.race.shared_states(run) if self.race else set())
         points.impossible = {}
@@ -262,7 +264,9 @@ class SearchPlanner(Planner):
 
     def _spent_in_order(self, trial: Trial) -> int:
         """The task trainings of this trial and all before it, whichever of them a worker happens to finish first."""
-        for each in islice(self.trial_of.values(), len(self._spent), None) if trial not in self._spent else ():
+        if trial in self._spent:
+            return self._spent[trial]
+        for each in islice(self.trial_of.values(), len(self._spent), None):
             run = each.run
             self._counted_states.update(run.experiment.keys[: run.tasks if each.is_included else run.scores.tasks])
             self._spent[each] = len(self._counted_states) * max(1, len(self.space.seeds))

@@ -50,7 +50,7 @@ class Race:
         self._ahead: dict[str, list[int]] = dict(stored.get("ahead", {}))
         """Likewise: how far it may go beyond those, and the round in which that is due."""
         self.spent: dict[str, int] = dict(stored.get("spent", {}))
-        """Likewise, for a run that may go to its end: the task trainings that had been given out by then."""
+        """By the same key: the task trainings planned in all, up to the round that let the run go to its end."""
 
     def allowed(self, run: ScheduledRun) -> int:
         return self._ahead[run.final_key][0] if run.final_key in self._ahead else self._seen.get(run.final_key, 0)

@@ -130,7 +130,7 @@ def _with_rotations(loss: Loss, method: AnyMethod, additions: Additions) -> Loss
         upright_targets = TURNS * (batch.labels - task.classes.start)
         targets = [each + turn for turn, each in enumerate(upright_targets[: len(turned)].tensor_split(3), 1)]
         targets += [upright_targets[part or slice(None)] for _, part in passes]
-        labels = torch.cat(targets).clamp(min=-1)  # which leaves out the exemplars of old classes
+        labels = torch.cat(targets).clamp(min=-1)  # old classes' labels are negative here, and -1 is ignored
         logits = getattr(method, ROTATION_HEAD)(torch.cat([turned, *(each for each, _ in passes)]))
         mean = F.cross_entropy(logits, labels, ignore_index=-1, reduction="sum") / (labels >= 0).sum().clamp(min=1)
         return own + task.term("turns", additions.rotation_weight * mean)

@@ -69,6 +69,7 @@ def test_a_raced_two_worker_search_on_cifar100_stays_on_loopback_and_its_export_
     ]
     outcome = run("tune", "cifar100", *arguments, prefix=trace)
     assert {trial["state"] for trial in outcome.json["trials"]} == {"complete", "pruned"}
+    assert (outcome.json["best"]["state"], outcome.json["tasks_trained"] <= 8) == ("complete", True)
     assert "ray" not in outcome.err.lower()
     calls = re.findall(r'(connect|bind|sendto)\(.*?htons\((\d+)\).*?"([\d.:a-f]+)"', Path("trace").read_text())
     # Binding port 0 without listening is how Ray finds a free port.

@@ -26,7 +26,7 @@ from distcl.scheduling.executor import InProcessExecutor
 from distcl.search.options import SearchOptions
 from distcl.store.config_file import find_config, read_config
 from distcl.store.state import State
-from distcl.training.learn import Hooks, learn
+from distcl.training.learn import Hooks, begin_task, learn
 from distcl.workflows.request import Request
 from distcl.workflows.session import Session
 from distcl.workflows.tuning import Tune
@@ -232,9 +232,8 @@ def contents(folder):
 def update_error(experiment, reference, group=CPU):
     """How far the experiment's task 2 ends from the reference's, as a share of how far that task moves the backbone."""
     start = learn_tasks(reference, 1, group)
-    names = [name for name, tensor in start.weights.items() if name.startswith("backbone") and tensor.dim() > 1]
-    ends = (learn_tasks(each, 2, group, start) for each in (experiment, reference))
-    before, actual, expected = (
-        torch.cat([state.weights[name].flatten() for name in names]) for state in (start, *ends)
-    )
+    grown = begin_task(start, reference.config, reference.stream, group).method.state_dict()
+    names = [name for name, tensor in grown.items() if name.startswith("backbone") and tensor.dim() > 1]
+    ends = (learn_tasks(each, 2, group, start).weights for each in (experiment, reference))
+    before, actual, expected = (torch.cat([each[name].flatten() for name in names]) for each in (grown, *ends))
     return ((actual - expected).norm() / (expected - before).norm()).item()

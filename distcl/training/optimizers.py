@@ -1,7 +1,7 @@
 """The optimisers that `train.optimizer` names, and their state as tensors to store.
 
 Muon (Jordan et al., 2024) is momentum whose singular values are all moved towards one. torch's own takes no
-convolutions, and computes in bf16, which most CPUs only emulate.
+convolutions, and always computes in bf16, which most CPUs only emulate.
 """
 
 from typing import Any
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from distcl.methods.base import AnyMethod
+from distcl.training.forward import uses_bf16
 
 NEWTON_SCHULZ_STEPS = 3
 NEWTON_SCHULZ_COEFFICIENTS = (3.4445, -4.7750, 2.0315)
@@ -17,36 +18,48 @@ ADAMW_UPDATE_RMS = 0.2
 """Updates are scaled to about AdamW's size, so that one learning rate serves both."""
 
 
-def orthogonalised(matrix: Tensor) -> Tensor:
-    if matrix.shape[0] > matrix.shape[1]:  # the smaller Gram matrix is the cheaper one
-        return orthogonalised(matrix.T).T
+def orthogonalised(matrices: Tensor, bf16: bool = False) -> Tensor:
+    """Each matrix of a stack."""
+    if matrices.shape[1] > matrices.shape[2]:  # the smaller Gram matrix is the cheaper one
+        return orthogonalised(matrices.mT, bf16).mT
     linear, cubic, quintic = NEWTON_SCHULZ_COEFFICIENTS
-    matrix = matrix / (matrix.norm() + 1e-7)
+    matrices = matrices / (torch.linalg.matrix_norm(matrices, keepdim=True) + 1e-7)
+    matrices = matrices.bfloat16() if bf16 else matrices
     for _ in range(NEWTON_SCHULZ_STEPS):
-        gram = matrix @ matrix.T
-        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic), matrix, beta=linear)
-    return matrix
+        gram = matrices @ matrices.mT
+        matrices = matrices.baddbmm(gram.baddbmm(gram, gram, beta=cubic, alpha=quintic), matrices, beta=linear)
+    return matrices
 
 
 class Muon(torch.optim.Optimizer):
     """Each parameter is taken as a matrix with one row for each output channel."""
 
-    def __init__(self, parameters: list[nn.Parameter], lr: float, momentum: float, weight_decay: float) -> None:
+    def __init__(
+        self, parameters: list[nn.Parameter], lr: float, momentum: float, weight_decay: float, bf16: bool = False
+    ) -> None:
         super().__init__([{"params": parameters}], {"lr": lr, "momentum": momentum, "weight_decay": weight_decay})
+        self.bf16 = bf16
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
+        """Works on many weights in each call, since a GPU's time goes to launching such small kernels."""
         (group,) = self.param_groups
-        for weight in group["params"]:
-            if weight.grad is None:
-                continue
-            state = self.state[weight]
-            if not state:
-                state["momentum"] = torch.zeros_like(weight)
-            average = state["momentum"].lerp_(weight.grad, 1 - group["momentum"])
-            update = orthogonalised(weight.grad.lerp(average, group["momentum"]).reshape(len(weight), -1))
-            update = update.reshape(weight.shape) * (ADAMW_UPDATE_RMS * max(update.shape) ** 0.5)
-            weight -= update.add_(weight, alpha=group["weight_decay"]).mul_(group["lr"])
+        if not (weights := [each for each in group["params"] if each.grad is not None]):
+            return
+        for weight in weights:
+            if not self.state[weight]:
+                self.state[weight]["momentum"] = torch.zeros_like(weight)
+        averages, gradients = [self.state[each]["momentum"] for each in weights], [each.grad for each in weights]
+        torch._foreach_lerp_(averages, gradients, 1 - group["momentum"])
+        updates = list(torch._foreach_lerp(gradients, averages, group["momentum"]))
+        for shape in dict.fromkeys(each.shape for each in updates):
+            alike = [each for each in updates if each.shape == shape]
+            matrices = orthogonalised(torch.stack([each.flatten(1) for each in alike]), self.bf16)
+            scaled = matrices.to(alike[0].dtype) * (ADAMW_UPDATE_RMS * max(matrices.shape[1:]) ** 0.5)
+            torch._foreach_copy_(alike, scaled.unflatten(2, shape[1:]).unbind())
+        torch._foreach_add_(updates, weights, alpha=group["weight_decay"])
+        torch._foreach_mul_(updates, group["lr"])
+        torch._foreach_sub_(weights, updates)
 
 
 class Optimizers:
@@ -69,7 +82,8 @@ class Optimizers:
         else:
             self.optimizers = [torch.optim.AdamW(groups, train.lr, fused=True, capturable=capturable)]
         if trained := [each for each in parameters if each in matrices]:
-            self.optimizers.append(Muon(trained, train.lr, train.momentum, train.weight_decay))
+            bf16 = uses_bf16(method.settings, trained[0].device)
+            self.optimizers.append(Muon(trained, train.lr, train.momentum, train.weight_decay, bf16))
 
     def set_lr(self, lr: float | Tensor) -> None:
         for optimizer in self.optimizers:

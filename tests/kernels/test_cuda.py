@@ -35,7 +35,9 @@ def without_tf32(monkeypatch):
 
 @pytest.mark.parametrize("method", [*METHODS, "ridge"])
 def test_it_learns_in_bf16(method):
-    scores = learn_tasks(experiment(method, "digits", "small", scenario__classes=4, train__epochs=6), group=GPU).scores
+    epochs = 25 if method == "dytox" else 6  # it needs that many in fp32 on a CPU too
+    case = experiment(method, "digits", "small", scenario__classes=4, train__epochs=epochs)
+    scores = learn_tasks(case, group=GPU).scores
     assert (scores.trained_with[1]["precision"], scores.task_il_matrix[1][1] > 85) == ("bf16", True)
 
 
@@ -67,7 +69,7 @@ def test_cuda_graphs_train_as_eager_steps_do(method):
     assert update_error(exact(method, train__cuda_graphs=True), exact(method), GPU) < 0.02
 
 
-@pytest.mark.parametrize("method", ["lvt", "dkt"])
+@pytest.mark.parametrize("method", ["lvt", "lvt-plus", "dkt"])
 def test_compiled_graphs_train_as_eager_steps_do(method):
     assert update_error(exact(method, train__cuda_graphs=True, train__compile=True), exact(method), GPU) < 0.02
 

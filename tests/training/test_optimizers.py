@@ -21,23 +21,34 @@ def by_singular_values(matrix):
 def test_orthogonalising_changes_only_the_singular_values_and_brings_them_near_one(seed):
     rng = np.random.default_rng(seed)
     short = rng.integers(1, 20)
-    matrix = rng.normal(size=rng.permutation([short, 4 * short])) * 10.0 ** rng.integers(-2, 4)
-    result = orthogonalised(torch.tensor(matrix)).numpy()
-    assert result == pytest.approx(by_singular_values(matrix), abs=1e-3)
+    matrices = rng.normal(size=(3, *rng.permutation([short, 4 * short]))) * 10.0 ** rng.integers(-2, 4, (3, 1, 1))
+    expected = np.stack([by_singular_values(each) for each in matrices])
+    result = orthogonalised(torch.tensor(matrices)).numpy()
+    assert result == pytest.approx(expected, abs=1e-3)
     assert np.linalg.svd(result, compute_uv=False) == pytest.approx(1, abs=0.35)
+    in_bf16 = orthogonalised(torch.tensor(matrices), bf16=True).double().numpy()
+    assert 0 < np.linalg.norm(in_bf16 - expected) < 0.05 * np.linalg.norm(expected)
 
 
-def test_two_muon_steps_on_a_channels_last_convolution():
-    expected, *gradients = np.random.default_rng(0).normal(size=(3, 6, 4, 3, 3))
-    weight = torch.nn.Parameter(torch.tensor(expected).to(memory_format=torch.channels_last))
-    muon, average = Muon([weight], lr=0.1, momentum=0.8, weight_decay=0.5), 0
-    for gradient in gradients:
-        weight.grad = torch.tensor(gradient).to(memory_format=torch.channels_last)
+def test_two_muon_steps_on_weights_of_equal_and_unequal_shapes():
+    rng, shapes = np.random.default_rng(0), [(6, 4, 3, 3), (36, 5), (6, 4, 3, 3), (5, 36), (6, 4, 3, 3)]
+
+    def tensor(array):
+        return torch.tensor(array).to(memory_format=torch.channels_last) if array.ndim == 4 else torch.tensor(array)
+
+    expected, averages = [rng.normal(size=shape) for shape in shapes], [0] * len(shapes)
+    weights = [torch.nn.Parameter(tensor(each)) for each in expected]
+    muon = Muon(weights, lr=0.1, momentum=0.8, weight_decay=0.5)
+    for _ in range(2):
+        for index, shape in enumerate(shapes[:-1]):  # the last has no gradient, and must not even decay
+            gradient = rng.normal(size=shape)
+            weights[index].grad = tensor(gradient)
+            averages[index] = 0.8 * averages[index] + 0.2 * gradient
+            update = by_singular_values((0.2 * gradient + 0.8 * averages[index]).reshape(shape[0], -1))
+            expected[index] = 0.95 * expected[index] - 0.1 * 0.2 * 6 * update.reshape(shape)
         muon.step()
-        average = 0.8 * average + 0.2 * gradient
-        update = by_singular_values((0.2 * gradient + 0.8 * average).reshape(6, 36)).reshape(gradient.shape)
-        expected = 0.95 * expected - 0.1 * 0.2 * 6 * update
-    assert weight.detach().numpy() == pytest.approx(expected, abs=1e-5)
+    for weight, values in zip(weights, expected, strict=True):
+        assert weight.detach().numpy() == pytest.approx(values, abs=1e-5)
 
 
 @pytest.mark.parametrize("method", ["lvt", "dkt", "er"])

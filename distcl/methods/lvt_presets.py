@@ -43,8 +43,9 @@ _PRESETS: dict[Preset, Values] = {
         "method.r0": 1,
     },
 }
-_MEDIUM_CIFAR100: Values = {"model.widths": [192], "model.depth": 2, "train.epochs": 20, "augment.cutout": 8}
+_MEDIUM_CIFAR100: Values = {"model.widths": [256], "model.depth": 2, "train.epochs": 28, "augment.randaugment": 6}
 """The other named data sets have more or larger images, on which this would take over an hour."""
+_MEDIUM_CIFAR100_IMPROVED: Values = {"method.rotations": 0.5, "images.mirror": True}
 
 
 def lvt_preset(preset: Preset, dataset: str, improved: bool) -> Values:
@@ -57,7 +58,7 @@ def lvt_preset(preset: Preset, dataset: str, improved: bool) -> Values:
     if dataset != "digits" and dataset in NAMED_DATASETS:  # the others have too few images for large batches
         values |= {"train.batch_size": 128} if preset == "medium" else {"train.batch_size": 64, "train.epochs": 3}
     if (preset, dataset) == ("medium", "cifar100"):
-        values |= _MEDIUM_CIFAR100 | ({"method.rotations": 0.5} if improved else {})
+        values |= _MEDIUM_CIFAR100 | (_MEDIUM_CIFAR100_IMPROVED if improved else {})
     return values | _improvements() if improved else values
 
 

@@ -3,6 +3,17 @@
     python benchmarks/against_avalanche.py --data CIFAR100
 
 It needs `pip install avalanche-lib quadprog` beside distcl. Runs are scored on 4,000 held-out images of `small`.
+
+Steps are compared with these differences set aside, and whole runs with only iCaRL's scale and GSS's stray gradient.
+
+- derpp: Avalanche has one batch of exemplars for both terms, so batch norm is held fixed for the comparison. It stores
+  logits when a task ends. The paper's Algorithm 2 has two batches, and stores logits during training, in a reservoir.
+- icarl: its loss is a mean over classes, and its teacher normalises by each batch's statistics. In Algorithm 3, the
+  loss is a sum, and the teacher's output depends on the image alone.
+- er: each of its passes over the memory ends with a short batch. In distcl every batch is whole.
+- er-ace: its mask also hides classes not yet seen. The authors' code leaves them.
+- gss: a stray gradient joins each of its steps. Exemplars stay augmented, and replayed ones are candidates again.
+  distcl does none of these. What causes the gap between whole runs is untested.
 """
 
 import argparse
@@ -20,6 +31,7 @@ from torch import Tensor, nn
 from torchvision.transforms import v2
 
 from distcl.checks.contract.two_workers import DoublePrecision
+from distcl.config.tuned import tuned_values
 from distcl.costs.dry_run import dry_run_task
 from distcl.data.augment import normalise
 from distcl.experiment.experiment import Experiment, Experiments
@@ -243,7 +255,8 @@ def main() -> None:
 
     def experiment(method: str, **values: object) -> Experiment:
         given = as_layer(SHARED | OWN.get(method, {}) | values, "the benchmark")
-        return experiments.for_search(Request("cifar100", method, "small", None, given, options.data).resolve())
+        config = f"{method}-untuned" if tuned_values(method, "small", "cifar100") else None  # Avalanche has no Muon
+        return experiments.for_search(Request("cifar100", method, "small", config, given, options.data).resolve())
 
     for method in options.methods.split(","):
         one_epoch = {"train.epochs": 1, "train.milestones": [], "train.clip": 0, "train.lr": 0.03}

@@ -7,7 +7,9 @@ method:
   adjust_logits: false
   rotations: 0
   beta: 1
-  r0: 0.03  # chosen on medium. The small preset does best with 1, and paper has 0.1
+  r0: 0.03  # chosen on 7 epochs of medium. The small preset does best with 1, and paper has 0.1
   r_decay: 1
+images:
+  mirror: false
 memory:
   policy: confidence

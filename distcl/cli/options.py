@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from distcl.workflows.request import Request
 
 Config = Annotated[
-    Path | None, Option(metavar="FILE", help="YAML settings, or additions, lvt-plus or lvt-original, over the preset.")
+    Path | None, Option(metavar="FILE", help="YAML settings over the preset, or a shipped config such as lvt-plus.")
 ]
 Assignments = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="One setting, over the config.")]
 Layout = Annotated[

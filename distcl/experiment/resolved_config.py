@@ -12,6 +12,7 @@ from distcl.config.keys import Json, Values
 from distcl.config.per_task import at_task, length_of
 from distcl.config.presets import NAMED_DATASETS, preset_values, pretrained_values
 from distcl.config.settings import AnySettings, Preset, Settings
+from distcl.config.tuned import tuned_values
 from distcl.config.validation import fields_by_key, old_values, validate, validated_values, with_one_limit
 from distcl.config.yaml_file import Entry, Layer
 from distcl.errors import InputError, suggestion
@@ -150,6 +151,8 @@ def resolve(config: Layer, overrides: Layer, default_preset: Preset, stored: boo
         settings = validate(schema, as_layer(defaults, f"preset {preset}") | given)
         if "model.weights_sha256" in located:
             check_weights(backbone, settings.model.weights, settings.model.weights_sha256)
+    else:
+        defaults |= tuned_values(name, preset, dataset)
     return ResolvedConfig(validated_values(schema, as_layer(defaults, f"preset {preset}") | given), code)
 
 

@@ -44,7 +44,7 @@ _PRESETS: dict[Preset, Values] = {
     },
 }
 _MEDIUM_CIFAR100: Values = {"model.widths": [256], "model.depth": 2, "train.epochs": 28, "augment.randaugment": 6}
-"""The other named data sets have more or larger images, on which this would take over an hour."""
+"""See benchmarks/medium-space.yaml. The other named data sets have more or larger images, and would take hours."""
 _MEDIUM_CIFAR100_IMPROVED: Values = {"method.rotations": 0.5, "images.mirror": True}
 
 

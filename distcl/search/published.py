@@ -66,6 +66,7 @@ def _follows(config: ResolvedConfig, preset: Preset) -> bool:
     keys = {
         key for key in expected if key.startswith(("model.", "augment.", "images.")) or key in _PROTOCOL + _ABLATIONS
     }
+    keys -= set() if config.settings.images.mirror else {"images.mirror"}  # a preset may have it, but no paper does
     policy = resolve({}, names, "paper").values["memory.policy"]
     own_memory = config.values["memory.policy"] == policy or config.has_additions
     return own_memory and all(config.values[key] == expected[key] for key in keys - NON_RESULT_KEYS)

@@ -62,6 +62,7 @@ def test_published_figures_stand_only_beside_the_same_protocol():
     assert [figure("lvt"), figure("lvt", method__alpha=2, seed=3), figure("dkt")] == [43.51, 43.51, 63.45]
     assert figure("er", memory__size=200, scenario__tasks=5) == 21.94
     assert figure("lvt", "small") is None
+    assert [figure("lvt", "medium", images__mirror=False), figure("lvt", images__mirror=True)] == [43.51, None]
     for change in ({"train__epochs": 5}, {"scenario__images_per_class": 100}, {"scenario__first_task": 55}):
         assert figure("lvt", **change) is None
         assert figure("lvt", "medium", **change) is None

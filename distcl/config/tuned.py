@@ -1,0 +1,26 @@
+"""What `distcl tune` found for the `small` preset on CIFAR-100. docs/results.md has the verdicts.
+
+ER's command is below, and DER++'s has its own policy, reservoir. iCaRL's has herding, and no method.distil_from.
+
+    distcl tune cifar100 --preset small --config er-untuned --space wide --budget 300 \\
+        --set method.readout=head --set method.adjust_logits=false --set method.averaging=0 \\
+        --set method.distil_from=null --set memory.policy=random
+
+DKT's has no --set. Its winner also had method.averaging=0.3, which is left out since it goes beyond the paper.
+"""
+
+from distcl.config.keys import Values
+from distcl.config.settings import Preset
+
+_MUON: Values = {"train.optimizer": "muon", "train.lr": 0.02, "train.momentum": 0.9, "train.weight_decay": 0.05}
+_SMALL_CIFAR100: dict[str, Values] = {
+    "er": _MUON | {"train.momentum": 0, "augment.randaugment": 3},
+    "derpp": _MUON | {"method.alpha": 1, "method.beta": 2},
+    "icarl": _MUON | {"train.lr": 0.01, "train.momentum": 0.8, "train.weight_decay": 0.005, "augment.padding": 2},
+    "dkt": _MUON | {"method.distillation": 0.2, "method.separation": 0.001},
+}
+
+
+def tuned_values(method: str, preset: Preset, dataset: str) -> Values:
+    """By the method's name, since a subclass has another loss and may have a rate of its own that suits SGD."""
+    return _SMALL_CIFAR100.get(method, {}) if (preset, dataset) == ("small", "cifar100") else {}

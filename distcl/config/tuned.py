@@ -1,12 +1,14 @@
 """What `distcl tune` found for the `small` preset on CIFAR-100. docs/results.md has the verdicts.
 
-ER's command is below, and DER++'s has its own policy, reservoir. iCaRL's has herding, and no method.distil_from.
+This command found ER's values. Its --set options keep the search within the published method.
 
     distcl tune cifar100 --preset small --config er-untuned --space wide --budget 300 \\
         --set method.readout=head --set method.adjust_logits=false --set method.averaging=0 \\
         --set method.distil_from=null --set memory.policy=random
 
-DKT's has no --set. Its winner also had method.averaging=0.3, which is left out since it goes beyond the paper.
+The other methods each take their own untuned config. DER++ has memory.policy=reservoir. iCaRL has
+memory.policy=herding, and leaves out method.distil_from. DKT was searched without any --set. Its winner also had
+method.averaging=0.3, which is left out here since it goes beyond the paper.
 """
 
 from distcl.config.keys import Values
@@ -22,5 +24,5 @@ _SMALL_CIFAR100: dict[str, Values] = {
 
 
 def tuned_values(method: str, preset: Preset, dataset: str) -> Values:
-    """By the method's name, since a subclass has another loss and may have a rate of its own that suits SGD."""
+    """A subclass of a method gets none of these, since its loss differs and it may set a rate that suits only SGD."""
     return _SMALL_CIFAR100.get(method, {}) if (preset, dataset) == ("small", "cifar100") else {}

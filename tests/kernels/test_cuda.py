@@ -35,7 +35,7 @@ def without_tf32(monkeypatch):
 
 @pytest.mark.parametrize("method", [*METHODS, "ridge"])
 def test_it_learns_in_bf16(method):
-    epochs = 25 if method == "dytox" else 6  # it needs that many in fp32 on a CPU too
+    epochs = 25 if method == "dytox" else 6  # 6 are too few for it, also in fp32 on a CPU
     case = experiment(method, "digits", "small", scenario__classes=4, train__epochs=epochs)
     scores = learn_tasks(case, group=GPU).scores
     assert (scores.trained_with[1]["precision"], scores.task_il_matrix[1][1] > 85) == ("bf16", True)

@@ -58,13 +58,11 @@ def one_thread():
 
 @pytest.fixture(scope="session", autouse=True)
 def cheap_commands():
-    """Spares the commands that run in this process three costs on which no result depends."""
-    import sklearn.datasets
+    """Spares the commands that run in this process two costs on which no result depends."""
     import typer.main
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(os, "fsync", os.fstat)  # which still refuses a closed file
-        patch.setattr(sklearn.datasets, "load_digits", cache(sklearn.datasets.load_digits))
         patch.setattr(typer.main, "get_command", cache(typer.main.get_command))
         yield
 

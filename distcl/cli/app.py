@@ -14,7 +14,7 @@ from distcl import __version__
 from distcl.cli.commands import cluster, models, preparing, results, submit, training
 from distcl.cli.views.output import say, show_notes
 from distcl.errors import DistclError, InputError, exit_message, package_of
-from distcl.kernels.allocator import keep_freed_memory
+from distcl.kernels.allocator import collect_garbage_seldom, keep_freed_memory
 
 app = typer.Typer(
     help="Tune and train continual-learning image classifiers, from a laptop to a GPU cluster.",
@@ -77,6 +77,7 @@ def main() -> None:
     warnings.filterwarnings("ignore", message=".*decompression bomb")
     warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # about odd EXIF tags, without the file's name
     keep_freed_memory()
+    collect_garbage_seldom()
     show_notes()
     try:
         app(prog_name="distcl")

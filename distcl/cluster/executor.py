@@ -19,7 +19,7 @@ from ray.tune.search import Searcher
 from distcl.cluster.compute import Allocation, Compute, Node, allocate
 from distcl.cluster.nodes import NodeWait, autoscaler_nodes, check_live_nodes, live_nodes
 from distcl.cluster.packing import packed
-from distcl.cluster.ray_internals import keep_idle_actors, kill_trial
+from distcl.cluster.ray_internals import callbacks_uncounted, keep_idle_actors, kill_trial
 from distcl.cluster.trials import JobSerializer, TrialConfig, train_here, train_on_worker_group
 from distcl.cluster.worker_group import WorkerGroup, WorkerGroupPool
 from distcl.scheduling.dispatcher import Dispatcher
@@ -202,7 +202,7 @@ class RayExecutor:
             ),
         )
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with warnings.catch_warnings(action="ignore"), callbacks_uncounted():
                 tuner.fit()
             if pool and searcher.error is None:
                 pool.stop_all()

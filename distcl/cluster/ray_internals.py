@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from importlib.metadata import distribution
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from unittest import mock
 
 import psutil
 
@@ -34,6 +35,36 @@ def reread_environment() -> None:
     )
     Config.initialize("")
     AuthenticationTokenLoader.instance().reset_cache()
+
+
+@contextmanager
+def only_needed_processes(shows_logs: bool) -> Iterator[None]:
+    """Has `ray.init` start no autoscaler and no API server, and the dashboard's agent in its minimal form.
+
+    Even without a dashboard and with usage statistics off, that server probes the clouds' metadata addresses.
+    """
+    from ray._private.node import Node
+
+    skipped = ["start_api_server", "start_monitor", *([] if shows_logs else ["start_log_monitor"])]
+    with (
+        mock.patch.multiple(Node, spec=None, **dict.fromkeys(skipped, mock.DEFAULT)),
+        mock.patch("ray._private.utils.get_dashboard_dependency_error", ImportError),
+    ):
+        yield
+
+
+@contextmanager
+def callbacks_uncounted() -> Iterator[None]:
+    """Tune counts its callbacks for usage statistics, and for that imports every tracker that is installed."""
+    with mock.patch("ray.air._internal.usage.tag_callbacks"):
+        yield
+
+
+def skip_helper_actors(trainer: Any, has_state_api: bool) -> None:
+    """Spares a trainer Ray Data's actor, and its cleaner where that would only wait in vain for the state API."""
+    skipped = {"DatasetsCallback", *([] if has_state_api else ["PlacementGroupCleanerCallback"])}
+    callbacks = trainer._create_default_callbacks
+    trainer._create_default_callbacks = lambda: [each for each in callbacks() if type(each).__name__ not in skipped]
 
 
 def kill_train_controllers() -> None:
@@ -89,10 +120,7 @@ def launcher_schema() -> dict[str, Any]:
 
 
 def bootstrap_config(home: Path) -> Path:
-    """Where the launcher leaves its cluster file on the head node.
-
-    If that file exists, Ray reads the cloud's name from it and does not probe the clouds' metadata addresses.
-    """
+    """Where the launcher leaves its cluster file on the head node."""
     return home / "ray_bootstrap_config.yaml"
 
 

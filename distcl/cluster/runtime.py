@@ -22,10 +22,9 @@ from urllib.parse import urlsplit
 from distcl.caller_state import RAY_LOGGERS
 from distcl.cluster import reaper
 from distcl.cluster.compute import this_machine
-from distcl.cluster.ray_internals import bootstrap_config, raylet_messages_hidden, reread_environment
+from distcl.cluster.ray_internals import only_needed_processes, raylet_messages_hidden, reread_environment
 from distcl.errors import DistclError, InputError, StorageError
 
-REAL_HOME = "DISTCL_REAL_HOME"
 LONGEST_TEMP = 22
 """Ray's sockets go in the temporary folder, and their paths are limited to 107 bytes."""
 LEAST_TEMP_MB = 50
@@ -123,26 +122,25 @@ def _quiet_then_shut_down() -> Iterator[None]:
 
 @contextmanager
 def _embedded(scratch: Path) -> Iterator[None]:
-    home = scratch / "home"
-    home.mkdir()
-    # Without this file Ray probes the clouds' metadata addresses, even with usage statistics off.
-    bootstrap_config(home).write_text("{}")
     variables = {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too: no address discovery, and loopback only
         "RAY_TMPDIR": str(scratch),
         "RAY_worker_niceness": "0",  # Ray's default starves the workers on a busy machine
         # Nothing reads the metrics, and an exporter thread that is still sending at exit can crash the process.
         "RAY_metrics_report_interval_ms": str(24 * 3600 * 1000),
+        "RAY_enable_metrics_collection": "0",
+        # Tune and Train give their workers an environment of their own, so they could not use these.
+        "RAY_enable_worker_prestart": "0",
+        "RAY_prestart_worker_first_driver": "0",
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "GLOO_SOCKET_IFNAME": _LOOPBACK_INTERFACE,
         "NCCL_SOCKET_IFNAME": _LOOPBACK_INTERFACE,
-        REAL_HOME: str(Path.home()),
     }
     with _reread_by_ray(variables):
         node = this_machine()[0]
         with _reaper(scratch), _quiet_then_shut_down():
-            with _environment({"HOME": str(home)}):
+            with only_needed_processes(shows_logs=bool(os.environ.get("DISTCL_DEBUG"))):
                 _init(address="local", num_cpus=node["CPU"], num_gpus=node["GPU"], include_dashboard=False)
             yield
 

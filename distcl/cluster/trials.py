@@ -4,7 +4,6 @@ torch and Tune are imported only where they are used, so that processes that onl
 """
 
 import asyncio
-import os
 import pickle
 import time
 from collections.abc import Callable
@@ -17,9 +16,8 @@ from ray import cloudpickle
 from ray.actor import ActorHandle
 
 from distcl.cluster.compute import Allocation
-from distcl.cluster.runtime import REAL_HOME
 from distcl.errors import exiting_package
-from distcl.kernels.allocator import keep_freed_memory
+from distcl.kernels.allocator import collect_garbage_seldom, keep_freed_memory
 from distcl.metrics import OBJECTIVES, Objective, Progress, Scores
 from distcl.scheduling.events import Event, Failure, Heartbeat
 from distcl.scheduling.node_check import check_gpu, check_node
@@ -60,8 +58,6 @@ class SerializedJob:
 
         from distcl.scheduling.job import run_job
 
-        if REAL_HOME in os.environ:  # credentials and model caches are there
-            os.environ["HOME"] = os.environ[REAL_HOME]
         torch.set_num_threads(self.allocation.threads)
         keep_freed_memory()
         last_progress = time.monotonic()
@@ -167,6 +163,7 @@ def _reporter(objective: Objective) -> Callable[[Event], None]:
 
 def train_here(config: TrialConfig) -> None:
     """A one-worker job, on an actor that Tune reuses."""
+    collect_garbage_seldom()
     from distcl.distributed.collectives import Group, local_device
 
     report = _reporter(config["objective"])

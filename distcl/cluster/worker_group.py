@@ -4,6 +4,7 @@ The driver creates it, and not a Tune trial. Its controller therefore runs on th
 are freed when the driver ends.
 """
 
+import os
 import threading
 import time
 import uuid
@@ -13,6 +14,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, cast
 
+import psutil
 import ray
 import torch
 import torch.distributed as dist
@@ -23,7 +25,7 @@ from ray.train.torch import TorchConfig, TorchTrainer, get_device
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from distcl.cluster.compute import Allocation
-from distcl.cluster.ray_internals import free_tcp_address, kill_train_controllers
+from distcl.cluster.ray_internals import free_tcp_address, kill_train_controllers, skip_helper_actors
 from distcl.cluster.trials import JobQueue, SerializedJob
 from distcl.distributed.collectives import Group, local_device
 from distcl.errors import DistclError
@@ -56,6 +58,7 @@ class WorkerGroup:
             # The dispatcher retries, with a new group, from the stored states.
             run_config=RunConfig(name=name, storage_path=str(scratch), failure_config=FailureConfig(max_failures=0)),
         )
+        skip_helper_actors(trainer, has_state_api=not embedded)
         self.thread = threading.Thread(target=self._fit, args=(trainer,), daemon=True)
         self.thread.start()
 
@@ -192,8 +195,17 @@ def _take_gpu() -> bool:
     return gpu_fault() is None
 
 
+def interface_with(address: str) -> str | None:
+    """The network interface that has this IP address."""
+    interfaces = psutil.net_if_addrs().items()
+    return next((name for name, own in interfaces if any(each.address == address for each in own)), None)
+
+
 def _join(url: str, timeout_s: int, on_gpu: bool) -> None:
     context = get_context()
+    if interface := interface_with(ray.util.get_node_ip_address()):
+        # gloo would go by the machine's name, which often stands for a loopback address.
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
     if on_gpu:
         torch.cuda.set_device(get_device())  # the choice belongs to a thread
     dist.init_process_group(

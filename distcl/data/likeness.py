@@ -5,8 +5,6 @@ The hash only proposes pairs. On its own it would join different pictures of one
 
 import numpy as np
 from PIL import Image
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from distcl.hashing import generator
 
@@ -56,6 +54,8 @@ def photo_numbers(hashes: np.ndarray, signatures: np.ndarray | None) -> np.ndarr
 
 
 def _joined_by_likeness(signatures: np.ndarray) -> np.ndarray:
+    from scipy.sparse import coo_array, csgraph  # not at the top, so that `distcl predict` starts without it
+
     count, rng = len(signatures), generator("sortings")
     photos, hashes = np.arange(count), _perceptual_hashes(signatures)
     # A small set can afford more comparisons, which find poorer copies.
@@ -69,7 +69,7 @@ def _joined_by_likeness(signatures: np.ndarray) -> np.ndarray:
         copies = photos[np.concatenate([each[look_alike(*signatures[each.T])] for each in blocks])]
         if len(copies):
             links = coo_array((np.ones(len(copies), bool), tuple(copies.T)), shape=(count, count))
-            photos = connected_components(links, directed=False)[1][photos]
+            photos = csgraph.connected_components(links, directed=False)[1][photos]
     return photos
 
 

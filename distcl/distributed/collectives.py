@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
-from torch.futures import Future
 from torch.nn.parallel import DistributedDataParallel
 
 from distcl.distributed.shared_memory import SharedMemory
@@ -91,29 +90,29 @@ def local_device(use_gpu: bool = True) -> torch.device:
     return torch.device("cpu")
 
 
-Waiting = list[tuple[Tensor, Future[Tensor]]]
-
-
 def data_parallel(module: nn.Module, group: Group) -> nn.Module:
+    """Workers that share memory need no wrapper, and call `average_gradients` instead."""
+    if group.shared_memory:
+        for parameter in module.parameters():
+            dist.broadcast(_in_memory_order(parameter), 0)
+        return module
     # It also warns of strides that differ only along a dimension of size 1, as a DKT token's do.
     warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
-    wrapped = DistributedDataParallel(
+    return DistributedDataParallel(
         module,
         broadcast_buffers=False,  # every rank computes the same global statistics
         find_unused_parameters=True,  # a method may freeze, or leave out, any parameter in any step
         gradient_as_bucket_view=True,
     )
-    if group.shared_memory:
-        wrapped.register_comm_hook((group, []), _average_after_backward)
-    return wrapped
 
 
-def _average_after_backward(state: tuple[Group, Waiting], bucket: dist.GradBucket) -> Future[Tensor]:
-    """Averages all buckets at the end. Overlap would gain nothing, since one core both sums and computes."""
-    group, waiting = state
-    averaged: Future[Tensor] = Future()
-    waiting.append((bucket.buffer(), averaged))
-    while bucket.is_last() and waiting:
-        gradients, future = waiting.pop()
-        future.set_result(group.sum(gradients).div_(group.size))
-    return averaged
+def average_gradients(parameters: list[nn.Parameter], memory: SharedMemory) -> None:
+    """Where they lie. DDP would copy them into buckets first, which gains nothing if one core sums and computes."""
+    for parameter in parameters:
+        if parameter.grad is not None:
+            memory.sum(_in_memory_order(parameter.grad), 1 / memory.size)
+
+
+def _in_memory_order(tensor: Tensor) -> Tensor:
+    """A contiguous view, also of a channels-last tensor."""
+    return tensor.detach().permute(sorted(range(tensor.dim()), key=tensor.stride, reverse=True))

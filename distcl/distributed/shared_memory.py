@@ -31,7 +31,7 @@ MOST_WORKERS = 16
 class SharedMemory:
     def __init__(self, rank: int, size: int, connections: list[Connection]) -> None:
         """Rank 0 has a connection to each other rank, and each of those has one to rank 0."""
-        self.rank, self.connections = rank, connections
+        self.rank, self.size, self.connections = rank, size, connections
         # Not a file in /dev/shm, which containers keep small, and which a killed worker would leave behind.
         descriptor = recv_handle(connections[0]) if rank else os.memfd_create("distcl")
         if rank == 0:
@@ -58,12 +58,12 @@ class SharedMemory:
                 return None
             return cls(rank, size, [listener.accept() for _ in range(1, size)] if listener else connections)
 
-    def sum(self, tensor: Tensor) -> Tensor:
+    def sum(self, tensor: Tensor, factor: float = 1) -> Tensor:
         """In place, for a contiguous tensor. Every rank adds in the same order, and so gets the same bits."""
         for part in tensor.detach().view(-1).split(SLOT_BYTES // tensor.itemsize):
             self.slots.reverse()
             slots = self.slots[0][:, : part.nbytes].view(part.dtype)
-            slots[self.rank] = part
+            torch.mul(part, factor, out=slots[self.rank])
             self._wait_for_all(f"{tensor.numel()} of {tensor.dtype}".encode())
             torch.add(slots[0], slots[1], out=part)
             for slot in slots[2:]:

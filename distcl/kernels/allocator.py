@@ -1,6 +1,8 @@
-"""Keeps freed tensors' memory in the process."""
+"""How a process that distcl owns manages its memory. None of it can be undone, so a caller's is left alone."""
 
+import atexit
 import ctypes
+import gc
 import platform
 from functools import cache
 
@@ -9,11 +11,15 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 @cache
 def keep_freed_memory() -> None:
-    """Stops glibc from returning large blocks to the kernel, which the next step on a CPU would fault in again.
-
-    This cannot be undone, so it is only for processes that distcl owns: its command and Ray's workers.
-    """
+    """Stops glibc from returning large blocks to the kernel, which the next step on a CPU would fault in again."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 2**30)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+@cache
+def collect_garbage_seldom() -> None:
+    """Python otherwise spends a second, while importing and at its exit, walking through torch's own objects."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)

@@ -23,6 +23,7 @@ WINOGRAD_CHANNELS = 64
 WINOGRAD_ELEMENTS = 2**18
 MATRIX_CHANNELS = 128
 GELU_ELEMENTS = 2**21
+POOL_ELEMENTS = 2**18
 DROPOUT_ELEMENTS = 2**18
 LINEAR_ELEMENTS = 2**19
 ATTENTION_ELEMENTS = 2**19
@@ -97,6 +98,15 @@ def _gelu(values: Tensor, approximate: str = "none") -> Tensor:
     return F.gelu(values, approximate=approximate)
 
 
+def _max_pool(images: Tensor, side: Any, stride: Any = None, padding: Any = 0, dilation: Any = 1, **rest: Any) -> Any:
+    """torch's kernel always writes a 64-bit index for each result, which only a gradient needs."""
+    halves = (side, stride, padding, dilation) == (2, 2, 0, 1) and images.shape[-1] % 2 == images.shape[-2] % 2 == 0
+    if halves and images.dim() == 4 and images.numel() >= POOL_ELEMENTS and not images.requires_grad:
+        rows = torch.maximum(images[:, :, 0::2], images[:, :, 1::2])
+        return torch.maximum(rows[..., 0::2], rows[..., 1::2])
+    return F.max_pool2d(images, side, stride, padding, dilation, **rest)
+
+
 def _attention(query: Tensor, key: Tensor, value: Tensor, *rest: Any, **options: Any) -> Tensor:
     """On AMD's cores, the gradient of torch's fused attention takes six times as long in bf16 as these products do."""
     pays = query.requires_grad and query.numel() >= ATTENTION_ELEMENTS and key.shape[-2] <= ATTENTION_TOKENS
@@ -108,7 +118,7 @@ def _attention(query: Tensor, key: Tensor, value: Tensor, *rest: Any, **options:
 class CpuKernels(Replacements):
     def __init__(self, over_workers: OverWorkers = None, bf16: bool = False) -> None:
         attention = for_many_tokens(tiled_attention, over_workers)
-        super().__init__({F.dropout: _dropout, F.gelu: _gelu, external_attention: attention})
+        super().__init__({F.dropout: _dropout, F.gelu: _gelu, F.max_pool2d: _max_pool, external_attention: attention})
         if not bf16:  # in which Winograd's transforms would round too coarsely
             self.replacements |= {F.linear: _linear} if convolutions_outrun_products() else {F.conv2d: _convolution}
         elif convolutions_outrun_products():

@@ -57,6 +57,7 @@ def lvt_preset(preset: Preset, dataset: str, improved: bool) -> Values:
         values |= {"augment.padding": 2}
     if dataset != "digits" and dataset in NAMED_DATASETS:  # the others have too few images for large batches
         values |= {"train.batch_size": 128} if preset == "medium" else {"train.batch_size": 64, "train.epochs": 3}
+        values |= {"train.cpu_bf16": True}
     if (preset, dataset) == ("medium", "cifar100"):
         values |= _MEDIUM_CIFAR100 | (_MEDIUM_CIFAR100_IMPROVED if improved else {})
     return values | _improvements() if improved else values

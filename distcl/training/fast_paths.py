@@ -130,7 +130,7 @@ def _outputs(task: TaskContext, settings: AnySettings, training: bool, dropout: 
     features = global_features(network, images, count, group, settings, settings.train.compile)
     trained = [each for each in backbone.parameters() if each.requires_grad]
     direction = torch.randn(features.shape, generator=torch.Generator().manual_seed(0)).to(features)
-    gradients = torch.autograd.grad(features, trained, direction, materialize_grads=True) if trained else ()
+    gradients = torch.autograd.grad((features * direction).sum(), trained, materialize_grads=True) if trained else ()
     return {"features": [features.detach()], "running statistics": [*backbone.buffers()], "gradients": [*gradients]}
 
 

@@ -2,13 +2,19 @@
 
 Muon (Jordan et al., 2024) is momentum whose singular values are all moved towards one. torch's own takes no
 convolutions, and always computes in bf16, which most CPUs only emulate.
+
+SGD and AdamW are torch's functions, and not its classes, which take seconds to import the compiler.
 """
 
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
+from torch.optim.sgd import sgd
 
+from distcl.config.settings import TrainSettings
 from distcl.methods.base import AnyMethod
 from distcl.training.forward import uses_bf16
 
@@ -31,97 +37,90 @@ def orthogonalised(matrices: Tensor, bf16: bool = False) -> Tensor:
     return matrices
 
 
-class Muon(torch.optim.Optimizer):
-    """Each parameter is taken as a matrix with one row for each output channel."""
+def muon(weights: list[Tensor], averages: list[Tensor], lr: float | Tensor, train: TrainSettings, bf16: bool) -> None:
+    """Each weight is taken as a matrix with one row for each output channel.
 
-    def __init__(
-        self, parameters: list[nn.Parameter], lr: float, momentum: float, weight_decay: float, bf16: bool = False
-    ) -> None:
-        super().__init__([{"params": parameters}], {"lr": lr, "momentum": momentum, "weight_decay": weight_decay})
-        self.bf16 = bf16
+    It works on many weights in each call, since a GPU's time goes to launching such small kernels.
+    """
+    gradients = _gradients(weights)
+    torch._foreach_lerp_(averages, gradients, 1 - train.momentum)
+    updates = list(torch._foreach_lerp(gradients, averages, train.momentum))
+    for shape in dict.fromkeys(each.shape for each in updates):
+        alike = [each for each in updates if each.shape == shape]
+        matrices = orthogonalised(torch.stack([each.flatten(1) for each in alike]), bf16)
+        scaled = matrices.to(alike[0].dtype) * (ADAMW_UPDATE_RMS * max(matrices.shape[1:]) ** 0.5)
+        torch._foreach_copy_(alike, scaled.unflatten(2, shape[1:]).unbind())
+    torch._foreach_add_(updates, weights, alpha=train.weight_decay)
+    torch._foreach_mul_(updates, lr)
+    torch._foreach_sub_(weights, updates)
 
-    @torch.no_grad()
-    def step(self, closure: Any = None) -> Any:
-        """Works on many weights in each call, since a GPU's time goes to launching such small kernels."""
-        (group,) = self.param_groups
-        if not (weights := [each for each in group["params"] if each.grad is not None]):
-            return
-        for weight in weights:
-            if not self.state[weight]:
-                self.state[weight]["momentum"] = torch.zeros_like(weight)
-        averages, gradients = [self.state[each]["momentum"] for each in weights], [each.grad for each in weights]
-        torch._foreach_lerp_(averages, gradients, 1 - group["momentum"])
-        updates = list(torch._foreach_lerp(gradients, averages, group["momentum"]))
-        for shape in dict.fromkeys(each.shape for each in updates):
-            alike = [each for each in updates if each.shape == shape]
-            matrices = orthogonalised(torch.stack([each.flatten(1) for each in alike]), self.bf16)
-            scaled = matrices.to(alike[0].dtype) * (ADAMW_UPDATE_RMS * max(matrices.shape[1:]) ** 0.5)
-            torch._foreach_copy_(alike, scaled.unflatten(2, shape[1:]).unbind())
-        torch._foreach_add_(updates, weights, alpha=group["weight_decay"])
-        torch._foreach_mul_(updates, group["lr"])
-        torch._foreach_sub_(weights, updates)
+
+class ParameterGroup(NamedTuple):
+    optimizer: str
+    parameters: list[nn.Parameter]
+    weight_decay: float
 
 
 class Optimizers:
     """One optimiser, or Muon for the backbone's weight matrices beside AdamW for the rest."""
 
-    def __init__(self, method: AnyMethod, parameters: list[nn.Parameter], capturable: bool) -> None:
-        train = method.settings.train
+    def __init__(self, method: AnyMethod, parameters: list[nn.Parameter]) -> None:
+        self.settings, train = method.settings, method.settings.train
         matrices = _weight_matrices(method.backbone) if train.optimizer == "muon" else set()
         others = [each for each in parameters if each not in matrices]
         # Under Muon only its own matrices decay.
-        decay = 0 if train.optimizer == "muon" else train.weight_decay
-        groups: list[dict[str, Any]] = [
-            {"params": [each for each in others if each.dim() > 1], "weight_decay": decay},
-            {"params": [each for each in others if each.dim() <= 1], "weight_decay": 0},
+        optimizer, decay = ("adamw", 0.0) if train.optimizer == "muon" else (train.optimizer, train.weight_decay)
+        self.groups = [
+            ParameterGroup(optimizer, [each for each in others if each.dim() > 1], decay),
+            ParameterGroup(optimizer, [each for each in others if each.dim() <= 1], 0),
+            ParameterGroup("muon", [each for each in parameters if each in matrices], train.weight_decay),
         ]
-        self.optimizers: list[torch.optim.Optimizer]
-        if train.optimizer == "sgd":
-            nesterov = train.nesterov and train.momentum > 0
-            self.optimizers = [torch.optim.SGD(groups, train.lr, train.momentum, nesterov=nesterov, fused=True)]
+        # A stored state numbers the parameters in this order.
+        self.state: dict[Tensor, dict[str, Tensor]] = {each: {} for group in self.groups for each in group.parameters}
+
+    @torch.no_grad()
+    def step(self, lr: float | Tensor) -> None:
+        """Skips the parameters that have no gradient, and clears the others' gradients."""
+        for group in self.groups:
+            if weights := [each for each in group.parameters if each.grad is not None]:
+                self._update(group, [*weights], lr)
+            for weight in weights:
+                weight.grad = None
+
+    def _update(self, group: ParameterGroup, weights: list[Tensor], lr: float | Tensor) -> None:
+        train, gradients, kept = self.settings.train, _gradients(weights), partial(self._kept, weights)
+        common: dict[str, Any] = {"lr": lr, "weight_decay": group.weight_decay, "fused": True, "maximize": False}
+        if group.optimizer == "muon":
+            muon(weights, kept("momentum"), lr, train, uses_bf16(self.settings, weights[0].device))
+        elif group.optimizer == "adamw":
+            moments = kept("exp_avg"), kept("exp_avg_sq"), list[Tensor](), kept("step")
+            adamw(weights, gradients, *moments, amsgrad=False, beta1=0.9, beta2=0.999, eps=1e-8, **common)
         else:
-            self.optimizers = [torch.optim.AdamW(groups, train.lr, fused=True, capturable=capturable)]
-        if trained := [each for each in parameters if each in matrices]:
-            bf16 = uses_bf16(method.settings, trained[0].device)
-            self.optimizers.append(Muon(trained, train.lr, train.momentum, train.weight_decay, bf16))
+            averages: list[Any] = kept("momentum_buffer") if train.momentum else [None] * len(weights)
+            nesterov = train.nesterov and train.momentum > 0
+            sgd(weights, gradients, averages, momentum=train.momentum, dampening=0, nesterov=nesterov, **common)
 
-    def set_lr(self, lr: float | Tensor) -> None:
-        for optimizer in self.optimizers:
-            for group in optimizer.param_groups:
-                group["lr"] = lr
-
-    def step(self) -> None:
-        """Also clears the gradients."""
-        for optimizer in self.optimizers:
-            optimizer.step()
-            optimizer.zero_grad()
+    def _kept(self, weights: list[Tensor], name: str) -> list[Tensor]:
+        """One of the statistics that an optimiser keeps for each weight. All start at 0."""
+        for weight in weights:
+            if name not in self.state[weight]:
+                zeros = weight.new_zeros((), dtype=torch.float32) if name == "step" else torch.zeros_like(weight)
+                self.state[weight][name] = zeros
+        return [self.state[weight][name] for weight in weights]
 
     def tensors(self) -> dict[str, Tensor]:
-        return {
-            f"{index}.{name}": tensor
-            for index, (optimizer, parameter) in enumerate(self._parameters())
-            for name, tensor in optimizer.state.get(parameter, {}).items()
-        }
+        return {f"{index}.{name}": own[name] for index, own in enumerate(self.state.values()) for name in own}
 
     def load(self, tensors: dict[str, Tensor]) -> None:
-        parameters = self._parameters()
+        """They are copied, since fused kernels need each in its parameter's own layout and on its device."""
+        parameters = list(self.state)
         for key, tensor in tensors.items():
             index, name = key.split(".")
-            optimizer, parameter = parameters[int(index)]
-            # Stored tensors are contiguous, and fused kernels need their parameter's own layout and device.
-            placed = (
-                tensor.to(parameter.device, copy=True) if name == "step" else torch.empty_like(parameter).copy_(tensor)
-            )
-            optimizer.state[parameter][name] = placed
+            self._kept([parameters[int(index)]], name)[0].copy_(tensor)
 
-    def _parameters(self) -> list[tuple[torch.optim.Optimizer, Tensor]]:
-        """A stored state numbers them in this order."""
-        return [
-            (each, parameter)
-            for each in self.optimizers
-            for group in each.param_groups
-            for parameter in group["params"]
-        ]
+
+def _gradients(weights: list[Tensor]) -> list[Tensor]:
+    return [each.grad for each in weights if each.grad is not None]
 
 
 def _weight_matrices(backbone: nn.Module) -> set[Tensor]:

@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from distcl.distributed.collectives import data_parallel
+from distcl.distributed.collectives import average_gradients, data_parallel
 from distcl.errors import NOTES, FastPathError, InputError
 from distcl.kernels.graphed_step import GraphedStep, Losses
 from distcl.methods.task import Batch, Phase
@@ -53,7 +53,7 @@ class Stepper:
         graphed = graphed and method.capturable and phase.after_step is None
         # A CUDA graph would fix a Python float at its first value, but it rereads a tensor at each replay.
         self.graphed_lr = torch.zeros((), device=group.device) if graphed else None
-        self.optimizer = Optimizers(method, self.parameters, capturable=graphed)
+        self.optimizer = Optimizers(method, self.parameters)
         self.graph = GraphedStep(self._changed_by_steps, self.parameters) if graphed else None
         self.objective: nn.Module = _Objective(phase, task)
         if group.size > 1:
@@ -68,7 +68,7 @@ class Stepper:
 
     def __call__(self, inputs: Inputs, lr: float) -> Tensor:
         """Returns the loss, still on the device."""
-        self.optimizer.set_lr(lr if self.graphed_lr is None else self.graphed_lr.fill_(lr))
+        self.lr = lr if self.graphed_lr is None else self.graphed_lr.fill_(lr)
         losses = self._graphed_step(self.graph, inputs) if self.graph else self._step(inputs)
         self.task.loss_terms = {name: value for name, value in losses.items() if name != _TOTAL}
         return losses[_TOTAL].clone() if self.graph else losses[_TOTAL]
@@ -91,11 +91,13 @@ class Stepper:
         self.task.forget_logits(batch.writes)
         loss = self.objective(batch)
         loss.backward()
+        if memory := self.task.group.shared_memory:
+            average_gradients(self.parameters, memory)
         if self.phase.adjust_gradient:
             self._adjust_gradient(partial(self.phase.adjust_gradient, self.task, batch))
         if self.clip:
             nn.utils.clip_grad_norm_(self.parameters, self.clip, foreach=True)
-        self.optimizer.step()
+        self.optimizer.step(self.lr)
         return self.task.loss_terms | {_TOTAL: loss.detach()}
 
     def _adjust_gradient(self, adjust: Callable[[Tensor], Tensor]) -> None:

@@ -3,7 +3,6 @@
 import math
 
 import torch.nn.functional as F
-from scipy.optimize import minimize_scalar
 from torch import Tensor
 
 LOG_RANGE = 8
@@ -12,6 +11,8 @@ LOG_RANGE = 8
 
 def fit_temperature(logits: Tensor, labels: Tensor) -> float:
     """The labels are smoothed by one image's worth, so that a few right answers do not make every confidence 1."""
+    from scipy.optimize import minimize_scalar  # not at the top, so that `distcl predict` starts without it
+
     spread = (logits.amax(1) - logits.median(1).values).mean().item()
     if not spread > 0:
         return 1.0

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from importlib.metadata import distribution
 from pathlib import Path
 
 import numpy as np
@@ -144,11 +145,10 @@ def _is_parquet(root: Path, layout: Layout) -> bool:
 
 
 def _list_digits(split: SplitName) -> Listing:
-    from sklearn.datasets import load_digits
-
-    digits = load_digits()
-    rows = np.arange(len(digits.target))
-    keep = drawn_for_test(digits.target, rows.tolist(), rows) == (split == "test")
-    pixels = (digits.images[keep] * (255 / 16)).round().astype(np.uint8)
-    labels = digits.target[keep].astype(np.int64)
-    return Listing(list("0123456789"), labels, lambda: pixels, array_digest(pixels), "digits")
+    # The file that load_digits reads. Importing scikit-learn would take a second.
+    file = distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")
+    table = np.loadtxt(str(file), np.int64, delimiter=",")
+    rows, labels = np.arange(len(table)), table[:, -1]
+    keep = drawn_for_test(labels, rows.tolist(), rows) == (split == "test")
+    pixels = (table[keep, :-1].reshape(-1, 8, 8) * (255 / 16)).round().astype(np.uint8)
+    return Listing(list("0123456789"), labels[keep], lambda: pixels, array_digest(pixels), "digits")

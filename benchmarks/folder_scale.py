@@ -24,7 +24,8 @@ from distcl.cli.views.plan import show_plan
 from distcl.data.cache import cached_split
 from distcl.data.grouping import without_copies
 from distcl.data.sources.folders import list_folders
-from distcl.distributed.collectives import Group, local_device
+from distcl.distributed.collectives import Group
+from distcl.distributed.devices import local_device
 from distcl.experiment.resolved_config import as_layer
 from distcl.store.state import State
 from distcl.training.learn import Hooks, learn

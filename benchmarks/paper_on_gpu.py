@@ -21,7 +21,8 @@ from distcl.checks.runner import Check, CheckRunner, Finding
 from distcl.config.keys import Values
 from distcl.costs.dry_run import dry_run_task, on_noise
 from distcl.costs.timing import step_timer
-from distcl.distributed.collectives import Group, local_device
+from distcl.distributed.collectives import Group
+from distcl.distributed.devices import local_device
 from distcl.experiment.resolved_config import as_layer, resolve
 from distcl.files import replace_file
 from distcl.scheduling.planner import Planner

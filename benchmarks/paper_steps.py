@@ -9,7 +9,8 @@ import sys
 from dataclasses import replace
 
 from distcl.costs.dry_run import dry_run_task
-from distcl.distributed.collectives import Group, local_device
+from distcl.distributed.collectives import Group
+from distcl.distributed.devices import local_device
 from distcl.experiment.experiment import Experiments
 from distcl.experiment.resolved_config import as_layer, resolve
 from distcl.kernels.allocator import keep_freed_memory

@@ -18,7 +18,8 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 from distcl.costs.dry_run import dry_run_task
-from distcl.distributed.collectives import Group, local_device
+from distcl.distributed.collectives import Group
+from distcl.distributed.devices import local_device
 from distcl.experiment.experiment import Experiment, Experiments
 from distcl.experiment.resolved_config import ResolvedConfig
 from distcl.methods.task import Batch

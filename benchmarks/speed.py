@@ -24,7 +24,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from distcl.config.yaml_file import Entry, parse_assignments
 from distcl.costs.dry_run import dry_run_task
 from distcl.costs.timing import step_seconds
-from distcl.distributed.collectives import Group, local_device
+from distcl.distributed.collectives import Group
+from distcl.distributed.devices import local_device
 from distcl.experiment.experiment import Experiment, Experiments
 from distcl.experiment.resolved_config import ResolvedConfig, as_layer, resolve
 from distcl.kernels.allocator import keep_freed_memory

@@ -3,6 +3,7 @@
 import gc
 import os
 import shutil
+from contextlib import ExitStack
 from functools import cache
 
 import pytest
@@ -75,6 +76,21 @@ def improve_presets(monkeypatch):
 
     changes = {"train.epochs": 2, "train.momentum": 0.5, "train.nesterov": True}
     return lambda: monkeypatch.setattr(resolved_config, "preset_values", lambda *names: preset_values(*names) | changes)
+
+
+@pytest.fixture
+def pretend(monkeypatch):
+    """Returns a function that gives this process pretend GPUs, such as "L4", until the test ends."""
+    from distcl.distributed.devices import gpu_fault
+    from distcl.training import fast_paths, fastest_path
+    from pretend_cuda import pretend_gpus
+
+    monkeypatch.setattr(fast_paths, "_faults", {})
+    for forget in (gpu_fault.cache_clear, fastest_path._timings.clear):
+        forget()
+    with ExitStack() as stack:
+        stack.callback(gpu_fault.cache_clear)
+        yield lambda *cards: stack.enter_context(pretend_gpus(*cards))
 
 
 @pytest.fixture(autouse=True)

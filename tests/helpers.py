@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -26,6 +26,7 @@ from distcl.scheduling.executor import InProcessExecutor
 from distcl.search.options import SearchOptions
 from distcl.store.config_file import find_config, read_config
 from distcl.store.state import State
+from distcl.training import optimizers
 from distcl.training.learn import Hooks, begin_task, learn
 from distcl.workflows.request import Request
 from distcl.workflows.session import Session
@@ -35,6 +36,7 @@ ROOT = Path(__file__).parent.parent
 EXAMPLE_METHOD = str(ROOT / "examples/smoothed_replay.py")
 DATA = Path(os.environ.get("DISTCL_TEST_DATA", ROOT.parent / "shared/data"))
 CPU = Group(torch.device("cpu"))
+GPU = Group(torch.device("cuda", 0))
 DISTCL = [sys.executable, "-m", "distcl"]
 BACKBONE = "timm/resnet18.a1_in1k"
 FIRST_METHODS = ("lvt", "dkt", "er", "derpp", "icarl", "finetune", "joint")
@@ -97,6 +99,23 @@ def learn_tasks(experiment, tasks=None, group=CPU, state=None):
     for _ in range(state.scores.tasks, tasks or len(experiment.keys)):
         state = learn(state, experiment.config, experiment.stream, group, Hooks(note=refuse_fallback))
     return state
+
+
+@contextmanager
+def rates_given_to_sgd_and_adamw():
+    """Yields a list that gains the rate of each step, as torch's own function gets it."""
+    rates = []
+
+    def recording(update):
+        def step(weights, *rest, lr, **options):
+            if weights[0].dim() > 1:  # the other parameters have a call of their own
+                rates.append(lr)
+            update(weights, *rest, lr=lr, **options)
+
+        return step
+
+    with mock.patch.multiple(optimizers, sgd=recording(optimizers.sgd), adamw=recording(optimizers.adamw)):
+        yield rates
 
 
 def refuse_fallback(note):
@@ -164,6 +183,12 @@ def run(*arguments, prefix=(), timeout=300, **options):
     command = [*prefix, *DISTCL, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
     return Outcome(done.returncode, done.stdout, done.stderr)
+
+
+def with_pretend_gpus(*cards):
+    """The environment in which a command, and every process of its Ray, has these."""
+    paths = [str(ROOT / "tests/pretend_gpu"), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return os.environ | {"PYTHONPATH": os.pathsep.join(paths), "PRETEND_GPUS": ",".join(cards)}
 
 
 def train_json(*options, out="run"):

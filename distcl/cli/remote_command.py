@@ -9,10 +9,13 @@ from typing import Any
 import typer
 
 from distcl.config.yaml_file import read_limited
+from distcl.costs.gpu_memory import Gpu, checked_peak, without_its_data
 from distcl.data.sources.cifar import is_downloaded
+from distcl.data.sources.source import FULL_SIZES
 from distcl.errors import NOTES, InputError
+from distcl.experiment.resolved_config import ResolvedConfig
 from distcl.launch.bundle import Bundle
-from distcl.launch.cluster_file import ClusterFile
+from distcl.launch.provider import Provider
 from distcl.plugins.registry import absolute_name, shipped_file_name
 from distcl.search.space_file import find_space
 from distcl.store.config_file import find_config, to_yaml
@@ -25,7 +28,7 @@ from distcl.workflows.tuning import Tune
 COMMANDS = ("tune", "train", "compare", "reproduce")
 
 
-def bundle_for(context: typer.Context, command: list[str], file: ClusterFile | None) -> Bundle:
+def bundle_for(context: typer.Context, command: list[str], cluster: Provider | None) -> Bundle:
     """Options are added, and never edited in place: the last of a repeated option wins."""
     name, *words = command[1:] if command[0] == "distcl" and command[1:] else command
     if name not in COMMANDS:
@@ -35,6 +38,7 @@ def bundle_for(context: typer.Context, command: list[str], file: ClusterFile | N
     parser = commands.get_command(context, name)
     workflow: Workflow[Any] = parser.invoke(parser.make_context(f"distcl {name}", list(words))).workflow
     workflow = replace(workflow, request=replace(workflow.request, is_remote=True))
+    file = cluster.file if cluster else None
     bundle = Bundle([name, *words], results=file.results if file else None)
     _check_output(workflow, bundle.results)
 
@@ -46,11 +50,21 @@ def bundle_for(context: typer.Context, command: list[str], file: ClusterFile | N
     _attach_files(bundle, workflow, ",".join(config.settings.method.name for config in configs))
     bundle.gpu_hours = workflow.options.hours if isinstance(workflow, Tune) else None
 
+    if cluster and workflow.request.compute.gpus_per_worker != 0:
+        bundle.gpu_bytes = _gpu_bytes(configs, workflow.request.compute.workers, cluster)
+
     needs_test = not isinstance(workflow, Tune) or workflow.test_winner
     downloads = configs[0].settings.dataset == "cifar100" and not configs[0].settings.data
     if file and file.kind == "slurm" and downloads and not is_downloaded("test" if needs_test else "train"):
         NOTES.warning("The job will download cifar100. If the nodes have no network, run `distcl fetch cifar100` here.")
     return bundle
+
+
+def _gpu_bytes(configs: list[ResolvedConfig], workers: int, cluster: Provider) -> int:
+    """Refuses what no card of the cluster can hold. The size of other data than the named sets is not known here."""
+    largest = max((Gpu(name, gib, name != "T4") for name, gib in cluster.gpus()), key=lambda gpu: gpu.gib, default=None)
+    named = (without_its_data(each) for each in configs if each.settings.dataset in FULL_SIZES)
+    return checked_peak(named, workers, largest)
 
 
 def _check_output(workflow: Workflow[Any], default_root: str | None) -> None:

@@ -8,7 +8,7 @@ import pickle
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 import ray
@@ -46,6 +46,7 @@ class SerializedJob:
     """The driver's versions. They stand outside the pickle, which a node with other versions may fail to load."""
     queue: ActorHandle | None
     """The JobQueue of its worker group, if it has several workers."""
+    drivers_node: str
 
     def __deepcopy__(self, memo: object) -> "SerializedJob":  # Tune copies each trial's config
         return self
@@ -74,7 +75,8 @@ class SerializedJob:
             check_node(self.folder, self.software)
             if self.allocation.gpus:
                 check_gpu()
-            run_job(_with_splits(pickle.loads(self.pickled), *map(_fetch, self.splits)), group, emit_throttled)
+            splits = [_fetch(each, self.drivers_node) for each in self.splits]
+            run_job(_with_splits(pickle.loads(self.pickled), *splits), group, emit_throttled)
         except (Exception, SystemExit) as error:
             if isinstance(error, SystemExit) and exiting_package(error) == "ray":  # as Tune ends a trial
                 raise
@@ -83,9 +85,13 @@ class SerializedJob:
 
 
 @lru_cache(maxsize=4)
-def _fetch(reference: ray.ObjectRef) -> "Split":
+def _fetch(reference: ray.ObjectRef, drivers_node: str) -> "Split":
     """Cached, so that a worker's next job reuses the images on its GPU and a frozen backbone's features."""
-    return ray.get(reference)
+    from distcl.cluster.cache_copies import local_file
+
+    split: Split = ray.get(reference)
+    split.images.find_files(partial(local_file, drivers_node=drivers_node))
+    return split
 
 
 class JobSerializer:
@@ -100,7 +106,8 @@ class JobSerializer:
                 self._references[split] = ray.put(split)
         bare = cloudpickle.dumps(_with_splits(job, None, None))
         references = [self._references[split] for split in splits]
-        return SerializedJob(bare, references, self.allocation, job.folder, self.software, queue)
+        node = ray.get_runtime_context().get_node_id()
+        return SerializedJob(bare, references, self.allocation, job.folder, self.software, queue, node)
 
 
 def _with_splits(job: "Job", train: "Split | None", scored: "Split | None") -> "Job":
@@ -164,7 +171,8 @@ def _reporter(objective: Objective) -> Callable[[Event], None]:
 def train_here(config: TrialConfig) -> None:
     """A one-worker job, on an actor that Tune reuses."""
     collect_garbage_seldom()
-    from distcl.distributed.collectives import Group, local_device
+    from distcl.distributed.collectives import Group
+    from distcl.distributed.devices import local_device
 
     report = _reporter(config["objective"])
     failure = config["job"].run(Group(local_device(bool(ray.get_gpu_ids()))), report)

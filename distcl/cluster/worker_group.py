@@ -27,10 +27,10 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from distcl.cluster.compute import Allocation
 from distcl.cluster.ray_internals import free_tcp_address, kill_train_controllers, skip_helper_actors
 from distcl.cluster.trials import JobQueue, SerializedJob
-from distcl.distributed.collectives import Group, local_device
+from distcl.distributed.collectives import Group
+from distcl.distributed.devices import gpu_fault, local_device
 from distcl.errors import DistclError
 from distcl.scheduling.events import Failure
-from distcl.scheduling.node_check import gpu_fault
 
 IDLE_SECONDS = 30
 """A group that has been idle this long is stopped, so that an autoscaler can remove its nodes."""

@@ -185,12 +185,12 @@ class TrainSettings(Section):
     """Let precision auto choose bf16 on a CPU that has AVX-512 BF16 or AMX."""
     cpu_kernels: bool = True
     """On a CPU, use Winograd convolutions and other faster kernels. False is plain eager torch."""
-    cuda_kernels: Annotated[bool, Added(True)] = True
-    """On a GPU, fuse LVT's attention and cast all weights in one launch. False is plain eager torch."""
-    compile: bool = False
-    """Compile the backbone with torch.compile, for one-worker training steps."""
-    cuda_graphs: bool = False
-    """On one GPU, replay each step as a CUDA graph."""
+    cuda_kernels: Annotated[bool | Literal["auto"], Added(True)] = "auto"
+    """On a GPU, fuse LVT's attention and cast all weights in one launch. auto: unless it is timed to be slower."""
+    compile: bool | Literal["auto"] = "auto"
+    """Compile the backbone with torch.compile, for one worker. auto: on a GPU, if a long run is timed to gain."""
+    cuda_graphs: bool | Literal["auto"] = "auto"
+    """On one GPU, replay each step as a CUDA graph. auto: if that is timed to be faster."""
     save_seconds: NonNegativeFloat = 120
     """How often an unfinished task stores its progress."""
     stall_minutes: Annotated[NonNegativeFloat, Added(10.0)] = 10

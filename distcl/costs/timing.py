@@ -67,6 +67,8 @@ def step_timer(task: TaskContext, phase: Phase, is_warm: bool = False) -> Callab
             stepper(inputs, phase.lr(0))
 
     _seconds(lambda: take(0 if is_warm else _burst(device)), device)  # warms the kernels
+    while stepper.paths.is_choosing:
+        take(1)
     return lambda steps: _seconds(lambda: take(steps), device)
 
 

@@ -8,6 +8,7 @@ import math
 import os
 import re
 import weakref
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -67,11 +68,28 @@ def cached_split(listing: Listing, settings: ImageSettings, needs_originals: boo
     )
 
 
-def _is_intact(entry: Path) -> bool:
+def cached_copy(original: Path, blocks: Iterable[bytes]) -> Path:
+    """This machine's copy of the pixels in another's cache. `blocks` is read only if there is none yet."""
+    with naming_path(f"the cache {cache_folder()}"):
+        entry = new_entry(digest("copy", original.parent.name))
+        with FileLock(entry / LOCK):
+            if not _is_intact(entry, (PIXELS,)):
+                empty(entry)
+                with (entry / PIXELS).open("wb") as pixels:
+                    pixels.writelines(blocks)
+                    pixels.flush()
+                    os.fsync(pixels.fileno())
+                replace_file(entry / CHECKSUMS, _checksum(entry / PIXELS))
+            mark_used(entry, cached_copy)  # for the life of this worker
+        evict_oldest()
+    return entry / PIXELS
+
+
+def _is_intact(entry: Path, files: tuple[str, ...] = FILES) -> bool:
     if not (entry / CHECKSUMS).exists():
         return False
     stored = (entry / CHECKSUMS).read_bytes().split()
-    if damaged := [name for name in FILES if _checksum(entry / name) not in stored]:
+    if damaged := [name for name in files if _checksum(entry / name) not in stored]:
         NOTES.warning(f"{entry / damaged[0]} does not match its checksum, so the images are decoded again.")
     return not damaged
 

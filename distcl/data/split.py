@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +41,9 @@ class Images(ABC):
     def read(self, rows: np.ndarray, device: torch.device) -> Tensor:
         """The images' centre crops."""
 
+    def find_files(self, local_file: Callable[[str], str]) -> None:  # noqa: B027
+        """On a worker, before any is read. `local_file` gives this machine's path for one in the driver's cache."""
+
     def only(self, rows: np.ndarray) -> "Images":
         return JoinedImages((self, rows))
 
@@ -60,7 +64,7 @@ class DecodedImages(Images):
 
     def __reduce__(self) -> tuple[object, ...]:
         if self.streamed and isinstance(self.pixels, np.memmap):
-            return _reopen, (self.pixels.filename, self.positions)
+            return _DriversImages, (self.pixels.filename, self.positions, self.size)
         return DecodedImages, (np.asarray(self.pixels[self.positions]), np.arange(len(self.positions)))
 
     def only(self, rows: np.ndarray) -> "DecodedImages":
@@ -77,8 +81,18 @@ class DecodedImages(Images):
         return self._on_gpu[upload(rows, device)]
 
 
-def _reopen(path: str, positions: np.ndarray) -> DecodedImages:
-    return DecodedImages(np.load(path, mmap_mode="r"), positions, streamed=True)
+class _DriversImages(DecodedImages):
+    """Streamed images as another process receives them. It opens their file when it first reads one."""
+
+    def __init__(self, path: str, positions: np.ndarray, size: int) -> None:
+        self.path, self.positions, self.size, self.streamed = path, positions, size, True
+
+    def find_files(self, local_file: Callable[[str], str]) -> None:
+        self.path = local_file(self.path)
+
+    @cached_property
+    def pixels(self) -> np.ndarray:  # type: ignore[override]
+        return np.load(self.path, mmap_mode="r")
 
 
 class FileImages(Images):
@@ -116,6 +130,10 @@ class JoinedImages(Images):
 
     def open(self, row: int) -> Image.Image:
         return self.parts[self.part_of[row]].open(self.rows[row])
+
+    def find_files(self, local_file: Callable[[str], str]) -> None:
+        for each in self.parts:
+            each.find_files(local_file)
 
     def read(self, rows: np.ndarray, device: torch.device) -> Tensor:
         pixels = torch.empty(len(rows), self.size, self.size, 3, dtype=torch.uint8, device=device)

@@ -84,12 +84,6 @@ class _Gather(torch.autograd.Function):
         return gradient[ctx.share] * ctx.size, None, None
 
 
-def local_device(use_gpu: bool = True) -> torch.device:
-    if use_gpu and torch.cuda.is_available():
-        return torch.device("cuda", torch.cuda.current_device())
-    return torch.device("cpu")
-
-
 def data_parallel(module: nn.Module, group: Group) -> nn.Module:
     """Workers that share memory need no wrapper, and call `average_gradients` instead."""
     if group.shared_memory:

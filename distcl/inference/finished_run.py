@@ -4,7 +4,8 @@ import os
 from dataclasses import dataclass
 
 from distcl.data.stream import Stream
-from distcl.distributed.collectives import Group, local_device
+from distcl.distributed.collectives import Group
+from distcl.distributed.devices import local_device
 from distcl.errors import NOTES
 from distcl.experiment.resolved_config import ResolvedConfig
 from distcl.inference.calibrating import Calibration, calibrate

@@ -21,13 +21,13 @@ from distcl.data.listing import Inventory
 from distcl.data.sources.image_files import find_images, readable
 from distcl.data.split import DECODER_THREADS, upload
 from distcl.data.summary import left_out_notes
-from distcl.distributed.collectives import local_device
+from distcl.distributed.devices import local_device, without_tf32
 from distcl.errors import NOTES, InputError
 from distcl.inference.calibrating import known_class_scores
 from distcl.inference.finished_run import FinishedRun
 from distcl.models.outputs import pooled
 from distcl.store.state import place
-from distcl.training.forward import inference_batch_size
+from distcl.training.batch_sizes import INFERENCE, in_parts
 
 Picture = str | os.PathLike[str] | Image.Image
 
@@ -101,7 +101,7 @@ class Classifier:
         _check_options(top, unknown)
         if unknown is not None:
             self._calibration.check_rate(unknown)
-        remaining, size = iter(pictures), inference_batch_size(self._images.size, self._device)
+        remaining, size = iter(pictures), INFERENCE.images(self._images.size, self._device)
         with ThreadPoolExecutor(DECODER_THREADS) as pool:
             while batch := list(itertools.islice(remaining, size)):
                 decoded = list(pool.map(partial(self._decode, with_hash=with_hashes), batch))
@@ -122,11 +122,13 @@ class Classifier:
         return pixels, (content_hash(image), signature(image)) if with_hash else None
 
     @torch.no_grad()
+    @without_tf32()
     def _logits(self, pixels: list[np.ndarray]) -> Iterator[torch.Tensor]:
-        if not pixels:
-            return iter(())
-        outputs = self._method(normalise(upload(np.stack(pixels), self._device), self._images))
-        return iter(pooled(outputs.cpu(), self._run.result.output_classes))
+        def logits(part: slice) -> torch.Tensor:
+            outputs = self._method(normalise(upload(np.stack(pixels[part]), self._device), self._images))
+            return pooled(outputs.cpu(), self._run.result.output_classes)
+
+        return iter([row for part in in_parts(logits, len(pixels), len(pixels)) for row in part])
 
     def _label(self, path: str | None, logits: torch.Tensor, top: int, unknown: float | None) -> Prediction:
         calibration = self._calibration

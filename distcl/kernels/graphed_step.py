@@ -112,8 +112,14 @@ def checked_replay(
     with same_random_numbers_after(device):
         replayed_losses, replayed = _joined(list(replay(inputs).values())), _joined(weights)
     undo()
-    with same_random_numbers_after(device):
-        losses = step(inputs)
+    try:
+        with same_random_numbers_after(device):
+            losses = step(inputs)
+    except torch.OutOfMemoryError as error:
+        undo()
+        for weight in weights:
+            weight.grad = None
+        raise FastPathError("the GPU has no room for the graph beside the step that checks it") from error
     expected_losses, expected = _joined(list(losses.values())), _joined(weights)
     agrees = replayed_losses.shape == expected_losses.shape
     agrees = agrees and bool((replayed_losses - expected_losses).norm() <= LOSS_TOLERANCE * expected_losses.norm())

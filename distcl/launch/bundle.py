@@ -24,6 +24,8 @@ class Bundle:
     wait_minutes: float | None = None
     gpu_hours: float | None = None
     """The command's budget, for the plan."""
+    gpu_bytes: int = 0
+    """The most that a worker needs of its GPU's memory, for the plan. 0 if it is not known."""
     id: str = field(default_factory=lambda: uuid.uuid4().hex[:8])
 
     def contents(self) -> dict[str, bytes]:

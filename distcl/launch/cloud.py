@@ -22,7 +22,7 @@ from distcl.files import replace_file
 from distcl.launch.bundle import Bundle
 from distcl.launch.cluster_file import ClusterFile, as_number, dig
 from distcl.launch.machines import ENDS_TAG, OWNER_TAG, Machine, life_left, other_owner, running_machines, this_user
-from distcl.launch.provider import UPGRADE_STEP, Limits, Provider, time_limit_problems
+from distcl.launch.provider import GPU_GIB, UPGRADE_STEP, Limits, Provider, time_limit_problems
 from distcl.launch.ray_jobs import TunnelledJobs
 from distcl.launch.submit import POLL_SECONDS, Running
 from distcl.launch.teardown import TEARDOWN_READY
@@ -39,6 +39,8 @@ class MachineType(NamedTuple):
     name: str
     cpus: int
     gpus: int
+    gib: float | None = None
+    """Of each GPU, if that card is also made with more."""
 
 
 class Cloud(Provider, TunnelledJobs):
@@ -124,6 +126,10 @@ class Cloud(Provider, TunnelledJobs):
         lines.append(f"for at most {self.max_hours:g} h")
         _, *workers = nodes_allowed_by(document)
         return Limits(lines, len(workers), sum(node.get("GPU", 0) for node in workers), self.max_hours)
+
+    def gpus(self) -> list[tuple[str, float]]:
+        used = {node["node_config"][self.type_key] for node in self.file.document["available_node_types"].values()}
+        return [(gpu, each.gib or GPU_GIB[gpu]) for gpu, each in self.machine_types.items() if each.name in used]
 
     def write_launcher_config(self) -> Path:
         """Writes what `ray up` is given: the user's file, with an owner and a time of ending on every machine.

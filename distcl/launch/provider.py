@@ -1,5 +1,6 @@
 """What every kind of cluster offers: writing and checking its file, `up`, `down`, and running jobs."""
 
+import json
 import os
 import re
 from abc import abstractmethod
@@ -7,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import ClassVar, NamedTuple
 
 from distcl.errors import NOTES, InputError
-from distcl.launch.cluster_file import ClusterFile, as_number
+from distcl.launch.cluster_file import ClusterFile, as_number, dig
 from distcl.launch.submit import Backend
 from distcl.launch.template import MOST_HOURS, PYTHON_TAG, Choices, ray_version
 from distcl.launch.tools import Step, run_step
@@ -16,6 +17,8 @@ UPGRADE_STEP = (
     "If an earlier release wrote this file, first end its cluster with `distcl cluster down`, which still takes it. "
     "Then write a new one with `distcl cluster init`."
 )
+GPU_GIB = {"T4": 14.5, "A10G": 22, "L4": 22, "L40S": 44, "A100": 79, "H100": 93}
+"""What a program can use of each card, in its largest form."""
 
 
 class Limits(NamedTuple):
@@ -34,7 +37,7 @@ class Provider(Backend):
 
     default_file: ClassVar = "cluster.yaml"
     init_options: ClassVar[tuple[str, ...]] = ()
-    """Which of --region, --project and --image it takes."""
+    """Which it takes of the options that only some kinds have."""
     results_key: ClassVar[str]
     """Where its file names the place for results, as a message puts it."""
     shared_storage: ClassVar[tuple[str, ...]] = ("s3://", "gs://", "/", "CHANGE-ME")
@@ -51,6 +54,11 @@ class Provider(Backend):
 
     @abstractmethod
     def limits(self) -> Limits: ...
+
+    def gpus(self) -> list[tuple[str, float]]:
+        """The cards that its nodes may have, each with its GiB, as far as the file names known ones."""
+        asked = json.dumps(self.file.document.get("gpus-per-node") or dig(self.file.document, "spec"), default=str)
+        return [(gpu, gib) for gpu, gib in GPU_GIB.items() if re.search(rf"(?i)(?<![a-z0-9]){gpu}(?![a-z0-9])", asked)]
 
     @abstractmethod
     def up_steps(self) -> list[Step]: ...

@@ -37,6 +37,9 @@ class Choices(Section):
     bucket: str | None = Field(None, pattern=r"^[^\x00-\x1f]+$")
     project: str | None = Field(None, pattern=r"^[a-z][a-z0-9-]+$")
     image: str | None = Field(None, pattern=r"^[a-z0-9][\w./:@-]*\w$")
+    partition: str | None = Field(None, pattern=r"^\w[\w.,-]*$")
+    account: str | None = Field(None, pattern=r"^\w[\w.@+-]*$")
+    gpus_per_node: int | None = Field(None, ge=1, le=64)
 
 
 def ray_version() -> str:

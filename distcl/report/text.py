@@ -27,6 +27,10 @@ def disk_size(count: int) -> str:
     return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:.{0 if count >= 1e7 else 1}f} MB"
 
 
+def gpu_memory(count: int) -> str:
+    return f"Each worker needs about {count / 2**30:.1f} GiB of a GPU's memory."
+
+
 def kilobytes(count: int) -> str:
     return f"{math.ceil(count / 1e3):,} kB"
 

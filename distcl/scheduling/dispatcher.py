@@ -4,9 +4,11 @@ All of this happens in the driver. Workers need no locks, and never hold a GPU w
 Each event is passed only to the runs that it concerns, so its cost does not grow with the size of a search.
 """
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from statistics import fmean
 
 from distcl.errors import NOTES, InputError, StorageError
 from distcl.metrics import Progress, Scores
@@ -33,6 +35,8 @@ class Dispatcher:
         self._untrainable: dict[str, Failure] = {}
         self._devices: dict[str, float] = {}
         self._counted_until: dict[str, float] = {}
+        self._task_seconds: list[float] = []
+        self._most_running, self._estimated = 1, -math.inf
         self._notes: set[Note] = set()
         self._queue = RunQueue()
         self._runs_with_key: dict[str, dict[ScheduledRun, None]] = defaultdict(dict)
@@ -86,7 +90,9 @@ class Dispatcher:
                 key = run.experiment.keys[event.tasks - 1]
             if event.tasks > run.scores.tasks:
                 run.workers_lost = run.stalls = 0
+                self._task_seconds += [each["seconds"] for each in event.history[-1:]]
             run.scores, run.progress = max(run.scores, event, key=lambda scores: scores.tasks), None
+            self._estimate_end(run)
         else:
             self._fail(run, event)
             key = self._note_untrainable(run)
@@ -113,6 +119,15 @@ class Dispatcher:
         usage.hours += self._devices[run.name] * (now - self._counted_until.get(run.name, now)) / 3600
         self._counted_until[run.name] = now
         usage.tasks += isinstance(event, Scores) and event.tasks > run.scores.tasks
+
+    def _estimate_end(self, run: ScheduledRun) -> None:
+        if not self._task_seconds or time.monotonic() - self._estimated < 1:  # counting goes through all runs
+            return
+        self._estimated, planner = time.monotonic(), self.planner
+        self._most_running = max(self._most_running, sum(bool(each.started) for each in self.running.values()))
+        trainings = planner.planned_trainings() + planner.later_trainings()
+        ends = time.time() + trainings * fmean(self._task_seconds) / self._most_running
+        planner.usage.ends = planner.planner_of(run).usage.ends = ends
 
     def _fail(self, run: ScheduledRun, failure: Failure) -> None:
         if failure.kind == "input":

@@ -48,7 +48,7 @@ class Failure(NamedTuple):
             traceback.print_exception(error)
         name, text = type(error).__name__, str(error).strip().partition("\n")[0]
         if _is_out_of_memory(error):
-            return cls("memory", f"Out of memory. Try a lower train.batch_size. {text[:200]}")
+            return cls("memory", f"Out of memory. Try more --workers, or a lower train.batch_size. {text[:200]}")
         if _is_lost_connection(error):
             return cls("lost", "A worker lost its connection to the others.")
         place = traceback.extract_tb(error.__traceback__)[-1]

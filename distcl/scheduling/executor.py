@@ -13,7 +13,8 @@ from typing import Protocol
 
 import torch
 
-from distcl.distributed.collectives import Group, local_device
+from distcl.distributed.collectives import Group
+from distcl.distributed.devices import local_device
 from distcl.errors import NOTES, innermost_place
 from distcl.scheduling.dispatcher import Dispatcher
 from distcl.scheduling.events import Failure

@@ -14,7 +14,6 @@ from distcl.store.formats import MANIFEST, VERDICT_MARK
 
 LIBRARIES = ("torch", "torchvision", "timm", "numpy")
 """Those that compute a result. Ray itself refuses a node with another Ray or Python."""
-DRIVER_FOR_CUDA = {"12": 525, "13": 580}
 
 _checked_folders: set[str] = set()
 
@@ -57,31 +56,16 @@ def check_node(folder: Folder, drivers_software: dict[str, str] | None) -> None:
     _checked_folders.add(folder.location)
 
 
-@cache
-def gpu_fault(device: str = "cuda") -> str | None:
-    """Why torch cannot compute on this process's GPU. Being listed proves nothing, so this runs a kernel."""
-    import torch
-
-    try:
-        ones = torch.ones(8, 8, device=device)
-        (ones @ ones).sum().item()
-    except (RuntimeError, AssertionError) as error:  # a build without CUDA asserts
-        return " ".join(str(error).split()).partition(". ")[0].rstrip(".")
-    return None
-
-
 def check_gpu() -> None:
     """Torch would otherwise leave a reserved GPU idle, and train on the CPU."""
+    from distcl.distributed.devices import gpu_fault  # not at the top, since it imports torch
+
     if fault := gpu_fault():
-        raise InputError(
-            f"The node {socket.gethostname()} has a GPU reserved that torch cannot use: {fault}. "
-            f"Its {torch_build()}. To train on the CPU instead, give --gpus-per-worker 0."
-        )
+        raise unusable_gpu(fault)
 
 
-def torch_build() -> str:
-    import torch
-
-    cuda = (torch.version.cuda or "").partition(".")[0]
-    driver = f", which needs NVIDIA driver {DRIVER_FOR_CUDA[cuda]} or later" if cuda in DRIVER_FOR_CUDA else ""
-    return f"torch {torch.__version__} " + (f"is built for CUDA {cuda}{driver}" if cuda else "is not built for CUDA")
+def unusable_gpu(fault: str) -> InputError:
+    return InputError(
+        f"The node {socket.gethostname()} has a GPU that torch cannot use: {fault}. "
+        "To train on the CPU instead, give --gpus-per-worker 0."
+    )

@@ -119,3 +119,7 @@ class Planner:
     def planned_trainings(self) -> int:
         """Task trainings still to come."""
         return trainings_left(self.runs)
+
+    def later_trainings(self) -> int:
+        """The most that the same command trains besides, such as a verdict's."""
+        return 0

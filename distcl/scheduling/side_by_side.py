@@ -39,6 +39,9 @@ class SideBySide(Planner):
     def planned_trainings(self) -> int:
         return sum(planner.planned_trainings() for planner in self._current.values())
 
+    def later_trainings(self) -> int:
+        return sum(planner.later_trainings() for planner in self._current.values())
+
     def _collect_changes(self) -> None:
         for name, planner in self._current.items():
             for run in planner.take_changed():

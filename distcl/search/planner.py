@@ -6,6 +6,7 @@ Without a budget every point is trained whole. With one, a race chooses the poin
 import math
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from itertools import islice
 
@@ -13,6 +14,7 @@ from distcl.errors import InputError
 from distcl.experiment.experiment import Experiment
 from distcl.scheduling.planner import Planner, ScheduledRun, is_settled, trainings_left
 from distcl.search import race
+from distcl.search.budget import verdict_trainings
 from distcl.search.options import SearchOptions
 from distcl.search.points import Points, describe
 from distcl.search.samplers import CallersSampler, is_listed, planned_points, propose, trial_budget
@@ -38,7 +40,7 @@ class SearchPlanner(Planner):
         self.options, self.folder, self.objective = options, folder, options.objective
         self.study = Study(folder, empty)
         self.trial_count = trial_budget(self.space, options)
-        self.usage = Usage() if empty else Usage.read(folder)
+        self.usage = Usage() if empty else replace(Usage.read(folder), ends=None)
         self.trials: list[Trial] = []
         """Those that this launch may train. The study may also hold others, such as those of earlier spaces."""
         self.trial_of: dict[ScheduledRun, Trial] = {}
@@ -54,7 +56,7 @@ class SearchPlanner(Planner):
         self._spent: dict[Trial, int] = {}
         self._counted_states: set[str] = set()
         """What `_spent_in_order` has counted so far, so that a large grid is gone through only once."""
-        self._hours_written, self._next_commit, self._is_over = self.usage.hours, math.inf, False
+        self._usage_written, self._next_commit, self._is_over = replace(self.usage), math.inf, False
         self._shared_states = cache(lambda run: self.race.shared_states(run) if self.race else set())
         points.impossible = {}
         self._plan()
@@ -98,9 +100,9 @@ class SearchPlanner(Planner):
     def commit(self, only_if_due: bool = False) -> None:
         if only_if_due and time.monotonic() < self._next_commit:
             return
-        if self.usage.hours > self._hours_written:
+        if self.usage != self._usage_written:
             self.usage.write(self.folder)
-            self._hours_written = self.usage.hours
+            self._usage_written = replace(self.usage)
         if self._impossible or "impossible" in self.study.notes:
             self.study.set_note("impossible", self._impossible)
         self.study.journal.commit()
@@ -146,6 +148,10 @@ class SearchPlanner(Planner):
             return 0 if self.race.is_over else int(max(0, min(self.race.trainings_left(self.runs), most)))
         unproposed = max(0, self.trial_count - len(self.trials)) * tasks
         return trainings_left(run for trial in self.trials for run in trial.runs) + unproposed
+
+    def later_trainings(self) -> int:
+        verdict = verdict_trainings(self.options.verdict_seeds, self.trials[0].run.tasks)
+        return self.rerun_trainings() + (verdict if self.options.verdict else 0)
 
     def rerun_trainings(self) -> int:
         """The task trainings on further seeds that `planned_trainings` cannot foresee."""

@@ -82,6 +82,8 @@ class StudyResult:
     """How many points were left out, because their settings cannot be trained."""
     gain_shares: dict[str, float] = field(default_factory=dict)
     """After a race: each of the best trial's changes, with the share of its gain that the race's model gives it."""
+    seconds_left: float | None = field(default=None, compare=False)
+    """While it runs: an estimate, which includes the verdict's runs."""
     recommended: Values | None = field(init=False)
     """The searched settings to train with: the best trial's, or the starting ones if that did worse."""
 
@@ -139,7 +141,7 @@ def read_study(folder: Folder, live: bool | None = None) -> StudyResult:
     def about_best(name: str) -> Document | None:
         return note if (note := notes.get(name)) and best and note["trial"] == best.number else None
 
-    verdict = about_best("verdict")
+    verdict, usage, live = about_best("verdict"), Usage.read(folder), is_live(folder) if live is None else live
     return StudyResult(
         out=folder.location,
         trials=trials,
@@ -147,14 +149,15 @@ def read_study(folder: Folder, live: bool | None = None) -> StudyResult:
         tasks_trained=StateStore(folder).tasks_trained(),
         waiting=waiting,
         objective=str(manifest.fixed["--objective"]),
-        live=is_live(folder) if live is None else live,
+        live=live,
         test=about_best("test"),
         revision=manifest.revision,
-        device_hours=Usage.read(folder).hours,
+        device_hours=usage.hours,
         reference=Reference(starting_values(trials, manifest.settings), **notes.get("reference") or {}),
         verdict=Verdict(**verdict) if verdict else None,
         impossible_points=notes.get("impossible", 0),
         gain_shares=(about_best("gain_shares") or {}).get("shares", {}),
+        seconds_left=usage.seconds_left() if live else None,
     )
 
 

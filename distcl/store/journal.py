@@ -4,6 +4,7 @@ The journal has a checksum and a backup, since training again cannot bring back 
 """
 
 import hashlib
+import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 
@@ -152,10 +153,16 @@ class Usage:
     """How long jobs have held their devices: GPU-hours, or without a GPU core-hours."""
     tasks: int = 0
     """The tasks that they trained in that time."""
+    ends: float | None = None
+    """While a search runs: when it is expected to end, in seconds since 1970."""
+
+    def seconds_left(self) -> float | None:
+        return None if self.ends is None else max(0, self.ends - time.time())
 
     @classmethod
     def read(cls, folder: Folder) -> "Usage":
-        return folder.read_as(USAGE, lambda stored: cls(float(stored["hours"]), int(stored["tasks"]))) or cls()
+        usage = folder.read_as(USAGE, lambda each: cls(float(each["hours"]), int(each["tasks"]), each.get("ends")))
+        return usage or cls()
 
     def write(self, folder: Folder) -> None:
-        folder.write_json(USAGE, asdict(self))
+        folder.write_json(USAGE, {name: value for name, value in asdict(self).items() if value is not None})

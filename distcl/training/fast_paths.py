@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
 from functools import cache
 from typing import NamedTuple
 
@@ -12,15 +11,17 @@ from torch import Tensor, nn
 
 from distcl.config.settings import AnySettings
 from distcl.data.augment import normalise
+from distcl.distributed.devices import without_tf32
 from distcl.errors import first_line
 from distcl.hashing import digest
 from distcl.kernels.graphed_step import same_random_numbers_after
 from distcl.kernels.replacements import WithoutDropout
 from distcl.models.layers import TaskTokenBackbone
+from distcl.training.batch_sizes import GRADIENT_CHECK, in_parts
 from distcl.training.forward import global_features, seed_torch, uses_bf16
+from distcl.training.heartbeat import beat
 from distcl.training.task_context import TaskContext
 
-MOST_CPU_IMAGES = 64
 FROZEN_IMAGES = 8
 TOLERANCES = {"features": 1e-3, "running statistics": 1e-3, "gradients": 0.02}
 """In fp32. A value within rounding of a ReLU's kink changes the gradients far more than the features."""
@@ -77,17 +78,27 @@ def _key(task: TaskContext, check: Check) -> str:
     tokens = set(backbone.task_tokens) if isinstance(backbone, TaskTokenBackbone) else set()
     layout = [(list(each.shape), each.requires_grad) for each in backbone.parameters() if each not in tokens]
     network = id(type(backbone)), settings.model.model_dump(), settings.images.size, layout
-    return digest(check, network, _image_count(task), str(task.group.device), uses_bf16(settings, task.group.device))
+    return digest(check, network, _step_images(task), str(task.group.device), uses_bf16(settings, task.group.device))
 
 
-def _image_count(task: TaskContext) -> int:
+def _step_images(task: TaskContext) -> int:
     if not _trains_backbone(task):
         return FROZEN_IMAGES
-    count = max(2, (task.settings.train.batch_size + task.method.replay_size()) // task.group.size)
-    return min(count, MOST_CPU_IMAGES) if task.group.device.type == "cpu" else count
+    return max(2, (task.settings.train.batch_size + task.method.replay_size()) // task.group.size)
 
 
 def _fault(task: TaskContext, check: Check) -> str | None:
+    """On as many of a step's images as fit, in pairs, since batch norm needs two."""
+    pairs = min(_step_images(task), GRADIENT_CHECK.images(task.settings.images.size, task.group.device)) // 2
+    beat(stepping=False)
+    try:
+        return next(in_parts(lambda part: _fault_on(2 * part.stop, task, check), pairs, pairs))
+    except torch.OutOfMemoryError:
+        return "the GPU has no room to check it"
+
+
+@without_tf32()
+def _fault_on(count: int, task: TaskContext, check: Check) -> str | None:
     device = task.group.device
     plain = task.settings.with_train(cpu_kernels=False, cuda_kernels=False, compile=False)
     # The CPU kernels draw other random numbers than torch, and compiling without dropout would compile twice.
@@ -95,18 +106,22 @@ def _fault(task: TaskContext, check: Check) -> str | None:
 
     @cache
     def plain_outputs(dropout: bool) -> Outputs:
-        return _outputs(task, plain, check.training, dropout)
+        return _outputs(count, task, plain, check.training, dropout)
 
     try:
         expected, rounding = plain_outputs(dropout), dict.fromkeys(TOLERANCES, 0.0)
         if uses_bf16(plain, device) or device.type == "cuda":
-            with torch.backends.cudnn.flags(enabled=True, allow_tf32=False) if device.type == "cuda" else nullcontext():
-                exact = _outputs(task, plain.with_train(precision="fp32"), check.training, dropout=False)
+            exact = _outputs(count, task, plain.with_train(precision="fp32"), check.training, dropout=False)
             rounding = _distances(plain_outputs(False), exact)
+    except torch.OutOfMemoryError:
+        raise
     except Exception as error:
         return f"the pass to compare it with failed with {first_line(error)}"
     try:
-        found = _distances(_outputs(task, plain.with_train(**{check.path: True}), check.training, dropout), expected)
+        fast = plain.with_train(**{check.path: True})
+        found = _distances(_outputs(count, task, fast, check.training, dropout), expected)
+    except torch.OutOfMemoryError:
+        raise
     except Exception as error:
         return f"it failed with {first_line(error)}"
     for name, distance in found.items():
@@ -116,18 +131,18 @@ def _fault(task: TaskContext, check: Check) -> str | None:
     return None
 
 
-def _outputs(task: TaskContext, settings: AnySettings, training: bool, dropout: bool) -> Outputs:
+def _outputs(count: int, task: TaskContext, settings: AnySettings, training: bool, dropout: bool) -> Outputs:
     """The results of one pass: with gradients if `training`, and otherwise in eval mode, as for a teacher."""
-    group, count = task.group.alone(), _image_count(task)
+    group = task.group.alone()
     backbone = copy.deepcopy(task.method.backbone)
     if not training:
         backbone.eval().requires_grad_(False)
     for parameter in backbone.parameters():  # a gain that starts at 0 would hide its block
-        parameter.data += 0.5 * (parameter.dim() == 1 and not parameter.any())
+        parameter.data += 0.5 * (parameter.dim() == 1) * ~parameter.any()
     images = normalise(task.stream.train.images.read(np.resize(task.rows, count), group.device), settings.images)
     seed_torch(group.device, "fast paths")
     network: nn.Module = backbone if dropout else WithoutDropout(backbone)
-    features = global_features(network, images, count, group, settings, settings.train.compile)
+    features = global_features(network, images, count, group, settings, settings.train.compile is True)
     trained = [each for each in backbone.parameters() if each.requires_grad]
     direction = torch.randn(features.shape, generator=torch.Generator().manual_seed(0)).to(features)
     gradients = torch.autograd.grad((features * direction).sum(), trained, materialize_grads=True) if trained else ()

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from distcl.config.settings import AnySettings
@@ -17,6 +18,7 @@ from distcl.data.split import upload
 from distcl.data.stream import Stream
 from distcl.distributed.collectives import Group
 from distcl.methods.task import BatchIndices
+from distcl.training.batch_sizes import AUGMENTATION, in_parts
 
 
 class Inputs(NamedTuple):
@@ -46,11 +48,12 @@ def feed(
 ) -> Iterator[Inputs]:
     """`generator(step)` gives the random numbers for augmenting. Without `ahead`, no step is prepared in advance."""
     images, device = stream.train.images, group.device
-    pixels_at_once = 2**23 if device.type == "cuda" else 2**18
-    chunk_steps = max(1, pixels_at_once // (settings.train.batch_size * images.size**2)) if ahead else 1
+    first = list(itertools.islice(draws, ahead))
+    step_images = sum(len(draw.rows) for draw in first) // group.size  # the replayed ones too
+    chunk_steps = max(1, AUGMENTATION.images(images.size, device) // max(1, step_images)) if ahead else 1
     # A resumed task starts at the beginning of a chunk, so that it rounds as an uninterrupted run does.
     skipped = first_step % chunk_steps
-    numbered = itertools.islice(enumerate(draws), first_step - skipped, None)
+    numbered = itertools.islice(enumerate(itertools.chain(first, draws)), first_step - skipped, None)
 
     def read_chunk() -> _Chunk | None:
         steps = list(itertools.islice(numbered, chunk_steps))
@@ -65,11 +68,17 @@ def feed(
         return _Chunk([draw for _, draw in steps], choices, pixels)
 
     def unpack(chunk: _Chunk) -> Iterator[Inputs]:
-        pixels = augment(chunk.pixels, np.concatenate(chunk.choices), settings.augment, settings.images)
-        slices = normalise(pixels, settings.images).split([len(each) for each in chunk.choices])
-        arrays = [a for draw in chunk.draws for a in (stream.train_labels[draw.rows], draw.slots, draw.writes)]
-        numbers = upload(np.concatenate(arrays), device).split([len(array) for array in arrays])
-        return (Inputs(part, *numbers[3 * index : 3 * index + 3]) for index, part in enumerate(slices))
+        pixels = chunk.pixels.split([len(each) for each in chunk.choices])
+
+        def prepare(steps: slice) -> Iterator[Inputs]:
+            draws, choices = chunk.draws[steps], chunk.choices[steps]
+            augmented = augment(torch.cat(pixels[steps]), np.concatenate(choices), settings.augment, settings.images)
+            slices = normalise(augmented, settings.images).split([len(each) for each in choices])
+            arrays = [a for draw in draws for a in (stream.train_labels[draw.rows], draw.slots, draw.writes)]
+            numbers = upload(np.concatenate(arrays), device).split([len(array) for array in arrays])
+            return (Inputs(part, *numbers[3 * index : 3 * index + 3]) for index, part in enumerate(slices))
+
+        return itertools.chain.from_iterable(in_parts(prepare, len(pixels), len(pixels)))
 
     chunks = _read_ahead(read_chunk) if images.streamed and ahead else iter(read_chunk, None)
     return itertools.islice(itertools.chain.from_iterable(map(unpack, chunks)), skipped, None)

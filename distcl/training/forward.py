@@ -15,6 +15,7 @@ from distcl.config.settings import AnySettings
 from distcl.data.augment import augment, normalise, read_for_training
 from distcl.data.split import Images, upload
 from distcl.distributed.collectives import Group
+from distcl.distributed.devices import without_tf32
 from distcl.distributed.global_batch_norm import GlobalBatchNorm
 from distcl.hashing import array_digest, derive_seed, digest, generator
 from distcl.kernels.compiled import run_compiled
@@ -24,7 +25,7 @@ from distcl.kernels.replacements import CpuBf16Corrections
 from distcl.methods.base import mean_over_views
 from distcl.models.layers import Backbone
 from distcl.plugins.registry import BUILT_IN
-from distcl.training.heartbeat import beat
+from distcl.training.batch_sizes import INFERENCE, in_parts
 
 _FROZEN_FEATURES: WeakKeyDictionary[Images, dict[str, dict[str, Tensor]]] = WeakKeyDictionary()
 
@@ -42,11 +43,6 @@ def seed_torch(device: torch.device, *purpose: int | str) -> None:
     torch.default_generator.manual_seed(seed)  # torch.manual_seed is too slow for every step
     if device.type == "cuda":
         torch.cuda.manual_seed(seed)
-
-
-def inference_batch_size(image_size: int, device: torch.device) -> int:
-    pixels_at_once = 2**22 if device.type == "cuda" else 2**17  # on a CPU, stay near the cache
-    return max(8, pixels_at_once // image_size**2)
 
 
 def global_features(
@@ -70,6 +66,7 @@ def global_features(
 
 
 @torch.no_grad()
+@without_tf32()
 def embed(
     backbone: Backbone,
     images: Images,
@@ -107,16 +104,14 @@ def _name_of_features(backbone: Backbone, settings: AnySettings, group: Group) -
 def _embed(
     backbone: Backbone, images: Images, rows: np.ndarray, settings: AnySettings, group: Group, draws: np.ndarray | None
 ) -> Tensor:
-    size = inference_batch_size(images.size, group.device)
-    features = [torch.zeros(0, backbone.width, device=group.device)]
-    for start in range(0, len(rows), size):
-        beat()
-        part = slice(start, start + size)
+    def features(part: slice) -> Tensor:
         if draws is None:
             pixels = images.read(rows[part], group.device)
         else:
             pixels = read_for_training(images, rows[part], draws[part], settings.augment, group.device)
             pixels = augment(pixels, draws[part], settings.augment, settings.images)
         run = partial(global_features, backbone, total=len(pixels), group=group.alone(), settings=settings)
-        features.append(mean_over_views(run, normalise(pixels, settings.images), settings))
-    return torch.cat(features)
+        return mean_over_views(run, normalise(pixels, settings.images), settings)
+
+    parts = in_parts(features, len(rows), INFERENCE.images(images.size, group.device))
+    return torch.cat([torch.zeros(0, backbone.width, device=group.device), *parts])

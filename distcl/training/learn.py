@@ -13,6 +13,7 @@ import torch
 
 from distcl.data.stream import Stream
 from distcl.distributed.collectives import Group
+from distcl.distributed.devices import without_tf32
 from distcl.errors import DivergedError, InputError
 from distcl.experiment.resolved_config import ResolvedConfig
 from distcl.methods.base import Method
@@ -50,6 +51,7 @@ class Hooks:
     note: Callable[[str], None] = lambda text: None
 
 
+@without_tf32()
 def learn(
     previous: State,
     config: ResolvedConfig,
@@ -157,7 +159,7 @@ def fit(task: TaskContext, phase: Phase, hooks: Hooks, unfinished: State | None 
     last_steps = range((phase.steps - 1) // STEPS_PER_LOSS_READ * STEPS_PER_LOSS_READ, phase.steps)
     warm_from = first_step + (WARM_UP_STEPS if settings.train.compile or group.device.type == "cuda" else 0)
     for step, inputs in enumerate(batches, first_step):
-        beat(stepping=step >= warm_from)
+        beat(stepping=step >= warm_from and not stepper.paths.is_choosing)
         seed_torch(group.device, settings.seed, task.number, phase.name, step, group.rank)
         losses.append(stepper(inputs, phase.lr(step)))
         if phase.after_step:

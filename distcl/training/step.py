@@ -10,7 +10,8 @@ from distcl.distributed.collectives import average_gradients, data_parallel
 from distcl.errors import NOTES, FastPathError, InputError
 from distcl.kernels.graphed_step import GraphedStep, Losses
 from distcl.methods.task import Batch, Phase
-from distcl.training.fast_paths import fallback_note
+from distcl.training.fast_paths import check_fast_paths, fallback_note
+from distcl.training.fastest_path import PathChooser, can_be_graphed
 from distcl.training.feed import Inputs
 from distcl.training.optimizers import Optimizers
 from distcl.training.task_context import TaskContext
@@ -49,12 +50,10 @@ class Stepper:
         # The optimiser skips a parameter that has no gradient.
         self.parameters = [parameter for parameter in method.parameters() if parameter not in excluded]
         self.clip = method.settings.train.clip
-        graphed = method.settings.train.cuda_graphs and group.device.type == "cuda" and group.size == 1
-        graphed = graphed and method.capturable and phase.after_step is None
+        self.optimizer, self.paths = Optimizers(method, self.parameters), PathChooser(task, phase)
         # A CUDA graph would fix a Python float at its first value, but it rereads a tensor at each replay.
-        self.graphed_lr = torch.zeros((), device=group.device) if graphed else None
-        self.optimizer = Optimizers(method, self.parameters)
-        self.graph = GraphedStep(self._changed_by_steps, self.parameters) if graphed else None
+        self._graphed_lr = torch.zeros((), device=group.device)
+        self.graph = self._new_graph()
         self.objective: nn.Module = _Objective(phase, task)
         if group.size > 1:
             frozen_by_method = [parameter for parameter in self.parameters if not parameter.requires_grad]
@@ -63,23 +62,33 @@ class Stepper:
             _set_trainable(frozen_by_method, False)
 
     def finish(self) -> None:
-        """Unfreezes what only this phase froze."""
+        """Unfreezes what only this phase froze, and frees the graph's memory."""
         _set_trainable(self._frozen_for_phase, True)
+        self.graph = None
 
     def __call__(self, inputs: Inputs, lr: float) -> Tensor:
         """Returns the loss, still on the device."""
-        self.lr = lr if self.graphed_lr is None else self.graphed_lr.fill_(lr)
-        losses = self._graphed_step(self.graph, inputs) if self.graph else self._step(inputs)
+        if self.paths.move_on():
+            self.graph = self._new_graph()
+            check_fast_paths(self.task, self.note)
+        self.lr = self._graphed_lr.fill_(lr) if self.graph else lr
+        with self.paths.timing():
+            losses = self._graphed_step(self.graph, inputs) if self.graph else self._step(inputs)
         self.task.loss_terms = {name: value for name, value in losses.items() if name != _TOTAL}
         return losses[_TOTAL].clone() if self.graph else losses[_TOTAL]
+
+    def _new_graph(self) -> GraphedStep | None:
+        is_wanted = self.task.settings.train.cuda_graphs and can_be_graphed(self.task, self.phase)
+        return GraphedStep(self._changed_by_steps, self.parameters) if is_wanted else None
 
     def _graphed_step(self, graph: GraphedStep, inputs: Inputs) -> Losses:
         try:
             return graph(self._step, inputs)
         except FastPathError as fault:
-            self.graph = None
             self.note(fallback_note("cuda_graphs", str(fault)))
-            return self._step(inputs)
+        self.task.switch_off("cuda_graphs")
+        self.graph = graph.recording = None
+        return self._step(inputs)
 
     def _changed_by_steps(self) -> list[Tensor]:
         method, memory = self.task.method, self.task.memory
@@ -87,6 +96,14 @@ class Stepper:
         return [*own, *self.optimizer.tensors().values()]
 
     def _step(self, inputs: Sequence[Tensor]) -> Losses:
+        loss = self.compute_gradients(inputs)
+        if self.clip:
+            nn.utils.clip_grad_norm_(self.parameters, self.clip, foreach=True)
+        self.optimizer.step(self.lr)
+        return self.task.loss_terms | {_TOTAL: loss}
+
+    def compute_gradients(self, inputs: Sequence[Tensor]) -> Tensor:
+        """Returns the loss."""
         batch = self.task.step_batch(*inputs)
         self.task.forget_logits(batch.writes)
         loss = self.objective(batch)
@@ -95,10 +112,7 @@ class Stepper:
             average_gradients(self.parameters, memory)
         if self.phase.adjust_gradient:
             self._adjust_gradient(partial(self.phase.adjust_gradient, self.task, batch))
-        if self.clip:
-            nn.utils.clip_grad_norm_(self.parameters, self.clip, foreach=True)
-        self.optimizer.step(self.lr)
-        return self.task.loss_terms | {_TOTAL: loss.detach()}
+        return loss.detach()
 
     def _adjust_gradient(self, adjust: Callable[[Tensor], Tensor]) -> None:
         parameters = self.task.trainable()

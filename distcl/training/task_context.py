@@ -24,6 +24,9 @@ from distcl.training.forward import embed, global_features
 from distcl.training.heartbeat import beat
 from distcl.training.memory_keeper import MemoryKeeper
 
+UNTIL_TIMED = {"cuda_graphs": False, "cuda_kernels": True, "compile": False}
+"""The fast paths that may be set to auto, in the order in which they are timed, with the values that they start at."""
+
 
 class TaskContext(MemoryKeeper):
     def __init__(
@@ -42,6 +45,8 @@ class TaskContext(MemoryKeeper):
         self.groups, self.teacher = stream.train.groups, teacher
         self.diagnostics, self.loss_terms = {}, {}
         self.method, self.settings, self.stream, self.group = method, method.settings, stream, group
+        self.paths_to_time = {name for name in UNTIL_TIMED if getattr(self.settings.train, name) == "auto"}
+        self.set_paths({name: UNTIL_TIMED[name] for name in self.paths_to_time})
         self.additions = additions_of(type(method), self.settings)
         self.capacity = self.settings.memory.capacity(data.classes.stop)
         self.take_over(memory)
@@ -57,9 +62,13 @@ class TaskContext(MemoryKeeper):
         phase = replace(phase, draws=self.offering(phase.draws), **hooks)
         return with_additions(phase, self, self.method, self.additions)
 
+    def set_paths(self, fast_paths: dict[str, bool]) -> None:
+        self.settings = self.method.settings = self.settings.with_train(**fast_paths)
+
     def switch_off(self, fast_path: str) -> None:
         """For the rest of this task, its scoring included."""
-        self.settings = self.method.settings = self.settings.with_train(**{fast_path: False})
+        self.paths_to_time.discard(fast_path)
+        self.set_paths({fast_path: False})
 
     def generator(self, *purpose: int | str) -> np.random.Generator:
         return generator(self.settings.seed, self.number, *purpose)
@@ -83,7 +92,7 @@ class TaskContext(MemoryKeeper):
         if self.method.backbone.frozen:
             return Batch(labels, slots, writes, lambda backbone, part=slice(None): images[part], lambda: images)
         every_image = cache(partial(self.group.gather, images, len(labels)))
-        compiled = self.settings.train.compile and self.group.size == 1
+        compiled = self.settings.train.compile is True and self.group.size == 1
 
         def features(backbone: nn.Module, part: slice | None = None) -> Tensor:
             if part is not None:  # it is shared out anew, since a rank may hold none of its images

@@ -7,7 +7,8 @@ import numpy as np
 
 from distcl.data.class_names import alike_groups, composed
 from distcl.data.stream import classes_of
-from distcl.distributed.collectives import Group, local_device
+from distcl.distributed.collectives import Group
+from distcl.distributed.devices import local_device
 from distcl.errors import NOTES, InputError, suggestion
 from distcl.experiment.experiment import Experiment
 from distcl.hashing import digest

@@ -13,7 +13,8 @@ from statistics import fmean
 from distcl.config.keys import NON_RESULT_KEYS
 from distcl.config.yaml_file import Layer
 from distcl.data.summary import DataSummary
-from distcl.distributed.collectives import Group, local_device
+from distcl.distributed.collectives import Group
+from distcl.distributed.devices import local_device
 from distcl.errors import NOTES, DistclError, InputError
 from distcl.experiment.experiment import Experiment, Experiments, check_tasks
 from distcl.experiment.resolved_config import ResolvedConfig, as_layer, set_options
@@ -116,7 +117,7 @@ class Extension(DerivedRun):
 
     def result(self, state: State) -> RunResult:
         """Before and after are measured on the same images: the parent's sample, and any new ones of its classes."""
-        group = Group(local_device())
+        group = Group(local_device(self.request.compute.gpus_per_worker != 0))
         method = place(self.parent.method(), group.device)
         before = evaluate(method, self.experiment.stream, len(self.experiment.inherited), group).by_class
         pairs = zip(before, state.scores.class_accuracy, strict=False)

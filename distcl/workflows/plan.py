@@ -16,14 +16,16 @@ from distcl.config.keys import Values
 from distcl.config.presets import NAMED_DATASETS
 from distcl.costs.disk_space import Storage, bytes_available, bytes_needed
 from distcl.costs.dry_run import steps_by_task
+from distcl.costs.gpu_memory import checked_peak, local_gpu
 from distcl.costs.timing import Load, training_seconds
 from distcl.data.summary import DataSummary
-from distcl.distributed.collectives import local_device
+from distcl.distributed.devices import local_device, too_old
 from distcl.errors import NOTES
 from distcl.experiment.experiment import Experiment, Experiments
 from distcl.experiment.resolved_config import ResolvedConfig
 from distcl.models.resnet import pretrained_name
 from distcl.report.text import disk_size
+from distcl.scheduling.node_check import unusable_gpu
 from distcl.store.config_file import nested
 from distcl.store.folder import Folder
 from distcl.store.manifest import Manifest
@@ -122,6 +124,23 @@ class Plan(ABC, Generic[Result]):
     def disk_bytes(self) -> int:
         return bytes_needed(self.storage(), self.concurrency)
 
+    @property
+    def uses_local_gpu(self) -> bool:
+        return bool(self.allocation and self.allocation.gpus and torch.cuda.is_available())
+
+    @cached_property
+    def gpu_bytes(self) -> int:
+        """The most that a worker needs of a GPU. It refuses what cannot fit this machine's, if that is to be used."""
+        untrained = (load.experiment for load in self.loads() if load.first_tasks + load.later_tasks)
+        with caller_state_restored():
+            return checked_peak(untrained, self.request.compute.workers, local_gpu() if self.uses_local_gpu else None)
+
+    def check_gpus(self) -> None:
+        if self.uses_local_gpu:
+            for fault in filter(None, (too_old(f"cuda:{index}") for index in range(torch.cuda.device_count()))):
+                raise unusable_gpu(fault)
+            _ = self.gpu_bytes
+
     @cached_property
     def data_summary(self) -> DataSummary:
         return DataSummary.of(self.experiments[0].stream, self.experiments[0].config.settings.dataset)
@@ -143,6 +162,8 @@ class Plan(ABC, Generic[Result]):
 
     def advice(self) -> Iterator[str]:
         """What the user should know before anything is trained."""
+        if self.allocation and torch.backends.mps.is_available():
+            yield "distcl does not use Apple's GPU, so this runs on the CPU."
         yield from self.advice_on_experiments()
         if advice := advice_on_workers(self.request.compute, this_machine(), self.jobs):
             yield advice
@@ -202,6 +223,7 @@ class Workflow(ABC, Generic[Result]):
         NOTES.addFilter(keep)
         try:
             plan = self.resolve(Experiments())
+            plan.check_gpus()
             for advice in plan.advice():
                 NOTES.warning(advice)
         finally:

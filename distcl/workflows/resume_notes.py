@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from distcl.cluster.compute import Compute
 from distcl.config.keys import NON_RESULT_KEYS, Values, short_value
-from distcl.distributed.collectives import local_device
+from distcl.distributed.devices import local_device
 from distcl.errors import NOTES, DamagedFileError, DistclError, listed
 from distcl.experiment.experiment import Experiments
 from distcl.experiment.resolved_config import ResolvedConfig

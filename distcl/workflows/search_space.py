@@ -10,7 +10,8 @@ from distcl.caller_state import caller_state_restored
 from distcl.config.keys import Json, Values
 from distcl.costs.dry_run import dry_run_task
 from distcl.costs.timing import step_timer
-from distcl.distributed.collectives import Group, local_device
+from distcl.distributed.collectives import Group
+from distcl.distributed.devices import local_device
 from distcl.errors import NOTES, InputError, note_once
 from distcl.experiment.experiment import Experiments
 from distcl.experiment.inactive import inactive_in_all

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from distcl.costs.disk_space import Storage
 from distcl.costs.kept_bytes import Keeping
 from distcl.costs.timing import Load
-from distcl.distributed.collectives import Group, local_device
+from distcl.distributed.collectives import Group
+from distcl.distributed.devices import local_device
 from distcl.errors import DamagedFileError, DistclError
 from distcl.experiment.experiment import Experiment, Experiments
 from distcl.experiment.inactive import inactive_in

@@ -200,6 +200,7 @@ class SearchPlan(Plan[StudyResult]):
                         planner.commit()
                         self._test_recommended(session, planner.study, ranking[0])
             finally:
+                planner.usage.ends = None
                 planner.commit()
                 planner.study.close()
         result = read_study(self.folder, live=False)

@@ -12,7 +12,6 @@ from unittest import mock
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
-from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.overrides import TorchFunctionMode
 
 from distcl.data.stream import TaskData
@@ -26,8 +25,7 @@ from distcl.training import fast_paths
 from distcl.training.evaluation import evaluate
 from distcl.training.feed import feed
 from distcl.training.learn import Hooks, begin_task, fit, learn
-from distcl.training.optimizers import Muon
-from helpers import EXAMPLE_METHOD, FIRST_METHODS, experiment, learn_tasks
+from helpers import EXAMPLE_METHOD, FIRST_METHODS, experiment, learn_tasks, rates_given_to_sgd_and_adamw
 
 TIMEOUT_SECONDS = 2
 PARTS = {
@@ -67,19 +65,17 @@ def five_steps(method, group):
     phase = task.main_phase()
     draws = [next(phase.draws) for _ in range(5)]
     inputs = list(feed(iter(draws), 0, task.generator, case.stream, task.settings, group))
-    rates, adjusted = [], []
+    adjusted = []
 
     def record_adjustment(task, batch, gradient):
         result = phase.adjust_gradient(task, batch, gradient)
         adjusted.append(not torch.equal(result, gradient))
         return result
 
-    def record_rate(optimizer, *_):
-        if not isinstance(optimizer, Muon):  # it steps beside AdamW
-            rates.append(optimizer.param_groups[0]["lr"])
-
-    hook = register_optimizer_step_pre_hook(record_rate)
-    with hook, nullcontext() if method in ("lvt", "lvt-folded", "dkt") else SmoothRelu():
+    with (
+        rates_given_to_sgd_and_adamw() as rates,
+        nullcontext() if method in ("lvt", "lvt-folded", "dkt") else SmoothRelu(),
+    ):
         adjust = phase.adjust_gradient and record_adjustment
         fit(task, replace(phase, steps=5, draws=iter(draws), adjust_gradient=adjust), Hooks())
     return {

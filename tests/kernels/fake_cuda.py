@@ -9,6 +9,7 @@ import copy
 import itertools
 import json
 import sys
+from contextlib import contextmanager
 from unittest import mock
 
 import torch
@@ -23,6 +24,8 @@ from distcl.training.step import Stepper
 from distcl.training.task_context import TaskContext
 
 GPU = Group(torch.device("cuda", 0))
+NOT_TIMED = {"train.precision": "bf16", "train.cuda_kernels": True, "train.cuda_graphs": False, "train.compile": False}
+L4_BYTES = 22 * 2**30
 aten = torch.ops.aten
 FREE = {aten.empty, aten.empty_like, aten.empty_strided, aten.new_empty, aten._unsafe_view, aten.unsafe_split}
 IN_PLACE_UPDATES = {aten._fused_sgd_, aten._fused_adamw_}  # which fake tensors cannot run
@@ -93,15 +96,27 @@ def run_backward(outputs, gradients, retain_graph, create_graph, inputs, *_, acc
     return tuple(map(of_leaves.get, inputs))
 
 
-def trace(method, values, number=2, steps=3):
-    real = dry_run_task(on_noise(method, {"train.precision": "bf16"} | values), number, Group(torch.device("cpu")))
+@contextmanager
+def fake_gpu():
     with (
         FakeTensorMode(allow_non_fake_inputs=True),
         mock.patch.object(torch.Tensor, "pin_memory", lambda tensor: tensor),
         mock.patch("torch.autograd._engine_run_backward", run_backward),
         mock.patch("torch.autocast", autocast),
         mock.patch("torch.nn.functional.scaled_dot_product_attention", fused_attention),
+        mock.patch.multiple(
+            torch.cuda,
+            mem_get_info=lambda device: (L4_BYTES, L4_BYTES),
+            memory_reserved=lambda device: 0,
+            memory_allocated=lambda device: 0,
+        ),
     ):
+        yield
+
+
+def trace(method, values, number=2, steps=3):
+    real = dry_run_task(on_noise(method, NOT_TIMED | values), number, Group(torch.device("cpu")))
+    with fake_gpu():
         teacher, memory = real.teacher and on_gpu(real.teacher), real.memory
         task = TaskContext(number, on_gpu(real.method), teacher, memory, real.stream, GPU)
         phase = task.main_phase()

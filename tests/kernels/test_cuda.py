@@ -11,26 +11,21 @@ from distcl.checks.doctor.suite import STEPPING_METHODS
 from distcl.costs.dry_run import dry_run_task
 from distcl.costs.gpu_use import measure_gpu_use
 from distcl.data.augment import DRAWS, augment
-from distcl.distributed.collectives import Group
 from distcl.hashing import generator
 from distcl.training.feed import feed
 from distcl.training.learn import Hooks, fit
 from distcl.training.step import Stepper
-from helpers import experiment, learn_tasks, run, update_error
+from helpers import GPU, experiment, learn_tasks, run, update_error
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-GPU = Group(torch.device("cuda", 0))
 METHODS = [*STEPPING_METHODS, "lvt-plus"]
+NOT_TIMED = {"train__cuda_graphs": False, "train__cuda_kernels": True, "train__compile": False}
 
 
 def exact(method, **values):
     values |= {"model__drop_path": 0} if method == "dkt" else {}
+    values = NOT_TIMED | values
     return experiment(method, train__precision="fp32", train__epochs=3, train__lr=1e-3, **values)
-
-
-@pytest.fixture(autouse=True)
-def without_tf32(monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
 
 
 @pytest.mark.parametrize("method", [*METHODS, "ridge"])
@@ -51,7 +46,7 @@ def test_augmentation_matches_the_cpus():
 
 @pytest.mark.parametrize("method", [method for method in METHODS if method != "gem"])  # which solves on the host
 def test_a_step_never_waits_for_the_device(method):
-    task = dry_run_task(experiment(method, train__epochs=3), 2, GPU)
+    task = dry_run_task(experiment(method, train__epochs=3, **NOT_TIMED), 2, GPU)
     phase = task.main_phase()
     stepper = Stepper(phase, task)
     batches = feed(phase.draws, 0, task.generator, task.stream, task.settings, GPU)
@@ -96,7 +91,7 @@ def test_a_step_that_a_graph_cannot_hold_falls_back(factor, fault):
 
 
 def test_a_small_network_leaves_room_on_the_gpu_for_others():
-    use = measure_gpu_use(experiment("er"))
+    use = measure_gpu_use(experiment("er", **NOT_TIMED))
     assert (0 < use.busy_share < 0.6, 0 < use.peak_bytes < use.free_bytes, use.trials > 1) == (True, True, True)
 
 

@@ -2,9 +2,8 @@
 
 import pytest
 import torch
-from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from helpers import experiment, learn_tasks
+from helpers import experiment, learn_tasks, rates_given_to_sgd_and_adamw
 
 
 @pytest.mark.parametrize(
@@ -16,8 +15,7 @@ from helpers import experiment, learn_tasks
     ],
 )
 def test_each_epoch_has_its_rate(values, by_epoch):
-    rates = []
-    with register_optimizer_step_pre_hook(lambda optimizer, *_: rates.append(optimizer.param_groups[0]["lr"])):
+    with rates_given_to_sgd_and_adamw() as rates:
         learn_tasks(experiment("finetune", train__epochs=4, **values), 1)
     assert rates == pytest.approx([rate for rate in by_epoch for _ in range(3)], rel=1e-5)
 

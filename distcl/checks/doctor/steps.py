@@ -10,10 +10,10 @@ from distcl.config.settings import Preset
 from distcl.costs.dry_run import dry_run_task, on_noise
 from distcl.costs.gpu_use import measure_gpu_use
 from distcl.costs.timing import step_seconds
-from distcl.distributed.collectives import Group, local_device
+from distcl.distributed.collectives import Group
+from distcl.distributed.devices import gpu_fault, local_device
 from distcl.errors import FastPathError, InputError
 from distcl.kernels.graphed_step import WARM_UP_STEPS
-from distcl.scheduling.node_check import gpu_fault
 from distcl.training.forward import uses_bf16
 from distcl.training.learn import Hooks, fit
 from distcl.training.task_context import TaskContext

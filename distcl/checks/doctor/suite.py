@@ -12,12 +12,15 @@ import torch
 from joblib import cpu_count
 
 from distcl.checks.doctor import steps
+from distcl.checks.doctor.collective import collective
 from distcl.checks.runner import Check, CheckRunner, Finding
 from distcl.config.keys import Values
+from distcl.distributed.devices import gpu_fault
 from distcl.errors import DistclError
 from distcl.kernels.cpu_kernels import has_bf16
 from distcl.plugins.registry import BUILT_IN, short_name
-from distcl.scheduling.node_check import LIBRARIES, gpu_fault, torch_build
+from distcl.scheduling.node_check import LIBRARIES
+from distcl.training.task_context import UNTIL_TIMED
 
 STEPPING_METHODS = [name for name in BUILT_IN if name != "ridge"]
 TIMED_METHODS = ("lvt", "dkt", "er")
@@ -40,7 +43,7 @@ def driver() -> Values:
     if answer.returncode:
         raise DistclError(f"nvidia-smi fails: {said}")
     if fault := gpu_fault():
-        raise DistclError(f"torch cannot use the GPUs of driver {said}: {fault}. This {torch_build()}.")
+        raise DistclError(f"torch cannot use the GPUs of driver {said}: {fault}.")
     return {"driver": said}
 
 
@@ -49,7 +52,7 @@ def devices() -> Values:
     matrix = torch.arange(256 * 256).view(256, 256) % 7  # small whole numbers, whose product no precision rounds
     for device in ("cpu", *(f"cuda:{index}" for index in gpus)):
         if device != "cpu" and (fault := gpu_fault(device)):
-            raise DistclError(f"torch cannot use {device}: {fault}. This {torch_build()}.")
+            raise DistclError(f"torch cannot use {device}: {fault}.")
         placed = matrix.to(device, torch.float32)
         if not torch.equal((placed @ placed).long().cpu(), matrix @ matrix):
             raise DistclError(f"{device} gives a wrong matrix product.")
@@ -73,7 +76,9 @@ def method_checks(methods: Sequence[str], device: str) -> list[Check]:
 def variants(device: str) -> dict[str, Values]:
     """The ways to take a step that are worth timing on this kind of device, by name."""
     if device == "cuda":
-        return {"eager": {"train.cuda_kernels": False}, "kernels": {}, "graphs": GRAPHS, "compiled": GRAPHS | COMPILE}
+        eager: Values = {f"train.{name}": False for name in UNTIL_TIMED}
+        kernels = eager | {"train.cuda_kernels": True}
+        return {"eager": eager, "kernels": kernels, "graphs": kernels | GRAPHS, "compiled": kernels | GRAPHS | COMPILE}
     fp32: Values = {"train.precision": "fp32"}
     bf16: dict[str, Values] = {"bf16": {"train.precision": "bf16"}} if has_bf16() else {}
     return {"eager": fp32 | {"train.cpu_kernels": False}, "kernels": fp32, **bf16, "compiled": COMPILE}
@@ -81,8 +86,8 @@ def variants(device: str) -> dict[str, Values]:
 
 def timings(methods: Sequence[str], device: str) -> list[Check]:
     def timing(method: str, name: str, values: Values) -> Check:
-        facts: Values = {"method": short_name(method), "settings": values}
-        seconds = 120 if "train.compile" in values else 5
+        facts: Values = {"method": short_name(method), "variant": name, "settings": values}
+        seconds = 120 if values.get("train.compile") else 5
         return Check(f"{short_name(method)}, {name}", partial(steps.time_method, method, values), seconds, facts)
 
     checks = [timing(method, *variant) for method in methods for variant in variants(device).items()]
@@ -96,6 +101,8 @@ def examine(methods: Sequence[str] | None, seconds: float) -> Iterator[Finding]:
     with CheckRunner(seconds) as runner:
         yield from map(runner.run, MACHINE_CHECKS)
         device = device_type(runner)
+        if device == "cuda" and torch.cuda.device_count() > 1:
+            yield runner.run(Check("collective", collective))
         yield from map(runner.run, method_checks(methods or STEPPING_METHODS, device))
         yield from map(runner.run, timings(methods or TIMED_METHODS, device))
 

@@ -45,6 +45,9 @@ def init(
     price: Annotated[float | None, Option(metavar="MONEY", help="Of one GPU node for an hour, to show costs.")] = None,
     project: Annotated[str | None, Option(metavar="ID", help="The GCP project.")] = None,
     image: Annotated[str | None, Option(metavar="NAME", help="An image built from distcl's Dockerfile.")] = None,
+    partition: Annotated[str | None, Option(metavar="NAME", help="The SLURM partition.")] = None,
+    account: Annotated[str | None, Option(metavar="NAME", help="The SLURM account that pays.")] = None,
+    gpus_per_node: Annotated[int | None, Option(metavar="N", help="On SLURM. Default: 1.")] = None,
     name: Annotated[
         str | None, Option("--name", metavar="NAME", help="The cluster's name. Default: distcl-USER.")
     ] = None,

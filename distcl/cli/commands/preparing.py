@@ -66,6 +66,7 @@ def doctor(
     from distcl.checks.doctor.suite import examine, fastest
     from distcl.costs.dry_run import on_noise
     from distcl.experiment.resolved_config import set_options
+    from distcl.plugins.registry import BUILT_IN
 
     # A wrong name is one error, and not a failure of every check.
     names = [on_noise(name.strip(), {}).config.settings.method.name for name in methods.split(",")] if methods else None
@@ -78,7 +79,9 @@ def doctor(
     for method, facts in best.items():
         settings = facts["settings"]
         assert isinstance(settings, dict)
-        write(f"fastest  {method}: {' '.join(set_options(settings)) or 'the defaults'}", style="bold")
+        is_timed_by_runs = "train.cuda_kernels" in settings and method in BUILT_IN
+        options = "each run finds it by itself" if is_timed_by_runs else " ".join(set_options(settings))
+        write(f"fastest  {method}: {facts['variant']} ({options or 'the defaults'})", style="bold")
     if as_json:
         show_json({"checks": findings, "fastest": best})
     if failed := sum(finding.outcome == "failed" for finding in findings):

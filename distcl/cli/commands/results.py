@@ -1,20 +1,30 @@
 """The commands that read a folder of results."""
 
+import time
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from distcl.cli.options import Json, Results, TrustCode
 from distcl.cli.views.output import command_line, refuse_to_replace, say, show_json, write_file
-from distcl.cli.views.result import show_result, show_unfinished
+from distcl.cli.views.result import progress_line, show_result, show_unfinished
 from distcl.errors import DistclError, InputError
 from distcl.store.checksums import HTML_COMMENT, with_last_line_checksum
 from distcl.store.folder import Folder
 from distcl.store.formats import REPORT, RESULT
 
+if TYPE_CHECKING:
+    from distcl.store.manifest import Manifest
 
-def status(source: Results, as_json: Json = False) -> None:
+WATCH_SECONDS = 2
+
+
+def status(
+    source: Results,
+    watch: Annotated[bool, Option("--watch", help="While it runs, follow it, with a search's time left.")] = False,
+    as_json: Json = False,
+) -> None:
     """Show a study, run or comparison, finished or not. It needs no Ray."""
     from distcl.report.comparison import read_comparison
     from distcl.store.manifest import read_manifest
@@ -22,6 +32,8 @@ def status(source: Results, as_json: Json = False) -> None:
 
     folder = Folder(source)
     manifest = read_manifest(folder, "study", "run", "comparison")
+    if watch:
+        _follow(folder, manifest)
     kind = manifest.kind
     if kind == "study":
         from distcl.search.results import read_study
@@ -30,6 +42,16 @@ def status(source: Results, as_json: Json = False) -> None:
     if folder.read(RESULT) is not None:
         return show_result(kind, read_result(folder) if kind == "run" else read_comparison(folder), as_json)
     show_unfinished(folder, manifest, as_json)
+
+
+def _follow(folder: Folder, manifest: "Manifest") -> None:
+    from distcl.store.driver_lock import is_live
+
+    said = ""
+    while is_live(folder):
+        if (line := progress_line(folder, manifest)) != said:
+            say(said := line)
+        time.sleep(WATCH_SECONDS * (10 if folder.remote else 1))  # a bucket charges for each request
 
 
 def report(

@@ -12,6 +12,7 @@ from typer import Argument, Option
 from distcl.cli.commands.cluster import DryRun, describe_limits, show_commands
 from distcl.cli.views.output import command_line, say, show
 from distcl.errors import DistclError, InputError
+from distcl.report.text import gpu_memory
 
 if TYPE_CHECKING:
     from distcl.launch.bundle import Bundle
@@ -88,8 +89,10 @@ def _bundle(context: typer.Context, command: list[str], cluster: "Provider | Non
         return bundle_for(context, command, None)
     try:
         cluster.require_valid()
-        bundle = bundle_for(context, command, cluster.file)
+        bundle = bundle_for(context, command, cluster)
         say(describe_limits(cluster, bundle.gpu_hours))
+        if bundle.gpu_bytes:
+            say(gpu_memory(bundle.gpu_bytes))
     except BaseException:
         if down and cluster.outlives_jobs:  # a typing error should not cost a new start of the cluster
             ending = command_line("cluster", "down", cluster.file.path)

@@ -1,6 +1,5 @@
 """Progress: a live table on a terminal, and plain lines in a pipe."""
 
-import math
 import time
 from collections import defaultdict
 from typing import Self
@@ -35,8 +34,6 @@ class LiveView:
         self._reported: dict[ScheduledRun, tuple[int, int, bool]] = {}
         self._running: dict[ScheduledRun, None] = {}
         self._ended: dict[Planner, set[ScheduledRun]] = defaultdict(set)
-        self._seconds = self._tasks = 0.0
-        self._trainings_left, self._counted = 0, -math.inf
         self._last_line = self._last_drawn = time.monotonic()
 
     def __enter__(self) -> Self:
@@ -51,7 +48,7 @@ class LiveView:
 
     def __call__(self, planner: Planner) -> None:
         if planner is not self._planner:
-            self._planner, self._seconds, self._tasks, self._counted = planner, 0, 0, -math.inf
+            self._planner = planner
             self._reported = {run: _milestones(run) for run in planner.runs}
             if isinstance(planner, VerdictPlanner):
                 if planner.pairs and planner.planned_trainings():
@@ -95,8 +92,6 @@ class LiveView:
             self._line(f"{run.name} lost a worker, and resumes from its last stored state.", "yellow")
         if run.scores.tasks <= tasks:
             return
-        if run.job and run.scores.history:
-            self._seconds, self._tasks = self._seconds + run.scores.history[-1]["seconds"], self._tasks + 1
         accuracy = f"accuracy {final_accuracy(run.scores.matrix):.2f}"
         if run.done and len(planner.runs) > 1:
             point, summary = _point(planner, run), self._summary(planner, planner.planner_of(run))
@@ -116,11 +111,8 @@ class LiveView:
                 parts.append(f"{len(self._ended[part])}/{part.trial_count} trials")
             if run := part.leader:
                 parts.append(f"best so far {part.score(run):.2f} ({run.name})")
-        if time.monotonic() - self._counted > 1:  # counting goes through all runs
-            self._trainings_left, self._counted = planner.planned_trainings(), time.monotonic()
-        if self._tasks and self._trainings_left:
-            running = max(1, sum(bool(run.started) for run in self._running))
-            parts.append(f"about {duration(self._trainings_left * self._seconds / self._tasks / running)} left")
+        if seconds := planner.usage.seconds_left():
+            parts.append(f"about {duration(seconds)} left")
         return ", ".join(parts)
 
     def _render(self, planner: Planner) -> RenderableType:

@@ -9,7 +9,7 @@ from distcl.config.presets import NAMED_DATASETS
 from distcl.data.summary import IN_FULL, DataSummary
 from distcl.errors import listed
 from distcl.plugins.registry import short_name
-from distcl.report.text import counted, disk_size, duration, kilobytes, machine_time
+from distcl.report.text import counted, disk_size, duration, gpu_memory, kilobytes, machine_time
 from distcl.store.config_file import to_yaml
 from distcl.workflows.entrant import Entrant
 from distcl.workflows.plan import Plan
@@ -31,6 +31,13 @@ def show_plan(plan: Plan[Any]) -> None:
     elif isinstance(plan, TablePlan):
         _show_table(plan)
     _line("disk", f"about {disk_size(plan.disk_bytes)}")
+    if plan.uses_local_gpu:
+        _show_gpu_memory(plan)
+
+
+def _show_gpu_memory(plan: Plan[Any]) -> None:
+    if plan.gpu_bytes:
+        _line("GPU", gpu_memory(plan.gpu_bytes))
 
 
 def show_dry_run(plan: Plan[Any], display: Display) -> None:
@@ -128,4 +135,7 @@ def _show_estimate(plan: Plan[Any], price: float | None) -> Values:
     caveat = f", not on the cluster, and for {plan.concurrency} at a time" if plan.request.compute.address else ""
     _line("estimate", f"{duration(measured.seconds)} and {hours}, measured on this machine's {measured.device}{caveat}")
     _line("cost", machine_time(measured.machine_hours, price))
-    return measured._asdict() | {"cost": None if price is None else price * measured.machine_hours}
+    if not plan.uses_local_gpu:
+        _show_gpu_memory(plan)
+    cost = None if price is None else price * measured.machine_hours
+    return measured._asdict() | {"cost": cost, "gpu_bytes": plan.gpu_bytes}

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 from distcl.cli.views.output import command_line, make_table, out, say, show, show_json
 from distcl.metrics import final_accuracy
-from distcl.report.text import kept_summary, percent, provenance
+from distcl.report.text import counted, duration, kept_summary, percent, provenance
 from distcl.store.folder import Folder
-from distcl.store.formats import RESULT
+from distcl.store.formats import RESULT, VERDICT_RUNS
 
 if TYPE_CHECKING:
     from distcl.report.comparison import ComparisonResult
@@ -80,7 +80,7 @@ def show_study(study: "StudyResult") -> None:
     for trial in [trial for trial in study.trials if trial.reason][:FAILURES_SHOWN]:
         show(f"Trial {trial.number} failed. {trial.reason}", style="red")
     if study.live:
-        show("The search is running.")
+        show(f"The search is running.{_time_left(study)}")
     elif study.waiting or any(trial.state == "running" for trial in study.trials):
         show("The search is not running. Its command resumes it, if its budget allows.")
     if study.test:
@@ -112,9 +112,29 @@ def show_comparison(comparison: "ComparisonResult") -> None:
     show(f"\ntable.md, table.tex and table.csv are in {Folder(comparison.out)}")
 
 
-def show_unfinished(folder: Folder, manifest: "Manifest", as_json: bool) -> None:
-    from distcl.store.driver_lock import is_live
-    from distcl.store.result import RunFailure
+def progress_line(folder: Folder, manifest: "Manifest") -> str:
+    """How running work stands."""
+    from distcl.report.trials import tally
+    from distcl.search.results import read_study
+    from distcl.store.state_store import StateStore
+
+    if manifest.kind != "study":
+        return "The {} has learnt {} of {} tasks.".format(manifest.kind, *_tasks_learnt(folder, manifest))
+    study = read_study(folder, live=True)
+    line = f"Trials: {tally(study)}. Task trainings: {study.tasks_trained}."
+    if study.best:
+        line += f" Best so far: {study.best.score:.2f}, by trial {study.best.number}."
+    if trained := StateStore(folder / VERDICT_RUNS).tasks_trained():
+        line += f" The verdict has trained {counted(trained, 'task')}."
+    return line + _time_left(study)
+
+
+def _time_left(study: "StudyResult") -> str:
+    return f" About {duration(study.seconds_left)} left." if study.seconds_left else ""
+
+
+def _tasks_learnt(folder: Folder, manifest: "Manifest") -> tuple[int, int]:
+    """Also how many there are in all."""
     from distcl.store.state_store import StateStore
 
     runs = [folder] if manifest.kind == "run" else [folder / name for name in manifest.runs]
@@ -122,7 +142,14 @@ def show_unfinished(folder: Folder, manifest: "Manifest", as_json: bool) -> None
         done = max((scores.tasks for scores in StateStore(folder).all_scores()), default=0)
     else:
         done = sum(len(StateStore(run).scored_keys()) for run in runs)
-    tasks = manifest.counts.get("task trainings") or len(runs) * manifest.counts["scenario.tasks"]
+    return done, manifest.counts.get("task trainings") or len(runs) * manifest.counts["scenario.tasks"]
+
+
+def show_unfinished(folder: Folder, manifest: "Manifest", as_json: bool) -> None:
+    from distcl.store.driver_lock import is_live
+    from distcl.store.result import RunFailure
+
+    done, tasks = _tasks_learnt(folder, manifest)
     live, failure = is_live(folder), RunFailure.read(folder)
     if done >= tasks and not live:
         say(f"{RESULT} in {folder} is missing, although every task is learnt.", style="yellow")

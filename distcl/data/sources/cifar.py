@@ -20,7 +20,7 @@ def list_hub_copy(split: SplitName) -> Listing:
     for needed in ("train", split):
         if not is_downloaded(needed):
             _download(_hub_file(needed), root)
-    return list_parquet(root / "cifar100", split, has_test=True)
+    return list_parquet(root / "cifar100", split, "test")
 
 
 def is_downloaded(split: SplitName) -> bool:

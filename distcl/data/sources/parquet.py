@@ -33,20 +33,22 @@ def _role(path: Path) -> Role | None:
     return by_prefix or role_of(path.stem) or plain_role(path.parent.name)
 
 
-def list_parquet(root: Path, split: Selection, has_test: bool = False) -> Listing:
-    """`has_test` says that the data set has a test split, even if its file is not here."""
+def list_parquet(root: Path, split: Selection, test_role: Role | None = None) -> Listing:
+    """`test_role` is the split that a published data set is tested on, even if its files are not here."""
     try:
         inventory = Inventory()
-        files = _files_by_split(root, inventory, needs_train=split != "evaluation", keeps_test=has_test)
-        if has_test and split == "test" and not files["test"]:
-            raise InputError(f"{root} has no test*.parquet file.")
+        files = _files_by_split(root, inventory, split != "evaluation", test_role)
+        if test_role and split == "test" and not files["test"]:
+            raise InputError(f"{root} has no {test_role}*.parquet file.")
         inventory.splits = {role: listed(paths, 2) for role, paths in files.items() if paths}
-        return _listing(root, split, files, has_test or bool(files["test"]), inventory)
+        return _listing(root, split, files, bool(test_role or files["test"]), inventory)
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"Cannot read the Parquet files in {root}: {error}") from error
 
 
-def _files_by_split(root: Path, inventory: Inventory, needs_train: bool, keeps_test: bool) -> dict[str, list[Path]]:
+def _files_by_split(
+    root: Path, inventory: Inventory, needs_train: bool, test_role: Role | None
+) -> dict[str, list[Path]]:
     every = parquet_files(root)
     files = list(filter(has_images, every)) or every
     train, validation, test = ([each for each in files if _role(each) == role] for role in _PREFIXES.values())
@@ -57,7 +59,8 @@ def _files_by_split(root: Path, inventory: Inventory, needs_train: bool, keeps_t
     for path in every:
         if path not in {*train, *validation, *test}:
             inventory.leave_out(path, "not one of the splits" if path in files else "has no column of images")
-    if train and test and not keeps_test and _is_unlabelled(test, train):
+    is_withheld = test_role == "validation" and bool(validation)  # as ImageNet's test labels are
+    if train and test and (is_withheld or (not test_role and _is_unlabelled(test, train))):
         for path in test:
             inventory.leave_out(path, "a test split without labels")
         test = []

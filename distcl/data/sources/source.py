@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import cached_property
 from importlib.metadata import distribution
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -19,6 +20,8 @@ from distcl.data.sources.parquet import has_images, list_parquet, parquet_files
 from distcl.data.split import Split
 from distcl.errors import InputError
 from distcl.hashing import array_digest, digest
+
+T = TypeVar("T")
 
 # Classes and training images of the whole data sets. ImageNet-100's count depends on its subset.
 FULL_SIZES = {
@@ -94,13 +97,23 @@ def is_whole(dataset: str, classes: int, images: int) -> bool:
     return classes == full_classes and full_images in (None, images)
 
 
-def imagenet100_subset(class_names: list[str]) -> list[str]:
+def imagenet100_subset(class_names: list[T]) -> list[T]:
     """DKT's hundred classes. A folder that holds no more than a hundred is taken as it is."""
     if len(class_names) <= 100:
         return class_names
     if len(class_names) != 1000:
-        raise InputError(f"imagenet100 needs 100 or 1000 class folders, not {len(class_names)}.")
+        raise InputError(f"imagenet100 needs 100 or 1000 classes, not {len(class_names)}.")
     return [class_names[index] for index in sorted(np.random.RandomState(1993).permutation(1000)[:100])]
+
+
+def _imagenet100_of(listing: Listing) -> Listing:
+    """The hub numbers the classes in the order of their folders' names. Its own names for them are not all unique."""
+    chosen = np.array(imagenet100_subset(list(range(len(listing.class_names)))))
+    if len(chosen) == len(listing.class_names):
+        return listing
+    listing = listing.only(np.isin(listing.labels, chosen))
+    names = [listing.class_names[label] for label in chosen]
+    return replace(listing, class_names=names, labels=np.searchsorted(chosen, listing.labels))
 
 
 def _list(dataset: str, data: str | None, layout: Layout, split: SplitName) -> Listing:
@@ -119,7 +132,8 @@ def _list(dataset: str, data: str | None, layout: Layout, split: SplitName) -> L
     if folder := python_folder(root):
         return list_python_folder(folder, split)
     if _is_parquet(root, layout):
-        return list_parquet(root, split, has_test=named)
+        listing = list_parquet(root, split, None if not named else "test" if dataset == "cifar100" else "validation")
+        return _imagenet100_of(listing) if dataset == "imagenet100" else listing
     if dataset == "cifar100" and not (root / "train").is_dir():
         raise InputError(f"{root} holds no CIFAR-100: expected train*.parquet files or cifar-100-python.")
     return list_folders(root, split, layout, imagenet100_subset if dataset == "imagenet100" else None)

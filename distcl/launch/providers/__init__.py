@@ -16,9 +16,9 @@ PROVIDERS: dict[str, type[Provider]] = {"aws": Aws, "gcp": Gcp, "kubernetes": Ku
 
 def new_cluster_file(choices: Choices) -> str:
     provider = PROVIDERS[choices.kind]
-    for option in ("region", "project", "image"):
+    for option in ("region", "project", "image", "partition", "account", "gpus_per_node"):
         if getattr(choices, option) and option not in provider.init_options:
-            raise InputError(f"--{option} has no meaning for {choices.kind}.")
+            raise InputError(f"--{option.replace('_', '-')} has no meaning for {choices.kind}.")
     return provider.fill_template(choices)
 
 

@@ -30,8 +30,8 @@ class Aws(Cloud):
         "A10G": MachineType("g5.2xlarge", 8, 1),
         "L4": MachineType("g6.2xlarge", 8, 1),
         "L40S": MachineType("g6e.2xlarge", 8, 1),
-        "A100": MachineType("p4d.24xlarge", 96, 8),
-        "H100": MachineType("p5.48xlarge", 192, 8),
+        "A100": MachineType("p4d.24xlarge", 96, 8, gib=39),
+        "H100": MachineType("p5.48xlarge", 192, 8, gib=79),
     }
     client_module = client_packages = "boto3"
     provider_keys = ("region",)

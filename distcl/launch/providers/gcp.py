@@ -18,8 +18,8 @@ class Gcp(Cloud):
     init_options = ("region", "project", "image")
     machine_types: ClassVar = {
         "L4": MachineType("g2-standard-8", 8, 1),
-        "A100": MachineType("a2-highgpu-1g", 12, 1),
-        "H100": MachineType("a3-highgpu-8g", 208, 8),
+        "A100": MachineType("a2-highgpu-1g", 12, 1, gib=39),
+        "H100": MachineType("a3-highgpu-8g", 208, 8, gib=79),
     }
     client_module, client_packages = "googleapiclient", "google-api-python-client cryptography"
     provider_keys = ("region", "availability_zone", "project_id")

@@ -20,6 +20,7 @@ from distcl.launch.tools import Step, ask, capture, require_tools
 
 class Slurm(Provider):
     default_file = "cluster.sh"
+    init_options = ("partition", "account", "gpus_per_node")
     results_key = "the comment `# distcl/results:`"
     queue_minutes = 24 * 60  # a queue of hours is normal here, and free
 
@@ -30,8 +31,10 @@ class Slurm(Provider):
     @classmethod
     def fill_template(cls, choices: Choices) -> str:
         results = _results(choices.bucket) if choices.bucket else "CHANGE-ME-BUCKET"
-        gpus = f"{_gpu_type(choices.gpu)}:1" if choices.gpu else "1"
-        return render("slurm.sh.j2", choices, results=results, gpus=gpus)
+        count = choices.gpus_per_node or 1
+        gpus = f"{_gpu_type(choices.gpu)}:{count}" if choices.gpu else count
+        site = {name: value for name in ("partition", "account") if (value := getattr(choices, name))}
+        return render("slurm.sh.j2", choices, results=results, gpus=gpus, site=site, cpus=max(8, 4 * count))
 
     def problems(self) -> Iterator[str]:
         yield from super().problems()

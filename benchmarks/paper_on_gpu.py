@@ -65,7 +65,7 @@ class Benchmark:
             [Check(f"{each}, plain loop", partial(plain_loop, each, self.options.data, self.batch)) for each in METHODS]
         )
         for check in suite.timings(METHODS, self.device):
-            if not (self.options.eager and "train.compile" in check.facts.get("settings", {})):
+            if not (self.options.eager and check.facts.get("settings", {}).get("train.compile")):
                 self.run([check])
         for method in METHODS:
             best, plain = self.fastest(method), self.figures[f"{method}, plain loop"]["facts"]

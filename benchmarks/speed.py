@@ -1,4 +1,4 @@
-"""Training speed beside Avalanche, a plain PyTorch loop and the arithmetic floor; two workers; a search's overhead.
+"""Training speed beside Avalanche, a plain PyTorch loop and the arithmetic floor, and a search's overhead.
 
 python benchmarks/speed.py --data CIFAR100 --avalanche ENV/bin/python
 
@@ -21,6 +21,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
+from commands import speed_up
 from distcl.config.yaml_file import Entry, parse_assignments
 from distcl.costs.dry_run import dry_run_task
 from distcl.costs.timing import step_seconds
@@ -34,7 +35,6 @@ from distcl.training.forward import uses_bf16
 from distcl.training.step import Stepper
 from plain_loop import plain_loop_seconds
 from search_overhead import search_overhead
-from workers import speed_up, worker_speed
 
 HERE = Path(__file__).parent
 GROUP = Group(local_device())
@@ -126,9 +126,9 @@ def against(ours: Sequence[float], rival: Sequence[float | None], images: int) -
     return f"{images / median(rival):.1f} | {speed_up(rival, ours)}"
 
 
-def config_for(method: str, arguments: argparse.Namespace, whole_batch: bool = False) -> ResolvedConfig:
+def config_for(method: str, arguments: argparse.Namespace) -> ResolvedConfig:
     layer = as_layer({"dataset": "cifar100", "data": arguments.data, "method.name": method}, "benchmark")
-    if method == "dkt" and GROUP.device.type == "cpu" and not whole_batch:
+    if method == "dkt" and GROUP.device.type == "cpu":
         layer["train.batch_size"] = Entry(CPU_DKT_BATCH, "benchmark")
     if method == "derpp":
         layer["method.separate_passes"] = Entry(False, "benchmark")  # as Avalanche has it
@@ -140,7 +140,6 @@ def main() -> None:
     parser.add_argument("--data", help="a local copy of CIFAR-100")
     parser.add_argument("--avalanche", help="the Python of an environment with avalanche-lib")
     parser.add_argument("--methods", default="er,derpp,lvt,dkt")
-    parser.add_argument("--workers", default="lvt,dkt", help="the methods to time on two CPU workers against one")
     parser.add_argument("--seconds", type=float, default=10, help="how long to time each side")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
@@ -163,10 +162,6 @@ def main() -> None:
             f"| {method} | {images} | {images / ours:.1f} | {rival} | {floor} | {augmentation:.1%} |",
             flush=True,
         )
-    if configs := [
-        config_for(method, arguments, whole_batch=True) for method in arguments.workers.split(",") if method
-    ]:
-        worker_speed(configs, arguments.seconds, arguments.rounds)
     if not arguments.no_search:
         search_overhead(arguments.data)
 

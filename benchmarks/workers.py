@@ -1,97 +1,43 @@
-"""How much faster two DDP workers train than one, each on a core of its own. speed.py runs this."""
+"""How much faster `distcl train --workers 2` is than one worker, with one core for each.
 
-import os
+python benchmarks/workers.py CIFAR100
+
+It trains two tasks of the `paper` network on a few images for many epochs, so that steps take most of a task's time,
+as they do in a whole run. The command's own time also has the start of Ray and Ray Train.
+"""
+
+import argparse
 import tempfile
-from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from statistics import fmean, median
+from statistics import median
 
-import torch
-import torch.distributed as dist
+from commands import distcl, speed_up
 
-from distcl.costs.dry_run import dry_run_task
-from distcl.costs.timing import step_timer
-from distcl.distributed.collectives import Group
-from distcl.experiment.experiment import Experiment, Experiments
-from distcl.experiment.resolved_config import ResolvedConfig, as_layer
-from distcl.kernels.allocator import keep_freed_memory
-from distcl.kernels.replacements import NoDropout
-
-WORKERS = 2
+SETTINGS = ["scenario.classes=20", "scenario.tasks=2", "scenario.images_per_class=32", "train.epochs=16"]
 
 
-class Steps:
-    """Steps of task 2, on a network of their own."""
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="a local copy of CIFAR-100")
+    parser.add_argument("--method", default="lvt")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    arguments = parser.parse_args()
+    command = ["train", "cifar100", "--data", arguments.data.resolve(), "--preset=paper", "--method", arguments.method]
+    command += [f"--set={each}" for each in (*SETTINGS, *arguments.set)]
+    command += ["--cpus-per-worker=1", "--gpus-per-worker=0", "--out=run", "--overwrite"]
 
-    def __init__(self, experiment: Experiment, group: Group) -> None:
-        self.task = task = dry_run_task(experiment, 2, group)
-        for parameter in task.method.parameters():  # LVT's gains start at 0, which would hide its blocks' gradients
-            parameter.data += 0.1 * (not parameter.any())
-        self.step = partial(step_timer(task, task.main_phase(), is_warm=True), 1)
-        """Takes one, and returns its seconds."""
+    def seconds(workers: int) -> list[float]:
+        with tempfile.TemporaryDirectory() as folder:
+            whole, result = distcl([*command, "--workers", workers], folder)
+        return [*(task["seconds"] for task in result["history"]), whole]
 
-    def step_without_dropout(self) -> None:
-        """Each worker drops other values, so with dropout their number changes a step as a seed would."""
-        backbone, mode = self.task.method.backbone, NoDropout()
-        with (
-            backbone.register_forward_pre_hook(lambda *_: mode.__enter__() and None),
-            backbone.register_forward_hook(lambda *_: mode.__exit__(None, None, None)),
-        ):
-            self.step()
-
-    def weights(self) -> torch.Tensor:
-        return torch.cat([each.detach().flatten() for each in self.task.method.parameters()])
-
-
-def compare(experiment: Experiment, group: Group, seconds: float, rounds: int) -> str:
-    """One worker, the pair, and two unconnected runs of half the batch, which no pair could beat.
-
-    They take turns step by step, since a shared machine's speed drifts.
-    """
-    half = as_layer({"train.batch_size": experiment.config.settings.train.batch_size // WORKERS}, "the benchmark")
-    apart = Steps(replace(experiment, config=experiment.config.changed(half)), group.alone())
-    together, alone = Steps(experiment, group), None if group.rank else Steps(experiment, group.alone())
-    before = together.weights()
-    for each in filter(None, (together, apart, alone)):
-        each.step_without_dropout()  # which also warms the kernels
-    error = group.from_rank_zero(
-        lambda: (together.weights() - alone.weights()).norm() / (alone.weights() - before).norm()
-    )
-
-    def one_round() -> list[float]:
-        turns = []
-        while not turns or sum(one for one, _, _ in turns) < seconds:
-            one = group.from_rank_zero(lambda: alone.step())
-            turns.append([one, *(max(group.collect(each.step())) for each in (together, apart))])
-        return [fmean(times) for times in zip(*turns, strict=True)]
-
-    ones, twos, halves = zip(*(one_round() for _ in range(rounds)), strict=True)
-    return f"{median(ones):.3g} | {median(twos):.3g} | {speed_up(ones, twos)} | {speed_up(ones, halves)} | {error:.1e}"
+    ones, twos = zip(*((seconds(1), seconds(2)) for _ in range(arguments.rounds)), strict=True)
+    print("| Part | One worker, s | Two | Ratio |")
+    for index, part in enumerate(("Task 1", "Task 2", "The command")):
+        one, two = ([each[index] for each in rounds] for rounds in (ones, twos))
+        print(f"| {part} | {median(one):.0f} | {median(two):.0f} | {speed_up(one, two)} |")
 
 
-def speed_up(slow: Sequence[float], fast: Sequence[float]) -> str:
-    """The median and the range of the rounds' ratios."""
-    ratios = sorted(one / other for one, other in zip(slow, fast, strict=True))
-    return f"{median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
-
-
-def work(rank: int, folder: str, configs: list[ResolvedConfig], seconds: float, rounds: int) -> None:
-    os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[rank]])
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    torch.set_num_threads(1)
-    keep_freed_memory()
-    dist.init_process_group("gloo", Path(folder, "store").as_uri(), world_size=WORKERS, rank=rank)
-    group, experiments = Group(torch.device("cpu"), distributed=True), Experiments()
-    for config in configs:
-        row = compare(experiments.for_test(config), group, seconds, rounds)
-        if rank == 0:
-            print(f"| {config.settings.method.name} | {config.settings.train.batch_size} | {row} |", flush=True)
-    dist.destroy_process_group()
-
-
-def worker_speed(configs: list[ResolvedConfig], seconds: float, rounds: int) -> None:
-    print("| Method | Batch | One worker, s a step | Two | Ratio | Unconnected | Difference |", flush=True)
-    with tempfile.TemporaryDirectory() as folder:
-        torch.multiprocessing.spawn(work, (folder, configs, seconds, rounds), WORKERS)
+if __name__ == "__main__":
+    main()

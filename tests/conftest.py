@@ -86,6 +86,7 @@ def pretend(monkeypatch):
     from pretend_cuda import pretend_gpus
 
     monkeypatch.setattr(fast_paths, "_faults", {})
+    monkeypatch.setattr("torch.backends.cudnn.benchmark", False)  # which a job on a GPU sets
     for forget in (gpu_fault.cache_clear, fastest_path._timings.clear):
         forget()
     with ExitStack() as stack:

@@ -33,15 +33,17 @@ ENVIRONMENT = {
     "RAY_AUTH_TOKEN": TOKEN,
     "RAY_worker_niceness": "0",
 }
-# Ray finds a node's address by aiming a socket at a public one. A node looks up its own name instead.
+# Ray finds a node's address by aiming a socket at a public one. A node is told it, or looks up its own name.
 SITECUSTOMIZE = """
-import socket, ray._private.services
-ray._private.services.node_ip_address_from_perspective = lambda address=None: socket.gethostbyname(socket.gethostname())
+import os, socket, ray._private.services as services
+own = os.environ.get("TESTBED_ADDRESS")
+services.node_ip_address_from_perspective = lambda address=None: own or socket.gethostbyname(socket.gethostname())
 """
 PREPARE_NODE = """
 hostname "$0"
 mount -t tmpfs none /run/node
-mount --bind {folder}/hosts /etc/hosts
+sed "s/.* $0$/127.0.1.1 $0/" {folder}/hosts > /run/node/hosts  # as Debian and Ubuntu have it
+mount --bind /run/node/hosts /etc/hosts
 echo {{}} > /run/node/ray_bootstrap_config.yaml  # without it, Ray probes the clouds' metadata addresses
 exec "$@"
 """

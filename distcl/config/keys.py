@@ -12,6 +12,8 @@ NON_RESULT_KEYS = frozenset(
     {"dataset", "data", "layout", "preset", "model.weights", "images.resident_mb"}
     | {"train.save_seconds", "train.stall_minutes"}
 )
+UNTIL_TIMED = {"cuda_graphs": False, "cuda_kernels": True, "compile": False}
+"""The fast paths that may be set to auto, in the order in which they are timed, with the values that they start at."""
 
 
 def short_key(key: str) -> str:

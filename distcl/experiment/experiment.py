@@ -7,7 +7,7 @@ affect the task. Experiments that have the same key share that state, so it is t
 from dataclasses import dataclass
 from functools import cached_property
 
-from distcl.config.keys import NON_RESULT_KEYS, Values
+from distcl.config.keys import NON_RESULT_KEYS, UNTIL_TIMED, Values
 from distcl.config.per_task import length_of
 from distcl.config.settings import AnySettings
 from distcl.data.listing import SplitName
@@ -44,12 +44,16 @@ class Experiment:
     def acting_settings(self, task: int) -> Values:
         """The settings that affect a task, and so go into its key."""
         config = self.config.at_task(task)
+        # What auto goes on to choose depends on the machine, and like the device it is no part of a key.
+        values = config.values | {
+            key: start for name, start in UNTIL_TIMED.items() if config.values[key := f"train.{name}"] == "auto"
+        }
         idle = self.idle_settings(task) | NON_RESULT_KEYS
-        idle |= {key for key, old_value in config.old_values.items() if config.values[key] == old_value}
+        idle |= {key for key, old_value in config.old_values.items() if values[key] == old_value}
         idle |= set() if config.method.keeps_memory else {"memory.size", "memory.per_class", "memory.policy"}
         idle |= {"method.name"} if config.code_key else set()  # a user's method is known by its code, not its path
         # The scenario only decides which images a task has, and those are hashed into the key already.
-        return {k: v for k, v in config.values.items() if k not in idle and not k.startswith("scenario.")}
+        return {k: v for k, v in values.items() if k not in idle and not k.startswith("scenario.")}
 
     @cached_property
     def keys(self) -> list[str]:

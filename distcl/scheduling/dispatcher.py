@@ -126,8 +126,8 @@ class Dispatcher:
         self._estimated, planner = time.monotonic(), self.planner
         self._most_running = max(self._most_running, sum(bool(each.started) for each in self.running.values()))
         trainings = planner.planned_trainings() + planner.later_trainings()
-        ends = time.time() + trainings * fmean(self._task_seconds) / self._most_running
-        planner.usage.ends = planner.planner_of(run).usage.ends = ends
+        for each in (planner, planner.planner_of(run)):
+            each.usage.expect_end_in(trainings * fmean(self._task_seconds) / self._most_running)
 
     def _fail(self, run: ScheduledRun, failure: Failure) -> None:
         if failure.kind == "input":

@@ -156,6 +156,9 @@ class Usage:
     ends: float | None = None
     """While a search runs: when it is expected to end, in seconds since 1970."""
 
+    def expect_end_in(self, seconds: float) -> None:
+        self.ends = time.time() + seconds
+
     def seconds_left(self) -> float | None:
         return None if self.ends is None else max(0, self.ends - time.time())
 

@@ -12,11 +12,12 @@ from typing import NamedTuple
 
 import torch
 
+from distcl.config.keys import UNTIL_TIMED
 from distcl.hashing import digest
 from distcl.kernels.graphed_step import WARM_UP_STEPS
 from distcl.methods.task import Phase
 from distcl.plugins.registry import BUILT_IN
-from distcl.training.task_context import UNTIL_TIMED, TaskContext
+from distcl.training.task_context import TaskContext
 
 UNTIMED_STEPS = WARM_UP_STEPS + 2
 """In these a graph is recorded and checked."""

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from distcl.config.keys import UNTIL_TIMED
 from distcl.data.augment import DRAWS, normalise
 from distcl.data.split import upload
 from distcl.data.stream import Stream
@@ -23,9 +24,6 @@ from distcl.training.additions import with_additions
 from distcl.training.forward import embed, global_features
 from distcl.training.heartbeat import beat
 from distcl.training.memory_keeper import MemoryKeeper
-
-UNTIL_TIMED = {"cuda_graphs": False, "cuda_kernels": True, "compile": False}
-"""The fast paths that may be set to auto, in the order in which they are timed, with the values that they start at."""
 
 
 class TaskContext(MemoryKeeper):

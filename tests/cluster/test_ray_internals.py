@@ -74,20 +74,38 @@ def test_launcher_schema_is_the_one_that_ray_validates_with():
     assert ours.value.message == theirs.value.message
 
 
-@needs_isolation
-def test_bootstrap_config_keeps_ray_from_asking_which_cloud_this_is(tmp_path, monkeypatch):
-    from ray._common.usage import usage_lib
-    from ray.dashboard.modules.usage_stats.usage_stats_head import UsageStatsHead
+def test_bootstrap_config_is_where_the_launcher_puts_it():
+    from ray.autoscaler._private import commands
 
-    asked = []
-    monkeypatch.setattr(usage_lib, "get_cloud_from_metadata_requests", lambda: asked.append(True))
-    monkeypatch.setenv("HOME", str(tmp_path))
-    path = os.path.expanduser(re.search(r'expanduser\("(.*?)"\)', inspect.getsource(UsageStatsHead.run))[1])
-    usage_lib.get_cluster_config_to_report(path)
-    assert len(asked) == 1
-    ray_internals.bootstrap_config(tmp_path).write_text("{}")
-    usage_lib.get_cluster_config_to_report(path)
-    assert len(asked) == 1
+    assert f'"~/{ray_internals.bootstrap_config(Path()).name}"' in inspect.getsource(commands)
+
+
+@uses_ray
+@pytest.mark.slow
+def test_only_needed_processes_leaves_out_the_server_that_probes_the_clouds(shared_ray):
+    commands = " ".join(" ".join(each.cmdline()) for each in psutil.Process().children() if each.status() != "zombie")
+    assert "raylet" in commands and "--minimal" in commands
+    assert not re.search(r"dashboard/dashboard\.py|monitor\.py", commands)
+
+
+def test_callbacks_uncounted_replaces_what_tune_calls():
+    from ray.tune import tune
+
+    assert "air_usage.tag_callbacks(" in inspect.getsource(tune.run)
+    with ray_internals.callbacks_uncounted():
+        tune.air_usage.tag_callbacks([None])
+        assert tune.air_usage.tag_callbacks.call_count == 1
+
+
+@pytest.mark.parametrize(("has_state_api", "skipped"), [(True, 1), (False, 2)])
+def test_skip_helper_actors_leaves_a_trainers_other_callbacks(has_state_api, skipped, tmp_path):
+    from ray.train import RunConfig
+    from ray.train.torch import TorchTrainer
+
+    trainer = TorchTrainer(lambda: None, run_config=RunConfig(storage_path=str(tmp_path)))
+    before = len(trainer._create_default_callbacks())
+    ray_internals.skip_helper_actors(trainer, has_state_api)
+    assert len(trainer._create_default_callbacks()) == before - skipped
 
 
 @pytest.fixture(scope="module")

@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import sysconfig
 import time
 import warnings
 from contextlib import suppress
@@ -143,3 +144,25 @@ with ray_session(None):
 def test_ray_prints_nothing_about_dead_workers_even_as_it_shuts_down():
     done = subprocess.run([sys.executable, "-c", DEAD_WORKERS], capture_output=True, text=True, timeout=120)
     assert (done.returncode, "raylet" in done.stdout + done.stderr) == (0, False), done.stderr
+
+
+@needs(Path(sys.base_prefix, "bin/python3").exists(), "the Python that the environment was made from")
+def test_packages_in_the_users_home_reach_rays_processes(tmp_path):
+    """As after `pip install --user`."""
+    own = tmp_path / f".local/lib/python{sysconfig.get_python_version()}/site-packages"
+    own.mkdir(parents=True)
+    (own / "all.pth").write_text(f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})\n")
+    Path("space.yaml").write_text("train.lr: [0.01]")
+    command = [
+        Path(sys.base_prefix, "bin/python3"),
+        "-m",
+        "distcl",
+        "tune",
+        *SMOKE,
+        "--space=space.yaml",
+        "--no-verdict",
+    ]
+    done = subprocess.run(
+        command, env=os.environ | {"HOME": str(tmp_path)}, capture_output=True, text=True, timeout=200
+    )
+    assert (done.returncode, "Trials: 1 complete" in done.stdout) == (0, True), done.stderr

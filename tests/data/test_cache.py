@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from distcl.data.cache import cached_copy
 from distcl.data.sources.source import Source
 from distcl.errors import InputError
 from helpers import resolved, write_class_folders
@@ -61,3 +62,12 @@ def test_a_limit_that_is_no_number_is_refused(monkeypatch):
     monkeypatch.setenv("DISTCL_CACHE_GB", "lots")
     with pytest.raises(InputError, match="DISTCL_CACHE_GB cannot be lots"):
         load(write_class_folders("photos", {"a": 5}))
+
+
+def test_a_copy_of_another_machines_pixels_is_fetched_once_and_again_if_damaged(monkeypatch, tmp_path):
+    monkeypatch.setenv("DISTCL_CACHE", str(tmp_path / "cache"))
+    original = Path("/head/decoded/key/pixels.npy")
+    copy = cached_copy(original, [b"ab", b"c"])
+    assert (cached_copy(original, [b"not read"]), copy.read_bytes()) == (copy, b"abc")
+    copy.write_bytes(b"abx")
+    assert cached_copy(original, [b"abc"]).read_bytes() == b"abc"

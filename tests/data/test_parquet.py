@@ -1,15 +1,18 @@
 """Parquet files as the hub and its libraries really write them."""
 
+import io
 import json
 import os
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 
-from distcl.data.sources.source import Source
-from helpers import cli, resolved, write_class_folders
+from distcl.data.sources.source import Source, imagenet100_subset
+from helpers import CPU, cli, resolved, write_class_folders
 
 IMAGE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
 
@@ -117,3 +120,22 @@ def test_without_class_names_a_row_without_a_label_is_still_no_class(missing):
     write_table("hub/train.parquet", embedded(0), [missing, missing, *LABELS[2:]], names=None)
     outcome = train()
     assert (len(outcome.json["classes"]), "2 of the rows" in outcome.err) == (2, True)
+
+
+@pytest.mark.parametrize(("dataset", "classes"), [("imagenet1000", 1000), ("imagenet100", 100)])
+def test_the_hubs_imagenet_is_tested_on_its_validation_split(dataset, classes):
+    """Each image's red and green give its class, and its blue its split. The hub has two classes named crane."""
+    names = [f"class {label}" if label not in (134, 517) else "crane" for label in range(1000)]
+    for blue, split in enumerate(("train-00000-of-00001", "validation-00000-of-00001", "test-00000-of-00001")):
+        cells = []
+        for label in range(1000):
+            Image.new("RGB", (2, 2), (*divmod(label, 256), blue)).save(file := io.BytesIO(), "png")
+            cells.append({"bytes": file.getvalue()})
+        write_table(f"hub/data/{split}.parquet", cells, [-1] * 1000 if blue == 2 else list(range(1000)), names)
+    source = Source(resolved("er", dataset, data="hub").settings)
+    expected = imagenet100_subset(list(range(1000))) if classes == 100 else list(range(1000))
+    for blue, split in enumerate((source.train, source.test)):
+        pixels = split.images.read(np.arange(len(split.labels)), CPU.device)[:, 0, 0].tolist()
+        assert pixels == [[*divmod(label, 256), blue] for label in expected]
+        assert (split.labels.tolist(), split.class_names) == (list(range(classes)), [names[each] for each in expected])
+        assert not split.reserved.any()

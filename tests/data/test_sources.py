@@ -263,3 +263,15 @@ def test_a_damaged_cache_is_decoded_again(monkeypatch, caplog, name, damage):
     after = Source(settings).split("train")
     assert (after.digest, pixels_of(after).tolist()) == expected
     assert name == "checksums" or f"{name} does not match its checksum" in caplog.text
+
+
+def test_the_digits_are_scikit_learns():
+    from sklearn.datasets import load_digits
+
+    digits, source = load_digits(), Source(resolved(images__size=8).settings)
+    found = [
+        (label, *split.images.open(row).getchannel(0).tobytes())
+        for split in (source.train, source.test)
+        for row, label in enumerate(split.labels)
+    ]
+    assert sorted(found) == sorted(zip(digits.target, *(digits.data * 255 / 16).round().T, strict=True))

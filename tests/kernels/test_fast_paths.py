@@ -2,6 +2,7 @@
 
 import copy
 from contextlib import nullcontext
+from unittest import mock
 
 import pytest
 import torch
@@ -68,6 +69,15 @@ def test_fast_dropout_drops_its_share_keeps_the_mean_and_follows_the_seed():
     assert dropped(0).mean() == pytest.approx(1, abs=2e-3)
     assert torch.equal(dropped(0), dropped(0))
     assert not torch.equal(dropped(0), dropped(1))
+
+
+@given(st.integers(1, 3), st.integers(1, 5), st.integers(1, 9), st.integers(1, 9), st.booleans())
+def test_pooling_without_a_gradient_gives_torchs_values(count, channels, height, width, ceil_mode):
+    images = torch.randn(count, channels, height + 1, width + 1).contiguous(memory_format=torch.channels_last)
+    pool = torch.nn.MaxPool2d(2, ceil_mode=ceil_mode)
+    with mock.patch.object(cpu_kernels, "POOL_ELEMENTS", 1), CpuKernels():
+        fast = pool(images)
+    assert torch.equal(fast, pool(images))
 
 
 @pytest.mark.parametrize("shape", [(4100, 128), (64, 65, 128), (65, 8, 8, 128)])

@@ -355,3 +355,39 @@ def test_every_aws_machine_powers_off_at_the_time_in_its_tag_and_is_then_deleted
     for machine in machines:
         tags = {tag["Key"]: tag["Value"] for tag in machine["TagSpecifications"][-1]["Tags"]}
         assert f"-lt {tags['distcl-ends']} ] || /sbin/poweroff" in machine["UserData"]
+
+
+def test_slurm_takes_a_sites_partition_account_and_gpus():
+    site = ["--partition", "gpu,gpu-long", "--account", "lab.42", "--gpus-per-node", 4]
+    assert cli("cluster", "init", "slurm", *CHOICES["slurm"].split(), *site).status == 0
+    cluster = open_cluster(Path("cluster.sh"))
+    options = [cluster.file.document[name] for name in ("partition", "account", "gpus-per-node", "cpus-per-task")]
+    assert (options, cluster.limits().gpus, list(cluster.problems())) == (
+        ["gpu,gpu-long", "lab.42", "a100:4", "16"],
+        12,
+        [],
+    )
+
+
+@pytest.mark.parametrize(
+    "options", ["aws --partition gpu", "gcp --gpus-per-node 2", "slurm --account $(id)", "slurm --gpus-per-node 0"]
+)
+def test_a_slurm_option_that_is_wrong_or_misplaced_is_refused(options):
+    outcome = cli("cluster", "init", *options.split())
+    assert (outcome.status, options.split()[1] in outcome.err, os.listdir()) == (2, True, [])
+
+
+@pytest.mark.parametrize(
+    ("kind", "gpus"),
+    [("aws", [("A100", 39)]), ("gcp", [("A100", 39)]), ("kubernetes", [("L4", 22)]), ("slurm", [("A100", 79)])],
+)
+def test_each_kind_of_file_tells_its_gpus_memory(kind, gpus):
+    assert open_cluster(init(kind)).gpus() == gpus
+
+
+@pytest.mark.slow
+def test_submit_refuses_a_step_that_the_clusters_gpus_cannot_hold_before_it_starts_anything():
+    command = ["submit", init("kubernetes"), "--dry-run", "--", "train", "imagenet1000", "--data=/data", "--method=dkt"]
+    refused, accepted = cli(*command), cli(*command, "--workers=2")
+    assert (refused.status, "the L4 has room for 20.0. Give --workers 2" in refused.err) == (2, True)
+    assert (accepted.status, bool(re.search(r"Each worker needs about 1[67]\.\d GiB", accepted.err))) == (0, True)

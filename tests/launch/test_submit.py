@@ -39,7 +39,8 @@ def submission(out):
     Path("my method.py").write_text(METHOD)
     Path("pace.py").write_text("SECONDS = 2")
     Path("space $(x).yaml").write_text("method.replay_share: [0.2, 0.6]\n")
-    Path("config.yaml").write_text("preset: smoke\nmethod: my method.py\ntrain.epochs: 2\n")
+    # The images stream from the head's cache, which the other nodes do not have.
+    Path("config.yaml").write_text("preset: smoke\nmethod: my method.py\ntrain.epochs: 2\nimages.resident_mb: 0\n")
     options = ["--config", "config.yaml", "--space", "space $(x).yaml", "--workers", 2, "--out", out, "--json"]
     return ["tune", "digits", "--no-verdict", *options]
 

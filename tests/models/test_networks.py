@@ -6,6 +6,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from distcl.costs.dry_run import steps_by_task
+from distcl.costs.kept_bytes import grown_method
 from distcl.models.dkt import DuplexClassifier
 from distcl.models.lvt import InterTaskAttention, LvtNetworkSettings
 from distcl.models.size import count_flops
@@ -132,3 +133,11 @@ def test_a_timm_network_needs_no_weights_and_its_shared_layers_are_stored():
 def test_flops_are_the_multiply_adds_of_one_image():
     network = torch.nn.Sequential(torch.nn.Conv2d(3, 5, 3), torch.nn.Flatten(), torch.nn.Linear(5 * 6 * 6, 7))
     assert count_flops(network, 8, CPU.device) == 6 * 6 * 5 * 27 + 180 * 7
+
+
+@pytest.mark.parametrize("method", ["lvt", "dkt", "dytox", "er"])
+def test_the_flops_are_those_that_torch_counts(method):
+    network = grown_method(experiment(method)).eval()
+    with torch.no_grad(), sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+        network(torch.zeros(1, 3, 16, 16))
+    assert count_flops(network, 16, CPU.device) == counter.get_total_flops() // 2

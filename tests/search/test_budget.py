@@ -7,7 +7,6 @@ from types import SimpleNamespace
 
 import pytest
 from made_up import made_up_search
-from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from distcl.metrics import Scores
 from distcl.scheduling import dispatcher
@@ -17,7 +16,7 @@ from distcl.search.options import SearchOptions
 from distcl.store.folder import Folder
 from distcl.store.state_store import StateStore
 from distcl.workflows.tuning import SearchFailedError
-from helpers import SMOKE, cli, experiment, search
+from helpers import SMOKE, cli, experiment, rates_given_to_sgd_and_adamw, search
 
 SIX = {"method.alpha": [0.5, 1, 2], "method.r0": [0.1, 1]}  # three tasks, of which all share the first
 
@@ -75,9 +74,9 @@ def test_usage_counts_every_device_of_a_job_and_not_its_wait_for_a_worker(monkey
 @pytest.fixture
 def steps_of_a_second(monkeypatch):
     """A clock on which a training step takes one second, and all else next to nothing."""
-    steps, readings = [], itertools.count()
-    monkeypatch.setattr(time, "perf_counter", lambda: len(steps) + 1e-6 * next(readings))
-    with register_optimizer_step_post_hook(lambda *arguments: steps.append(1)):
+    readings = itertools.count()
+    with rates_given_to_sgd_and_adamw() as steps:
+        monkeypatch.setattr(time, "perf_counter", lambda: len(steps) + 1e-6 * next(readings))
         yield
 
 

@@ -242,5 +242,4 @@ def test_what_cudnn_takes_while_it_tries_its_kernels_does_not_count_against_shar
         return forward(layer, images)
 
     monkeypatch.setattr(torch.nn.Conv2d, "forward", trying_each_shape)
-    monkeypatch.setattr(torch.backends.cudnn, "benchmark", False)
     assert 0 < measure_gpu_use(experiment("er", train__precision="fp32")).peak_bytes < 2**30

@@ -14,13 +14,12 @@ from joblib import cpu_count
 from distcl.checks.doctor import steps
 from distcl.checks.doctor.collective import collective
 from distcl.checks.runner import Check, CheckRunner, Finding
-from distcl.config.keys import Values
+from distcl.config.keys import UNTIL_TIMED, Values
 from distcl.distributed.devices import gpu_fault
 from distcl.errors import DistclError
 from distcl.kernels.cpu_kernels import has_bf16
 from distcl.plugins.registry import BUILT_IN, short_name
 from distcl.scheduling.node_check import LIBRARIES
-from distcl.training.task_context import UNTIL_TIMED
 
 STEPPING_METHODS = [name for name in BUILT_IN if name != "ridge"]
 TIMED_METHODS = ("lvt", "dkt", "er")

@@ -46,7 +46,7 @@ def dummy_memory(experiment: Experiment, tasks: int) -> Memory:
         return Memory()
     settings = experiment.config.settings.memory
     rows, classes = experiment.stream.train_rows(tasks), experiment.stream.tasks[tasks - 1].classes.stop
-    memory = Memory(rows, torch.zeros(len(rows), classes), torch.full((len(rows),), classes))
+    memory = Memory(rows, torch.zeros(classes).expand(len(rows), -1), torch.full((len(rows),), classes))
     return memory.cut(experiment.stream.train_labels, settings.capacity(classes) // classes)
 
 

@@ -60,13 +60,14 @@ class Machine:
 
     def queries(self):
         stream = SimpleNamespace(wait_stream=lambda other: None)
-        does_nothing = ("synchronize", "empty_cache", "manual_seed", "set_rng_state", "get_rng_state")
+        does_nothing = ("synchronize", "empty_cache", "manual_seed", "set_rng_state")
         return {name: lambda *_, **options: None for name in does_nothing} | {
             "is_available": lambda: self.count() > 0,
             "device_count": self.count,
             "current_device": lambda: self.current,
             "set_device": lambda device: setattr(self, "current", self.index(device)),
             "get_device_properties": self.properties,
+            "get_rng_state": lambda device=None: torch.zeros(16, dtype=torch.uint8),
             "get_arch_list": lambda: BUILT_FOR,
             "is_bf16_supported": lambda including_emulation=True: self.properties().major >= 8,
             "mem_get_info": lambda device: ((total := self.properties(device).total_memory) - self.allocated, total),

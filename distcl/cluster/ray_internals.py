@@ -60,6 +60,13 @@ def callbacks_uncounted() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def trials_on_started_workers() -> Iterator[None]:
+    """Tune gives its actors variables of their own, so each needs a new process. Local ones inherit the driver's."""
+    with mock.patch.multiple("ray.tune.execution.class_cache", DEFAULT_ENV_VARS={}, ENV_VARS_TO_PROPAGATE=()):
+        yield
+
+
 def skip_helper_actors(trainer: Any, has_state_api: bool) -> None:
     """Spares a trainer Ray Data's actor, and its cleaner where that would only wait in vain for the state API."""
     skipped = {"DatasetsCallback", *([] if has_state_api else ["PlacementGroupCleanerCallback"])}

@@ -22,7 +22,12 @@ from urllib.parse import urlsplit
 from distcl.caller_state import RAY_LOGGERS
 from distcl.cluster import reaper
 from distcl.cluster.compute import this_machine
-from distcl.cluster.ray_internals import only_needed_processes, raylet_messages_hidden, reread_environment
+from distcl.cluster.ray_internals import (
+    only_needed_processes,
+    raylet_messages_hidden,
+    reread_environment,
+    trials_on_started_workers,
+)
 from distcl.errors import DistclError, InputError, StorageError
 
 LONGEST_TEMP = 22
@@ -129,9 +134,6 @@ def _embedded(scratch: Path) -> Iterator[None]:
         # Nothing reads the metrics, and an exporter thread that is still sending at exit can crash the process.
         "RAY_metrics_report_interval_ms": str(24 * 3600 * 1000),
         "RAY_enable_metrics_collection": "0",
-        # Tune and Train give their workers an environment of their own, so they could not use these.
-        "RAY_enable_worker_prestart": "0",
-        "RAY_prestart_worker_first_driver": "0",
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "GLOO_SOCKET_IFNAME": _LOOPBACK_INTERFACE,
@@ -139,7 +141,7 @@ def _embedded(scratch: Path) -> Iterator[None]:
     }
     with _reread_by_ray(variables):
         node = this_machine()[0]
-        with _reaper(scratch), _quiet_then_shut_down():
+        with _reaper(scratch), _quiet_then_shut_down(), trials_on_started_workers():
             with only_needed_processes(shows_logs=bool(os.environ.get("DISTCL_DEBUG"))):
                 _init(address="local", num_cpus=node["CPU"], num_gpus=node["GPU"], include_dashboard=False)
             yield

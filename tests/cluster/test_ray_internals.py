@@ -88,6 +88,15 @@ def test_only_needed_processes_leaves_out_the_server_that_probes_the_clouds(shar
     assert not re.search(r"dashboard/dashboard\.py|monitor\.py", commands)
 
 
+@uses_ray
+@pytest.mark.slow
+def test_trials_on_started_workers_leaves_tunes_actors_without_variables_of_their_own(shared_ray):
+    from ray.tune import Trainable
+    from ray.tune.execution.class_cache import _ActorClassCache
+
+    assert _ActorClassCache().get(type("Trial", (Trainable,), {}))._default_options["runtime_env"] == {"env_vars": {}}
+
+
 def test_callbacks_uncounted_replaces_what_tune_calls():
     from ray.tune import tune
 

@@ -27,6 +27,7 @@ nav:
       - own-method.md
       - tracking.md
       - speed.md
+      - gpus.md
       - clusters.md
   - Reference:
       - commands.md

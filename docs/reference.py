@@ -32,6 +32,9 @@ SETTINGS = """# Settings
 Give these with `--set KEY=VALUE`, or in a `--config` file of YAML, nested or as dotted keys. An unknown or repeated key
 is an error, and relative paths start from the working directory. **A [preset](methods.md#presets) overrides many of
 these defaults.** `--dry-run` prints the values that a command would use.
+
+Beyond each key's range, a network that `model.*` sizes may have a billion parameters, and a whole number 64 bits. A
+YAML file may have 256 kB, and with its aliases expanded 100,000 values and 10 million characters.
 """
 PYTHON = """# Python
 

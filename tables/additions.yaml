@@ -6,6 +6,7 @@ metrics: [final_accuracy, task_il_accuracy]
 settings:
   dataset: cifar100
   preset: small
+  train.cpu_bf16: false  # so that all methods have one precision
 variants:
   lvt: {config: lvt-original, settings: {method.r0: 1}}  # the r0 that suits this preset
   lvt-plus: {config: lvt-plus}

@@ -44,7 +44,8 @@ class Method(nn.Module, Generic[MethodT]):
     takes_reservoir: ClassVar[bool] = True
     """False for a method that needs a fixed memory during a task, or exemplars of every class."""
     capturable: ClassVar[bool] = True
-    """False if a step reads a tensor's value on the host. `train.cuda_graphs` then leaves the method's steps alone."""
+    """False if a step reads a tensor's value on the host. `train.cuda_graphs` then leaves the method's steps alone.
+    To get CUDA graphs by default, your own class declares it True: no Python value may then change between steps."""
     herds_augmented: ClassVar[bool] = False
     """True if herding ranks the features of augmented images."""
     idle_in_first_task: ClassVar[tuple[str, ...]] = ()

@@ -37,7 +37,7 @@ class Work(NamedTuple):
 
 INFERENCE = Work(2**17, 2**20, 2**11, 8)
 AUGMENTATION = Work(2**18, 2**23, 2**6, 1)
-GRADIENT_CHECK = Work(2**16, 2**17, 2**15, 4)
+GRADIENT_CHECK = Work(2**16, 2**17, 2**15, 8)
 
 
 def in_parts(work: Callable[[slice], T], count: int, size: int) -> Iterator[T]:

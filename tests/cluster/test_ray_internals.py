@@ -94,7 +94,7 @@ def test_trials_on_started_workers_leaves_tunes_actors_without_variables_of_thei
     from ray.tune import Trainable
     from ray.tune.execution.class_cache import _ActorClassCache
 
-    assert _ActorClassCache().get(type("Trial", (Trainable,), {}))._default_options["runtime_env"] == {"env_vars": {}}
+    assert _ActorClassCache().get(type("Trial", (Trainable,), {}))._default_options["runtime_env"] == {}
 
 
 def test_callbacks_uncounted_replaces_what_tune_calls():

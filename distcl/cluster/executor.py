@@ -1,4 +1,4 @@
-"""Runs a dispatcher's jobs as Ray Tune trials."""
+"""Runs a dispatcher's jobs as Ray Tune trials. A run that pauses and goes on is several of those, with one name."""
 
 import os
 import pickle

@@ -37,7 +37,7 @@ _PAPER: dict[str, Values] = {
 
 def preset_values(preset: Preset, dataset: str) -> Values:
     values = dict(_INPUT.get(dataset, {}))
-    values |= {"train.cpu_bf16": preset in ("paper", "medium")}  # the others' layers are too small to gain much
+    values |= {"train.cpu_bf16": preset in ("paper", "medium")}  # on small, some methods lose a point in it
     if preset == "paper":
         return values | _PAPER.get(dataset, {"images.size": 64, "train.min_steps": 1000})
     if preset == "smoke":

@@ -1,6 +1,6 @@
 """Faster replacements for torch functions on a CPU.
 
-Each applies only to tensors large enough for it to be faster. Those of the small and smoke presets are not.
+Each applies only to tensors large enough for it to be faster.
 In fp32, AMD with AVX-512 runs large linear layers as 1×1 convolutions. Other processors run 3×3 convolutions by
 Winograd's method, and 1×1 as matrix products. In bf16 on AMD, attention trains as plain matrix products.
 """

@@ -39,7 +39,8 @@ def test_a_preset_peaks_under_20_gib_or_is_refused_with_the_workers_that_fit(cas
         steps = each.get("steps", 0)
         assert max(each["check"], each["inference"], steps / each["workers"]) < 20, each
         assert (each["workers"] > 1) == (steps > 20), each
-        assert not steps or 0.9 * steps - 0.5 < each["estimate"] < 1.1 * steps + 1, each
+        # The count frees no activation during a backward pass, so it is too high for a method with two passes.
+        assert not steps or 0.8 * steps - 0.5 < each["estimate"] < 1.1 * steps + 1, each
 
 
 @given(st.integers(0, 30), st.integers(21, 500), st.integers(0, 3))

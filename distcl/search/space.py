@@ -25,6 +25,7 @@ Point = Values
 HOLD_KEPT_BYTES = "hold_kept_bytes"
 MEMORY_LIMITS = frozenset({"memory.size", "memory.per_class"})
 MOST_STORED_CHOICES = 32
+"""Optuna and its dashboard see a setting with more listed values as the range that they span."""
 
 
 @dataclass(frozen=True)

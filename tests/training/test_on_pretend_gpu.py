@@ -177,6 +177,21 @@ def test_a_steps_tensors_are_freed_without_the_garbage_collector(method, pretend
         gc.enable()
 
 
+@pytest.mark.parametrize("method", ["lvt-plus", "dkt"])
+def test_a_tasks_networks_are_freed_without_the_garbage_collector(method, pretend):
+    """distcl's own processes collect seldom, so a search would pile them up."""
+    machine, case = pretend("T4"), experiment(method, train__epochs=6)
+    learn_tasks(case, 2, GPU)  # which puts the data on the GPU
+    gc.collect()
+    gc.disable()
+    try:
+        before = machine.allocated
+        learn_tasks(case, 2, GPU)
+        assert machine.allocated == before
+    finally:
+        gc.enable()
+
+
 @given(st.integers(0, 200), st.integers(1, 300), st.integers(1, 50))
 def test_work_in_parts_covers_each_item_once_within_what_fits(count, size, fitting):
     def work(part):

@@ -111,8 +111,9 @@ def memory_use(experiment: Experiment, gpu_has_bf16: bool = True) -> MemoryUse:
     if task.method.backbone.frozen or task.method.closed_form:
         return MemoryUse(data + weights + INFERENCE.gpu_bytes, 0, 0)
     activations, batch = _traced_step(task)
-    copies = 1 + (2 if settings.train.optimizer != "sgd" else settings.train.momentum > 0)
-    of_training = copies * sum(each.nbytes for each in task.trainable()) + AUGMENTATION.gpu_bytes
+    optimizer_states = int(settings.train.momentum > 0) if settings.train.optimizer == "sgd" else 2
+    gradients = sum(each.nbytes for each in task.trainable())
+    of_training = (1 + optimizer_states) * gradients + AUGMENTATION.gpu_bytes
     return MemoryUse(data + weights + of_training, activations, batch)
 
 

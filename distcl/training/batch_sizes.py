@@ -35,9 +35,9 @@ class Work(NamedTuple):
         return max(self.least_images, pixels // image_size**2)
 
 
-INFERENCE = Work(2**17, 2**20, 2**11, 8)
-AUGMENTATION = Work(2**18, 2**23, 2**6, 1)
-GRADIENT_CHECK = Work(2**16, 2**17, 2**15, 8)
+INFERENCE = Work(cpu_pixels=2**17, gpu_pixels=2**20, bytes_per_pixel=2**11, least_images=8)
+AUGMENTATION = Work(cpu_pixels=2**18, gpu_pixels=2**23, bytes_per_pixel=2**6, least_images=1)
+GRADIENT_CHECK = Work(cpu_pixels=2**16, gpu_pixels=2**17, bytes_per_pixel=2**15, least_images=8)
 
 
 def in_parts(work: Callable[[slice], T], count: int, size: int) -> Iterator[T]:

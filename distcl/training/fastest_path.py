@@ -27,7 +27,7 @@ LEAST_HOST_SHARE = 0.7
 LEAST_SECONDS_TO_COMPILE = 240
 """Compiling takes up to a minute, and saves about a quarter of each step."""
 
-Path = frozenset[str]
+Choice = frozenset[str]
 """The settings that differ from UNTIL_TIMED."""
 
 
@@ -36,7 +36,7 @@ class Timing(NamedTuple):
     whole: float
 
 
-_timings: dict[str, dict[Path, Timing]] = defaultdict(dict)
+_timings: dict[str, dict[Choice, Timing]] = defaultdict(dict)
 """Kept for the process, so that later tasks and trials of one network are not timed again."""
 
 
@@ -48,7 +48,7 @@ class PathChooser:
     """For one phase."""
 
     def __init__(self, task: TaskContext, phase: Phase) -> None:
-        self.task, self.phase, self._path, self._steps = task, phase, Path(), list[Timing]()
+        self.task, self.phase, self._path, self._steps = task, phase, Choice(), list[Timing]()
         self._use(self._path)
         settings = task.settings
         step = settings.method.name, settings.model.model_dump(), settings.images.size, phase.name, task.number > 1
@@ -82,12 +82,12 @@ class PathChooser:
         if len(self._steps) == UNTIMED_STEPS + TIMED_STEPS and self._path <= self.task.paths_to_time:
             self.timings[self._path] = Timing(*map(median, zip(*self._steps[UNTIMED_STEPS:], strict=True)))
 
-    def _use(self, path: Path) -> None:
+    def _use(self, path: Choice) -> None:
         self.task.set_paths({name: UNTIL_TIMED[name] != (name in path) for name in self.task.paths_to_time})
 
-    def _next_path(self) -> Path:
+    def _next_path(self) -> Choice:
         """One that has yet to be timed, or else the fastest. Each change is tried on top of the best so far."""
-        best = Path()
+        best = Choice()
         for name in UNTIL_TIMED:
             if best in self.timings and name in self.task.paths_to_time and self._may_pay(name, self.timings[best]):
                 if (changed := best | {name}) not in self.timings:

@@ -48,7 +48,7 @@ def feed(
 ) -> Iterator[Inputs]:
     """`generator(step)` gives the random numbers for augmenting. Without `ahead`, no step is prepared in advance."""
     images, device = stream.train.images, group.device
-    first = list(itertools.islice(draws, ahead))
+    first = list(itertools.islice(draws, 1 if ahead else 0))
     step_images = sum(len(draw.rows) for draw in first) // group.size  # the replayed ones too
     chunk_steps = max(1, AUGMENTATION.images(images.size, device) // max(1, step_images)) if ahead else 1
     # A resumed task starts at the beginning of a chunk, so that it rounds as an uninterrupted run does.

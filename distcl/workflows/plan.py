@@ -139,7 +139,7 @@ class Plan(ABC, Generic[Result]):
         if self.uses_local_gpu:
             for fault in filter(None, (too_old(f"cuda:{index}") for index in range(torch.cuda.device_count()))):
                 raise unusable_gpu(fault)
-            _ = self.gpu_bytes
+            _ = self.gpu_bytes  # working it out refuses a run that would not fit
 
     @cached_property
     def data_summary(self) -> DataSummary:
